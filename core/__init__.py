@@ -1,0 +1,1 @@
+"""The trace model and the analyses on it. Nothing here reads a trace file or prints."""

@@ -1,0 +1,45 @@
+"""The errors that tracegraph raises on purpose. Each message is fit to show to a user."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class TracegraphError(Exception):
+    """Bad input or bad usage. The command line prints it and exits 2."""
+
+
+class ReadError(TracegraphError):
+    """A file cannot be read."""
+
+
+class NotATraceError(ReadError):
+    """A file is something other than a trace. In a directory it is skipped with a note."""
+
+
+class LimitError(ReadError):
+    """A file passes one of the reader's limits."""
+
+
+class UsageError(TracegraphError):
+    """An option or argument is wrong."""
+
+
+class MissingExtraError(TracegraphError):
+    """An optional package is not installed."""
+
+
+def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
+    """Compile a user's regular expression, naming `option` if it is invalid."""
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"{option}: {pattern!r} is not a regular expression: {error}") from None
+
+
+def unknown_choice(what: str, given: str, choices: Iterable[str]) -> UsageError:
+    """An error for a name that is not among `choices`, with the nearest one."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(given, choices, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    return UsageError(f"unknown {what} {given!r}. {hint}")

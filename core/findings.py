@@ -1,0 +1,304 @@
+"""Rules that name the bottleneck. A healthy trace meets none of them.
+
+Shares are of the time that was judged: the whole iterations, else the window.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tracegraph.core.accelerators import infer_accelerator
+from tracegraph.core.arrays import Ints, median, no_rows, percent, sum_by, take
+from tracegraph.core.host import Cause, Host, blocking_calls
+from tracegraph.core.idle import IdlePieces, IdleTime, enclosing_frame
+from tracegraph.core.kernels import PAGEABLE, KernelRow, kernel_rows
+from tracegraph.core.launches import blocking_rows
+from tracegraph.core.names import shorten
+from tracegraph.core.results import time_by_name
+from tracegraph.core.selection import Scope
+from tracegraph.core.split import Activity
+from tracegraph.core.units import format_ns, plural
+
+# The least share of the judged time that each finding must cost.
+THRESHOLDS = {
+    "data_loading": 0.05,
+    "host_bound": 0.15,
+    "launch_bound": 0.15,
+    "allocation_stall": 0.05,
+    "compilation": 0.05,
+    "host_communication": 0.05,
+    "exposed_communication": 0.10,
+    "sync_stall": 0.05,
+    "pageable_copy": 0.02,
+    "no_tensor_cores": 0.10,
+    "dominant_kernel": 0.40,
+    "step_outlier": 0.0,
+}
+# Idle time in gaps below this is the cost of dispatching op by op, not of one slow piece of code.
+SHORT_GAP_NS = 1_000_000
+OUTLIER_RATIO, OUTLIER_MIN_STEPS = 1.5, 4
+
+REMEDIES = {
+    "data_loading": "Use more DataLoader workers with pin_memory=True and persistent_workers=True, "
+    "or prepare the samples ahead of time.",
+    "host_bound": "Move that code out of the step: into DataLoader workers, onto the device, or "
+    "behind work that is already queued.",
+    "launch_bound": 'Replay the step as a CUDA graph (torch.compile with mode="reduce-overhead"), '
+    "fuse small ops, or use a larger batch.",
+    "allocation_stall": "Warm up before profiling, keep shapes fixed, avoid empty_cache(), or set "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    "compilation": "Warm up before profiling. If it recurs, find the recompiles with "
+    "TORCH_LOGS=recompiles.",
+    "host_communication": "Drop barriers and object collectives from the step, or find the rank "
+    "that the others wait for.",
+    "exposed_communication": "Check for a late rank first. Then overlap more (smaller buckets), "
+    "send less (bf16 gradients), or accumulate gradients under no_sync().",
+    "sync_stall": "Keep values on the device, and read them (.item(), .cpu(), print) only every "
+    "few steps.",
+    "pageable_copy": "Pin the host memory (pin_memory=True) and copy with non_blocking=True.",
+    "no_tensor_cores": "Use autocast with bf16 or fp16, or allow TF32 with "
+    'torch.set_float32_matmul_precision("high"). Keep sizes multiples of 8.',
+    "dominant_kernel": "Tune or replace this kernel first: nothing else can win as much.",
+    "step_outlier": "Look for what is periodic there: logging, checkpoints, garbage collection, "
+    "a new shape.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    cost_ns: int  # over all the judged time
+    share_pct: float
+    evidence: tuple[str, ...]
+    remedy: str
+    next_command: str
+
+
+class Evidence:
+    """What the rules look at. On several devices, the busiest one is judged."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.trace = scope, scope.trace
+        self.start, self.end = scope.windows(scope.whole_steps)
+        self.judged_ns = int((self.end - self.start).sum())
+        self.device = max(
+            scope.timed_devices, key=lambda d: Activity.of(self.trace, d).busy.length, default=None
+        )
+
+    @cached_property
+    def work(self) -> Ints:
+        if self.device is None:
+            return no_rows()
+        return self.scope.steady_work[np.isin(self.scope.steady_work, self.device.rows)]
+
+    @cached_property
+    def kernels(self) -> list[KernelRow]:
+        return kernel_rows(self.scope, self.work)
+
+    @cached_property
+    def stalls(self) -> IdlePieces:
+        """The device's idle time. Without a device, all of the main thread's time."""
+        if self.device is not None:
+            return IdleTime.of(self.trace, self.device).pieces.within(self.start, self.end)[0]
+        host = Host.of(self.trace)
+        doing = host.on_lane(host.main_lane, self.start, self.end)
+        return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
+
+    def caused_by(self, *causes: Cause) -> IdlePieces:
+        return self.stalls.where(np.isin(self.stalls.cause, causes))
+
+    def top_names(self, pieces: IdlePieces) -> list[str]:
+        names = (IdleTime.of(self.trace, self.device) if self.device else Host.of(self.trace)).names
+        found = time_by_name(names, pieces.label, pieces.duration)[:3]
+        return [f"{format_ns(entry.time_ns)} in {entry.name}" for entry in found]
+
+    def is_large(self, code: str, cost_ns: int) -> bool:
+        return cost_ns > 0 and cost_ns >= THRESHOLDS[code] * self.judged_ns
+
+    def amount(self, cost_ns: int) -> str:
+        steps = len(self.scope.whole_steps)
+        share = f"{percent(cost_ns, self.judged_ns):.0f}%"
+        return f"{format_ns(cost_ns / max(steps, 1))}{' a step' * bool(steps)} ({share})"
+
+    def finding(
+        self, code: str, cost_ns: int, message: str, evidence: list[str], *command: str
+    ) -> Finding:
+        selection = self.scope.selection
+        words = ["tracegraph", command[0], self.trace.path or "TRACE", *command[1:]]
+        for flag, value in vars(selection).items():
+            if value is not None and f"--{flag}" not in command:
+                words += [f"--{flag.replace('_', '-')}", str(value)]
+        share = percent(cost_ns, self.judged_ns)
+        return Finding(
+            code, message, cost_ns, share, tuple(evidence), REMEDIES[code], shlex.join(words)
+        )
+
+
+def _waits(evidence: Evidence) -> Iterator[Finding]:
+    """Causes that are a finding by themselves."""
+    waiter, command = ("The device", "idle") if evidence.device else ("The step", "critical-path")
+    for code, cause, what in (
+        ("data_loading", Cause.DATA_LOADING, "data loading"),
+        ("allocation_stall", Cause.ALLOCATION, "memory allocation"),
+        ("compilation", Cause.COMPILATION, "compilation"),
+        ("host_communication", Cause.HOST_COMMUNICATION, "communication on the host"),
+    ):
+        pieces = evidence.caused_by(cause)
+        if evidence.is_large(code, cost := int(pieces.duration.sum())):
+            message = f"{waiter} waits {evidence.amount(cost)} for {what}."
+            yield evidence.finding(code, cost, message, evidence.top_names(pieces), command)
+
+
+def _slow_host(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.device is None:
+        return
+    trace, gaps = evidence.trace, IdleTime.of(evidence.trace, evidence.device).gaps
+    pieces = evidence.caused_by(Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
+    if not evidence.is_large("host_bound", cost := int(pieces.duration.sum())):
+        return
+    short = sum_by(pieces.gap, pieces.duration, len(gaps))[pieces.gap] < SHORT_GAP_NS
+    idle = f"The device is idle {evidence.amount(cost)}"
+    if 2 * pieces.duration[short].sum() > cost and evidence.work.size:
+        typical = format_ns(median(trace.duration_ns[evidence.work]))
+        message = (
+            f"{idle} because the host cannot launch its kernels (median {typical}) fast enough."
+        )
+        facts = [f"{plural(len(evidence.work), 'kernel')} and copies", *evidence.top_names(pieces)]
+        yield evidence.finding("launch_bound", cost, message, facts, "launches")
+        return
+    long = pieces.where(~short)
+    facts = evidence.top_names(long)
+    frame = enclosing_frame(trace, long)
+    where = f", mostly in {shorten(frame, 90)}" if frame else ""
+    if not frame and facts:
+        where = f", led by {shorten(facts[0].partition(' in ')[2], 90)}"
+    yield evidence.finding(
+        "host_bound", cost, f"{idle} while the host works{where}.", facts, "idle"
+    )
+
+
+def _exposed_communication(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.device is None:
+        return
+    splits = Activity.of(evidence.trace, evidence.device).split(evidence.start, evidence.end)
+    cost = sum(split.exposed_communication_ns for split in splits)
+    if evidence.is_large("exposed_communication", cost):
+        total = sum(split.communication_ns for split in splits)
+        facts = [f"{percent(total - cost, total):.0f}% of communication runs under compute"]
+        message = f"Communication runs {evidence.amount(cost)} with no compute beside it."
+        yield evidence.finding("exposed_communication", cost, message, facts, "collectives")
+
+
+def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
+    """The host waits until the device runs dry, so the device then waits for the host."""
+    if evidence.device is None:
+        return
+    trace, time = evidence.trace, IdleTime.of(evidence.trace, evidence.device)
+    calls = blocking_calls(trace)
+    # The device ran dry during the call if the last gap to open before its return opened in it.
+    gap = np.searchsorted(time.gaps.start, trace.end_ns[calls], "right") - 1
+    waited = take(time.gaps.start, gap) - trace.start_ns[calls]
+    stalled = (gap >= 0) & (waited > 0) & (take(time.next_work, gap) >= 0)
+    calls, gap, waited = calls[stalled], gap[stalled], waited[stalled]
+    pieces = evidence.caused_by(Cause.SYNC, Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
+    # Without the call, the host would have been ahead by at most the time that it waited.
+    lead = sum_by(gap, waited, len(time.gaps))
+    lost = np.minimum(sum_by(pieces.gap, pieces.duration, len(time.gaps)), lead)
+    synced = evidence.caused_by(Cause.SYNC)
+    lost = np.maximum(lost, sum_by(synced.gap, synced.duration, len(time.gaps)))
+    lost[time.next_work < 0] = 0
+    if evidence.is_large("sync_stall", cost := int(lost.sum())):
+        calls = np.union1d(calls[lost[gap] > 0], np.intersect1d(synced.row, blocking_calls(trace)))
+        rows = blocking_rows(trace, calls)
+        facts = [
+            f"{row.count} x {row.name} from {row.op or 'no op'} at {row.source or 'an unknown line'}"
+            for row in rows[:3]
+        ]
+        culprit = f", mostly {rows[0].op or rows[0].name}" if rows else ""
+        message = f"The device runs dry for {evidence.amount(cost)} at blocking calls{culprit}."
+        yield evidence.finding("sync_stall", cost, message, facts, "launches")
+
+
+def _kernel_facts(rows: list[KernelRow]) -> list[str]:
+    return [f"{format_ns(row.total_ns)} in {row.count} x {row.name}" for row in rows[:3]]
+
+
+def _pageable_copy(evidence: Evidence) -> Iterator[Finding]:
+    rows = [row for row in evidence.kernels if PAGEABLE.search(row.name)]
+    if evidence.is_large("pageable_copy", cost := sum(row.total_ns for row in rows)):
+        message = f"Copies through pageable host memory take {evidence.amount(cost)}."
+        yield evidence.finding(
+            "pageable_copy", cost, message, _kernel_facts(rows), "kernels", "--match", "Pageable"
+        )
+
+
+def _no_tensor_cores(evidence: Evidence) -> Iterator[Finding]:
+    # A matrix-vector product is bound by memory, and tensor cores would not help it.
+    rows = [r for r in evidence.kernels if r.tensor_cores is False and "gemv" not in r.name.lower()]
+    if not evidence.is_large("no_tensor_cores", cost := sum(row.total_ns for row in rows)):
+        return
+    too_old = any(
+        (p.capability or "9")[:2] in ("3.", "5.", "6.") for p in evidence.trace.device_properties
+    )
+    if not (too_old and infer_accelerator(evidence.trace).type == "NVIDIA GPU"):
+        message = f"Matrix kernels that use no tensor cores take {evidence.amount(cost)}."
+        yield evidence.finding("no_tensor_cores", cost, message, _kernel_facts(rows), "kernels")
+
+
+def _dominant_kernel(evidence: Evidence) -> Iterator[Finding]:
+    rows = [row for row in evidence.kernels if row.kind == "compute"]
+    # Time in a tensor-core kernel is where time should go, and of two kernels one must lead.
+    if len(rows) < 3 or rows[0].tensor_cores:
+        return
+    if evidence.is_large("dominant_kernel", cost := rows[0].total_ns):
+        message = f"One kernel takes {evidence.amount(cost)}: {shorten(rows[0].name, 70)}"
+        word = max(re.findall(r"\w+", shorten(rows[0].name, 200)), key=len, default=".")
+        yield evidence.finding(
+            "dominant_kernel", cost, message, _kernel_facts(rows[:1]), "kernels", "--match", word
+        )
+
+
+def _step_outlier(evidence: Evidence) -> Iterator[Finding]:
+    wall = evidence.end - evidence.start
+    if len(wall) < OUTLIER_MIN_STEPS:
+        return
+    usual = median(wall)
+    slow = np.flatnonzero(wall > OUTLIER_RATIO * usual)
+    if slow.size and usual:
+        slow = slow[np.argsort(-wall[slow], kind="stable")]
+        index = evidence.scope.steps.index[evidence.scope.whole_steps[slow]].tolist()
+        facts = [
+            f"iteration {i}: {format_ns(ns)}" for i, ns in zip(index[:3], wall[slow], strict=False)
+        ]
+        message = (
+            f"Iteration {index[0]} takes {format_ns(wall[slow[0]])}, "
+            f"{wall[slow[0]] / usual:.1f} times the median of {format_ns(usual)}"
+        ) + (f"; {len(slow)} are this slow or nearly." if len(slow) > 1 else ".")
+        cost = int((wall[slow] - usual).sum())
+        yield evidence.finding(
+            "step_outlier", cost, message, facts, "analyze", "--iterations", str(index[0])
+        )
+
+
+RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
+    _waits,
+    _slow_host,
+    _exposed_communication,
+    _sync_stall,
+    _pageable_copy,
+    _no_tensor_cores,
+    _dominant_kernel,
+    _step_outlier,
+)
+
+
+def findings(scope: Scope) -> tuple[Finding, ...]:
+    """Every rule's findings, the most time at stake first."""
+    evidence = Evidence(scope)
+    found = [finding for rule in RULES for finding in rule(evidence)]
+    return tuple(sorted(found, key=lambda finding: -finding.cost_ns))

@@ -1,0 +1,177 @@
+"""What the host was doing at any moment: the ground for idle causes and the critical path."""
+
+import re
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tracegraph.core import calls
+from tracegraph.core.arrays import Bools, Ints, groups, no_rows, sum_by, take
+from tracegraph.core.intervals import overlaps
+from tracegraph.core.model import HOST_ROLES, Role, Trace
+from tracegraph.core.nesting import nearest
+from tracegraph.core.steps import find_steps
+
+
+class Cause(IntEnum):
+    DATA_LOADING = 0
+    HOST_OP = 1
+    PYTHON = 2
+    LAUNCH_OVERHEAD = 3
+    SYNC = 4
+    ALLOCATION = 5
+    COMPILATION = 6
+    HOST_COMMUNICATION = 7
+    KERNEL_GAP = 8
+    UNKNOWN = 9
+
+
+# Whatever runs inside a slice with such a name counts as that activity.
+CONTEXTS = {
+    Cause.HOST_COMMUNICATION: re.compile(
+        r"^(gloo|mpi):|^c10d::(barrier|monitored_barrier)|^_c10d_functional::wait_tensor"
+        r"|distributed_c10d\.py\(\d+\): (\w*barrier|\w+_object(_list)?)$"
+    ),
+    Cause.COMPILATION: re.compile(
+        r"\(dynamo_timed\)$|^(entire_frame_compile|backend_compile|_compile\.compile_inner)"
+        r"|^(cu|hip)(Module|Library)Load|^cuLink|^nvrtc|^backend_compile|^XlaCompile|::Compile$"
+        r"|triton/compiler/compiler\.py\(\d+\): compile$|convert_frame\.py\(\d+\): _compile$"
+    ),
+    Cause.DATA_LOADING: re.compile(
+        r"^enumerate\(Data(Loader|Pipe)\)|data/dataloader\.py\(\d+\): (__next__|__iter__)$"
+        r"|^IteratorGetNext|^GetNext$|^(## ?)?(?i:data[ _-]?load(er|ing)?|load[ _]batch|"
+        r"next[ _]batch|get[ _]batch)( ?##)?$"
+    ),
+}
+BETWEEN_OPS = "(between ops)"
+
+
+class Pieces(NamedTuple):
+    """Stretches of time, each with the interval that it is part of and the row running, or -1."""
+
+    source: Ints
+    start: Ints
+    end: Ints
+    row: Ints
+
+    @staticmethod
+    def join(parts: "list[Pieces]") -> "Pieces":
+        return Pieces(*(np.concatenate([no_rows(), *(p[i] for p in parts)]) for i in range(4)))
+
+    def where(self, keep: Bools | Ints) -> "Pieces":
+        return Pieces(*(column[keep] for column in self))
+
+
+def blocking_calls(trace: Trace) -> Ints:
+    """Runtime calls that wait for the device: syncs, and copies that return only when done."""
+
+    def compute() -> Ints:
+        work = trace.rows(Role.WORK)
+        work = work[trace.launch[work] >= 0]
+        call = trace.launch[work]
+        copy = trace.named(calls.COPY, call) & (trace.role[call] == Role.RUNTIME)
+        work, call = work[copy], call[copy]
+        # An "async" copy to pageable memory blocks too, and so does any that takes this long.
+        finished_inside = trace.end_ns[work] <= trace.end_ns[call]
+        may_block = ~trace.named("Async", call) | trace.named("DtoH|D2H|Pageable", work)
+        syncs = trace.select(calls.SYNC, Role.RUNTIME)
+        return np.union1d(syncs, call[finished_inside & may_block])
+
+    return trace.memo("blocking_calls", compute)
+
+
+class Host:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.stack = trace.stack(*HOST_ROLES)
+        self.names = (*trace.names, BETWEEN_OPS)
+
+    @staticmethod
+    def of(trace: Trace) -> "Host":
+        return trace.memo("host", lambda: Host(trace))
+
+    @cached_property
+    def main_lane(self) -> int:
+        """The thread that drives the steps, else the one that launches or runs the most; or -1."""
+        trace = self.trace
+        markers = find_steps(trace).row
+        launches = trace.launch[trace.launch >= 0]
+        if launches.size:
+            # The autograd thread often launches more than the thread that calls backward().
+            forward = launches[~self.runs_backward[trace.lane_id[launches]]]
+            launches = forward if forward.size else launches
+        for rows in (markers[trace.on_host[markers]], launches):
+            if rows.size:
+                return int(np.bincount(trace.lane_id[rows]).argmax())
+        for rows in (trace.rows(Role.OP), self.stack.rows):
+            if rows.size:
+                rows = rows[take(trace.role, trace.parent[rows], Role.PYTHON) != Role.OP]
+                return int(
+                    sum_by(trace.lane_id[rows], trace.duration_ns[rows], len(trace.lanes)).argmax()
+                )
+        return -1
+
+    @cached_property
+    def runs_backward(self) -> Bools:
+        """For each lane, whether it runs autograd's nodes."""
+        trace = self.trace
+        found = np.zeros(len(trace.lanes), bool)
+        rows = trace.select(r"^autograd::engine::|^torch::autograd::|Backward\d*$", Role.OP)
+        found[trace.lane_id[rows]] = True
+        return found
+
+    @cached_property
+    def _activity(self) -> tuple[Ints, Ints]:
+        trace = self.trace
+        by_role = {Role.OP: Cause.HOST_OP, Role.RUNTIME: Cause.LAUNCH_OVERHEAD}
+        cause = np.array([by_role.get(role, Cause.PYTHON) for role in Role], np.uint8)[trace.role]
+        cause[trace.select(calls.ALLOCATION, Role.RUNTIME)] = Cause.ALLOCATION
+        cause[blocking_calls(trace)] = Cause.SYNC
+        label = np.arange(len(trace), dtype=np.int32)
+        for context, pattern in CONTEXTS.items():
+            rows = self.stack.rows[trace.named(pattern, self.stack.rows)]
+            if rows.size:
+                marked = np.zeros(len(trace), bool)
+                marked[rows] = True
+                inside = nearest(trace.parent, marked)
+                found = np.flatnonzero(inside >= 0)
+                cause[found], label[found] = context, inside[found]
+        return cause, label
+
+    def cause(self, rows: Ints) -> Ints:
+        """The activity of a thread whose innermost slice is each row. -1 is Python between ops."""
+        return take(self._activity[0], rows, Cause.PYTHON)
+
+    def label(self, rows: Ints) -> Ints:
+        """What to call that activity, as an index into `names`."""
+        return take(self.trace.name_id, take(self._activity[1], rows), len(self.names) - 1)
+
+    def on_lane(self, lane: int, start: Ints, end: Ints) -> Pieces:
+        """Cut intervals by what one thread was doing. The pieces tile them."""
+        segments = self.stack.segments
+        low, high = np.searchsorted(segments.lane, np.array([lane, lane + 1], np.int32))
+        # The stretches with nothing running are tiles too, between and around the segments.
+        edges = np.empty(2 * (high - low) + 2, np.int64)
+        edges[0], edges[-1] = -(2**62), 2**62
+        edges[1:-1:2], edges[2:-1:2] = segments.start[low:high], segments.end[low:high]
+        row = np.full(len(edges) - 1, -1, np.int64)
+        row[1::2] = segments.row[low:high]
+        kept = np.flatnonzero(edges[1:] > edges[:-1])
+        source, tile, piece_start, piece_end = overlaps(start, end, edges[kept], edges[kept + 1])
+        return Pieces(source, piece_start, piece_end, row[kept][tile])
+
+    def doing(self, lanes: Ints, start: Ints, end: Ints) -> Pieces:
+        """Like `on_lane`, but a thread with nothing to do is waiting for the main thread."""
+        trace, main, parts = self.trace, self.main_lane, []
+        for lane, at in groups(lanes):
+            pieces = self.on_lane(lane, start[at], end[at])
+            pieces = pieces._replace(source=at[pieces.source])
+            if lane != main and trace.lanes[lane].process == trace.lanes[main].process:
+                empty = pieces.where(pieces.row < 0)
+                filled = self.on_lane(main, empty.start, empty.end)
+                parts.append(filled._replace(source=empty.source[filled.source]))
+                pieces = pieces.where(pieces.row >= 0)
+            parts.append(pieces)
+        return Pieces.join(parts)

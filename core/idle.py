@@ -1,0 +1,214 @@
+"""Why a device sat idle: every idle nanosecond goes to exactly one cause."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tracegraph.core import context
+from tracegraph.core.arrays import Bools, Ints, groups, lookup, percent, sum_by, take
+from tracegraph.core.host import Cause, Host, Pieces
+from tracegraph.core.intervals import overlaps
+from tracegraph.core.model import TRACE_CLOCK, Device, Role, Trace
+from tracegraph.core.nesting import subtree_sums
+from tracegraph.core.results import RANKED, NamedTime, time_by_name
+from tracegraph.core.selection import Scope, Selection
+from tracegraph.core.split import Activity, window_split
+from tracegraph.core.steps import queued_before_recording
+
+LONGEST_GAPS = 100
+# A frame stands for some idle time if it holds this much of it.
+ENCLOSING_SHARE = 0.75
+
+QUEUED, LATENCY, NOT_RECORDED = "(already queued)", "(launch latency)", "(launch not recorded)"
+
+
+@dataclass(frozen=True)
+class IdleCause:
+    cause: str
+    idle_ns: int
+    share_pct: float  # of the device's idle time
+    names: tuple[NamedTime, ...] = field(metadata=RANKED)
+
+
+@dataclass(frozen=True)
+class Gap:
+    start_ns: int
+    duration_ns: int
+    timestamp_us: str  # the start as the file's `ts` would spell it
+    iteration: int | None
+    cause: str  # the largest one
+    name: str
+    within: str | None  # the innermost annotation or user frame around most of the gap
+    next_kernel: str | None
+
+
+@dataclass(frozen=True)
+class DeviceIdle:
+    device: str
+    clock: str
+    window_ns: int
+    idle_ns: int
+    gap_count: int | None
+    causes: tuple[IdleCause, ...]
+    longest_gaps: tuple[Gap, ...] = field(metadata=RANKED)
+
+
+@dataclass(frozen=True)
+class Idle:
+    devices: tuple[DeviceIdle, ...]
+    missing: str | None
+
+
+class IdlePieces(NamedTuple):
+    """Stretches of one device's idle time, each with one cause."""
+
+    gap: Ints
+    start: Ints
+    end: Ints
+    row: Ints  # the host row that was running, or -1
+    cause: Ints
+    label: Ints  # into `IdleTime.names`
+
+    @property
+    def duration(self) -> Ints:
+        return self.end - self.start
+
+    def where(self, keep: Bools | Ints) -> "IdlePieces":
+        return IdlePieces(*(column[keep] for column in self))
+
+    def within(self, start: Ints, end: Ints) -> tuple["IdlePieces", Ints]:
+        """The pieces cut to sorted, disjoint windows, and the window of each."""
+        source, window, low, high = overlaps(self.start, self.end, start, end)
+        return self.where(source)._replace(start=low, end=high), window
+
+    def by_cause(self) -> Ints:
+        return sum_by(self.cause, self.duration, len(Cause))
+
+
+class IdleTime:
+    """A device's gaps over the whole trace, explained by the thread that ends each."""
+
+    def __init__(self, trace: Trace, device: Device) -> None:
+        host = Host.of(trace)
+        self.names = (*host.names, QUEUED, LATENCY, NOT_RECORDED)
+        queued, latency, not_recorded = range(len(host.names), len(self.names))
+        self.gaps = gaps = Activity.of(trace, device).busy.gaps(0, trace.window_ns)
+        work = device.rows[trace.duration_ns[device.rows] > 0]
+        self.next_work = take(work, lookup(trace.start_ns[work], gaps.end))
+        launch = take(trace.launch, self.next_work)
+
+        # Until the launch call returns, the gap is the host's. Nothing ends the last gap.
+        trailing = (self.next_work < 0) & (host.main_lane >= 0)
+        returned = np.where(trailing, gaps.end, take(trace.end_ns, launch, 0))
+        returned = np.clip(returned, gaps.start, gaps.end)
+        at = np.flatnonzero(returned > gaps.start)
+        lanes = take(trace.lane_id, launch[at], host.main_lane)
+        doing = host.doing(lanes, gaps.start[at], returned[at])
+        doing = doing._replace(source=at[doing.source])
+
+        rest = np.flatnonzero(returned < gaps.end)
+        known = (launch[rest] >= 0) | np.isin(self.next_work[rest], queued_before_recording(trace))
+        tests = [returned[rest] > gaps.start[rest], known]
+        cause = np.select(tests, [Cause.LAUNCH_OVERHEAD, Cause.KERNEL_GAP], Cause.UNKNOWN)
+        label = np.select(tests, [latency, queued], not_recorded)
+        after = Pieces(rest, returned[rest], gaps.end[rest], np.full(len(rest), -1))
+        self.pieces = IdlePieces(
+            *Pieces.join([doing, after]),
+            np.concatenate([host.cause(doing.row), cause]),
+            np.concatenate([host.label(doing.row), label]),
+        )
+
+    @staticmethod
+    def of(trace: Trace, device: Device) -> "IdleTime":
+        return trace.memo(("idle", *device[:2]), lambda: IdleTime(trace, device))
+
+
+def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
+    """The innermost annotation or frame of user code that holds most of these pieces' time."""
+    running = pieces.where(pieces.row >= 0)
+    rows, at = np.unique(running.row, return_inverse=True)
+    # Only these rows and their ancestors can hold any of the time.
+    found = level = rows
+    while level.size:
+        level = np.setdiff1d(trace.parent[level], np.append(found, -1))
+        found = np.union1d(found, level)
+    own = sum_by(lookup(found, rows)[at], running.duration, len(found))
+    below = subtree_sums(lookup(found, trace.parent[found]), own)
+    named = (trace.role[found] <= Role.PYTHON) & ~trace.arg("step").has(found)
+    names, name = np.unique(trace.name_id[found[named]], return_inverse=True)
+    # Calls of one function are added up, and a recursive one is capped at the whole.
+    total = int(pieces.duration.sum())
+    held = np.minimum(sum_by(name, below[named], len(names)), total)
+    length = sum_by(name, trace.duration_ns[found[named]], len(names))
+    roles = np.zeros(len(names), np.uint8)
+    roles[name] = trace.role[found[named]]
+    for index in np.argsort(length, kind="stable").tolist():
+        text = trace.names[int(names[index])]
+        telling = roles[index] == Role.ANNOTATION or context.is_user_frame(text)
+        if telling and held[index] >= ENCLOSING_SHARE * total:
+            return text
+    return None
+
+
+def _longest_gaps(scope: Scope, time: IdleTime, pieces: IdlePieces) -> tuple[Gap, ...]:
+    trace, steps = scope.trace, scope.steps
+    length = sum_by(pieces.gap, pieces.duration, len(time.gaps))
+    longest = np.argsort(-length, kind="stable")[:LONGEST_GAPS]
+    pieces = pieces.where(np.isin(pieces.gap, longest))
+    found = []
+    for gap, at in groups(pieces.gap):
+        own = pieces.where(at)
+        cause = int(own.by_cause().argmax())
+        main = own.where(own.cause == cause)
+        start, work = int(own.start.min()), int(time.next_work[gap])
+        middle = start + length[gap] // 2
+        step = np.flatnonzero((steps.start_ns <= middle) & (middle < steps.end_ns))
+        micros, nanos = divmod(abs(trace.origin_ns + start), 1000)
+        found.append(
+            Gap(
+                start,
+                int(length[gap]),
+                f"{'-' * (trace.origin_ns + start < 0)}{micros}.{nanos:03}",
+                int(steps.index[step[0]]) if step.size else None,
+                Cause(cause).name.lower(),
+                time_by_name(time.names, main.label, main.duration)[0].name,
+                enclosing_frame(trace, own),
+                trace.name(work) if work >= 0 else None,
+            )
+        )
+    return tuple(sorted(found, key=lambda gap: (-gap.duration_ns, gap.start_ns)))
+
+
+def _device_idle(scope: Scope, device: Device) -> DeviceIdle:
+    time = IdleTime.of(scope.trace, device)
+    pieces, _ = time.pieces.within(np.array([scope.start_ns]), np.array([scope.end_ns]))
+    total, causes = int(pieces.duration.sum()), []
+    for cause, at in groups(pieces.cause):
+        own = pieces.duration[at]
+        names = time_by_name(time.names, pieces.label[at], own)
+        share = percent(own.sum(), total)
+        causes.append(IdleCause(Cause(cause).name.lower(), int(own.sum()), share, names))
+    return DeviceIdle(
+        device.device,
+        device.clock,
+        scope.window_ns,
+        total,
+        int(np.count_nonzero(np.bincount(pieces.gap))),
+        tuple(sorted(causes, key=lambda cause: -cause.idle_ns)),
+        _longest_gaps(scope, time, pieces),
+    )
+
+
+def idle(trace: Trace, selection: Selection | None = None) -> Idle:
+    """Each device's idle time by cause, and its longest gaps."""
+    scope = Scope.of(trace, selection)
+    found = []
+    for device, split in zip(scope.devices, window_split(scope), strict=True):
+        if device.clock == TRACE_CLOCK:
+            found.append(_device_idle(scope, device))
+            continue
+        # On a clock of its own, a gap cannot be held against what the host was doing.
+        causes = (IdleCause("unknown", split.idle_ns, 100.0, ()),) if split.idle_ns else ()
+        found.append(DeviceIdle(*device[:2], split.span_ns, split.idle_ns, None, causes, ()))
+    return Idle(tuple(found), scope.missing_work)

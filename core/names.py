@@ -1,0 +1,80 @@
+"""Shorten names so that they stay readable and distinct."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from os.path import commonprefix
+
+ELLIPSIS = "…"
+
+_NOISE = re.compile(
+    r"(^|(?<=> ))void |\(anonymous namespace\)::|\bat::(native::|cuda::)?(detail::|memory::)?"
+    r"|\b(c10|std|cutlass|cudnn|pytorch_flash)::| at 0x[0-9a-f]+|^/.*/(site|dist)-packages/"
+    r"|(?<=^autograd::)engine::evaluate_function(?=:)"
+)
+_GENERIC_KERNEL = re.compile(r"^((?:\w+ > )?)\w*(elementwise|multi_tensor_apply|reduce)_kernel\w*<")
+_OPERATION = re.compile(r"\w*Functor\w+|\w+(?:Functor|Ops|Impl|_functor|_kernel\w*|_scalar)\b")
+_WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor")
+
+
+def _without_parameters(name: str) -> str:
+    """Drop the parameter list that ends a C++ name."""
+    depth = 0
+    for index in range(len(name) - 1, 0, -1) if name.endswith(")") else ():
+        depth += (name[index] == ")") - (name[index] == "(")
+        if not depth:
+            is_call = name[index - 1] != " " and re.search(r"[*&]|::|<|Params", name)
+            return name[:index] if is_call else name
+    return name
+
+
+def simplify(name: str) -> str:
+    """A name without the namespaces, parameters and templates that many kernels share."""
+    name = _without_parameters(_NOISE.sub("", name)).replace("autograd::: ", "autograd: ")
+    # PyTorch's generic kernels say what they do only deep inside their template arguments.
+    if generic := _GENERIC_KERNEL.match(name):
+        operations = _OPERATION.findall(name, generic.end())
+        if found := next((text for text in operations if not _WRAPPER.match(text)), None):
+            return f"{generic[1]}{generic[2]}<{found}>"
+    return name
+
+
+def _cut(name: str, width: int) -> str:
+    if len(name) <= width:
+        return name
+    # The end of a path or of a Python frame is its telling part.
+    if re.match(r"[^<( ]*/|\S+\.py\(", name):
+        return ELLIPSIS + name[1 - width :]
+    return name[: width - 1] + ELLIPSIS
+
+
+def shorten(name: str, width: int) -> str:
+    return _cut(simplify(name), width)
+
+
+def shorten_all(names: Sequence[str], width: int) -> list[str]:
+    """Each name in at most `width` characters. Names that differ stay different."""
+    short = {name: shorten(name, width) for name in names}
+    for attempt in range(3):
+        clashes = defaultdict(list)
+        for name, text in short.items():
+            clashes[text].append(name)
+        for text, group in clashes.items():
+            if len(group) > 1:
+                short |= _tell_apart(group, text, width, numbered=attempt == 2)
+    return [short[name] for name in names]
+
+
+def _tell_apart(group: list[str], text: str, width: int, numbered: bool) -> dict[str, str]:
+    """Keep the common beginning, then show each name from where they differ."""
+    if numbered:
+        return {name: f"{text[: width - len(str(i)) - 1]}#{i}" for i, name in enumerate(group, 1)}
+    plain = [_NOISE.sub("", name) for name in group]
+    common = commonprefix(plain)
+    word = re.search(r"[A-Za-z0-9]{0,8}$", common)
+    start = word.start() if word else len(common)
+    head = text.rstrip(ELLIPSIS)[: width * 3 // 5]
+    return {
+        name: (head + ELLIPSIS + _cut(rest[start:], max(width - len(head) - 1, 2)))
+        for name, rest in zip(group, plain, strict=True)
+    }

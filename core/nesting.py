@@ -1,0 +1,137 @@
+"""Which slice lies inside which, and which one is innermost at a given time."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tracegraph.core.arrays import Bools, Ints, distinct, run_starts, sum_by, take
+
+
+def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
+    """For each slice, the nearest earlier one of its lane whose `reach` is at or past its end.
+
+    Slices are in order of lane, start and falling duration, so this is the parent. Each round
+    replaces a candidate that ends too soon by that candidate's own, which halves long chains.
+    """
+    parent = np.arange(-1, len(end) - 1)
+    parent[opens_lane] = -1
+    active = np.flatnonzero((parent >= 0) & (reach[parent] < end))
+    while active.size:
+        candidate = parent[parent[active]]
+        parent[active] = candidate
+        active = active[(candidate >= 0) & (reach[candidate] < end[active])]
+    return parent
+
+
+def nearest(parent: Ints, wanted: Bools) -> Ints:
+    """For each row, itself if wanted, else its closest wanted ancestor, else -1."""
+    found = np.where(wanted, np.arange(len(parent), dtype=parent.dtype), parent)
+    active = np.flatnonzero((found >= 0) & ~wanted[found])
+    while active.size:
+        above = found[found[active]]
+        found[active] = above
+        active = active[(above >= 0) & ~wanted[above]]
+    return found
+
+
+def ancestors(parent: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """Every pair of a position in `rows` and that row or one of its ancestors. -1 has none."""
+    position: Ints = np.flatnonzero(rows >= 0)
+    rows = rows[position]
+    positions, found = [position], [rows]
+    while rows.size:
+        rows = parent[rows]
+        position, rows = position[rows >= 0], rows[rows >= 0]
+        positions.append(position)
+        found.append(rows)
+    return np.concatenate(positions), np.concatenate(found)
+
+
+class Segments(NamedTuple):
+    """Stretches of a lane's time, in order of lane and start, each with its innermost row."""
+
+    start: Ints
+    end: Ints
+    row: Ints
+    lane: Ints
+
+
+class Stack:
+    """Some of a trace's slices, as the call stacks of their lanes.
+
+    The innermost slice at a time is the open one that began last. That is well defined even
+    where slices overlap without nesting, as Python frames and step markers do.
+    """
+
+    def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
+        self.rows = rows
+        self._lane = lane
+        opens = run_starts(lane)
+        first = np.flatnonzero(opens)
+        self._lanes = lane[first]
+        self._low = start[first]
+        self._high = np.maximum.reduceat(end, first) if len(first) else end
+        # Lanes are laid end to end on one axis, so that one search serves them all.
+        width = self._high - self._low + 1
+        self._shift = np.cumsum(width) - width - self._low
+        shift = self._shift[np.cumsum(opens) - 1]
+        self._start, self._end = start + shift, end + shift
+        self._parent = previous_reaching(self._end, self._end, opens)
+
+    def _innermost(self, times: Ints) -> Ints:
+        found = np.searchsorted(self._start, times, "right") - 1
+        active = np.flatnonzero((found >= 0) & (self._end[found] <= times))
+        while active.size:
+            above = self._parent[found[active]]
+            found[active] = above
+            active = active[(above >= 0) & (self._end[above] <= times[active])]
+        return found
+
+    def innermost(self, lane: Ints, times: Ints) -> Ints:
+        """The row that is innermost on each lane at each time, or -1."""
+        if not len(self.rows):
+            return np.full(len(times), -1, np.int64)
+        at = np.minimum(np.searchsorted(self._lanes, lane), len(self._lanes) - 1)
+        inside = (self._lanes[at] == lane) & (times >= self._low[at]) & (times < self._high[at])
+        return take(self.rows, self._innermost(np.where(inside, times + self._shift[at], -1)))
+
+    @cached_property
+    def segments(self) -> Segments:
+        points = distinct(np.concatenate([self._start, self._end]))
+        found = self._innermost(points[:-1])
+        kept = np.flatnonzero(found >= 0)
+        found = found[kept]
+        lane = self._lane[found]
+        shift = self._shift[np.searchsorted(self._lanes, lane)]
+        return Segments(points[kept] - shift, points[kept + 1] - shift, self.rows[found], lane)
+
+    def self_ns(self, size: int) -> Ints:
+        """For each of the trace's `size` rows, the time during which it is innermost."""
+        segments = self.segments
+        return sum_by(segments.row, segments.end - segments.start, size)
+
+
+def subtree_sums(parent: Ints, values: Ints) -> Ints:
+    """For each row, its own value plus those of all the rows below it."""
+    totals = values.astype(np.int64)
+    rows: Ints = np.flatnonzero(values)
+    values = totals[rows]
+    while rows.size:
+        rows = parent[rows]
+        rows, values = rows[rows >= 0], values[rows >= 0]
+        np.add.at(totals, rows, values)
+    return totals
+
+
+def is_outermost(parent: Ints, rows: Ints, key: Ints) -> Bools:
+    """Which of `rows` have no ancestor with their own key, so that recursion counts once."""
+    outermost = np.ones(len(rows), bool)
+    position: Ints = np.arange(len(rows))
+    above = parent[rows]
+    while position.size:
+        position, above = position[above >= 0], above[above >= 0]
+        same = key[above] == key[rows[position]]
+        outermost[position[same]] = False
+        position, above = position[~same], parent[above[~same]]
+    return outermost

@@ -1,0 +1,3 @@
+from tracegraph.cli.main import main
+
+main()
