@@ -1,0 +1,1 @@
+"""From bytes to a `Trace`: finding, unpacking, recognising, repairing and caching."""

@@ -1,0 +1,200 @@
+"""The column builder: the one place where a batch of decoded events becomes arrays."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from tracegraph.core.args import MODEL_ARGS, ArgColumn, ArgRequest
+from tracegraph.core.arrays import Bools, Ints, groups
+from tracegraph.parsers.times import NO_TIME, InexactError, to_ns
+
+# Columns that are not args. They never reach a Trace.
+ID, MERGED_RANK = "@id", "@rank"
+
+FLOW_PHASES = frozenset("stf")
+_PHASES_WITH_ID = frozenset("stfbeSFNOD")
+# These arrows only restate correlation ids, and are a third of a Kineto file's events.
+_LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
+MAX_DURATION_NS = 30 * 86400 * 10**9
+
+_ROUNDED_INTEGER = re.compile(r"[0-9]e\+?(1[89]|[2-9][0-9])")
+
+
+class Signature(NamedTuple):
+    """What many events share. Dialects classify signatures, never single events."""
+
+    phase: str
+    category: str
+    name: str
+    pid: str
+    tid: str
+
+
+@dataclass
+class Chunk:
+    """One batch as columns. Nothing in it refers to another batch."""
+
+    signatures: list[Signature]
+    counts: Ints  # of each signature's events, kept or not
+    signature: Ints
+    start_ns: Ints
+    duration_ns: Ints
+    args: dict[str, ArgColumn]
+    suspects: dict[str, int]  # for a warning that may follow, the first event it would be about
+
+
+@lru_cache(maxsize=4096)
+def snake_case(key: str) -> str:
+    """`External id` gives external_id, `BeginNs` begin_ns, `occupancy %` occupancy_pct."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", key).replace("%", " pct").lower()
+    name = re.sub(r"\W+", "_", re.sub(r"^\W+|\W+$", "", words)) or "arg"
+    return f"arg_{name}" if name in MODEL_ARGS else name
+
+
+@lru_cache(maxsize=4096)
+def _wanted_keys(layout: tuple[str, ...], request: ArgRequest) -> list[tuple[str, str]]:
+    """Of the keys of one args object, those to load, each with its column's name."""
+    names: dict[str, str] = {}
+    for key in layout:
+        name = snake_case(key)
+        while name in names:
+            name += "_"
+        names[name] = key
+    # "input#" in a request stands for input0, input1 and so on.
+    wanted = [
+        (key, name)
+        for name, key in names.items()
+        if name in request or re.sub(r"[0-9]+$", "#", name) in request
+    ]
+    # "Rank" is a rank within a process group. Only "rank" marks the events of a merged file.
+    return wanted + ([("rank", MERGED_RANK)] if "rank" in layout else [])
+
+
+def label(value: Any) -> str:
+    """A name or id as text, the same whether the file has 7, 7.0 or "7"."""
+    if type(value) is str:
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else _json_text(value)
+
+
+def _json_text(value: Any) -> str:
+    try:
+        return orjson.dumps(value, default=float).decode()
+    except TypeError:  # an integer above 64 bits, or deep nesting
+        try:
+            return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        except RecursionError:
+            return '"(nested too deeply)"'
+
+
+def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
+    types = set(map(type, values))
+    if type(None) in types:
+        present = [value is not None for value in values]
+        return _column(key, rows[np.array(present, bool)], list(compress(values, present)), exact)
+    if types <= {int}:
+        try:
+            return ArgColumn(key, rows, np.array(values, np.int64))
+        except OverflowError:
+            pass
+    texts: Iterable[bytes]
+    try:
+        texts = list(map(orjson.dumps, values))
+    except TypeError:
+        texts = [_json_text(value).encode() for value in values]
+    codes: dict[bytes, int] = {}
+    data = np.array([codes.setdefault(text, len(codes)) for text in texts], np.int32)
+    table = tuple(map(bytes.decode, codes))
+    if not exact and any('"' not in text and _ROUNDED_INTEGER.search(text) for text in table):
+        raise InexactError
+    return ArgColumn(key, rows, data, table)
+
+
+def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
+    """Events are grouped by the keys of their args, so an absent key costs nothing."""
+    args = [found if type(found := event.get("args")) is dict else () for event in events]
+    layouts: dict[tuple[str, ...], int] = {}
+    layout_of = np.array([layouts.setdefault(keys, len(layouts)) for keys in map(tuple, args)])
+    plans = [_wanted_keys(layout, request) for layout in layouts]
+    gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
+    for layout, rows in groups(layout_of):
+        if plans[layout]:
+            members = list(map(args.__getitem__, rows.tolist()))
+            for key, name in plans[layout]:
+                row_parts, values, _ = gathered.setdefault(name, ([], [], key))
+                row_parts.append(rows)
+                values.extend(map(itemgetter(key), members))
+    return {
+        name: _column(key, np.concatenate(row_parts), values, exact)
+        for name, (row_parts, values, key) in gathered.items()
+    }
+
+
+def _signatures(events: list[Any]) -> tuple[list[Signature], Ints]:
+    seen: dict[tuple[Any, ...], int] = {}
+    number = seen.setdefault
+    try:
+        ids = [
+            number(
+                (e.get("ph"), e.get("cat"), e.get("name"), e.get("pid"), e.get("tid")), len(seen)
+            )
+            for e in events
+        ]
+    except TypeError:  # a list or an object where a name or id should be
+        seen.clear()
+        keys = ("ph", "cat", "name", "pid", "tid")
+        ids = [number(tuple(label(e.get(key)) for key in keys), len(seen)) for e in events]
+    return [Signature(*map(label, fields)) for fields in seen], np.array(ids, np.int32)
+
+
+def _event_id(event: dict[str, Any]) -> Any:
+    found = event.get("id", event.get("id2"))
+    return next(iter(found.values()), None) if type(found) is dict else found
+
+
+def build_chunk(events: list[Any], request: ArgRequest, exact: bool) -> Chunk:
+    """Raises InexactError if a number lost digits, unless the events were decoded `exact`."""
+    if set(map(type, events)) - {dict}:
+        events = [event if type(event) is dict else {"ph": "?"} for event in events]
+    signatures, signature = _signatures(events)
+    counts = np.bincount(signature, minlength=len(signatures))
+
+    def where(flags: Iterable[bool]) -> Bools:
+        return np.fromiter(flags, bool, len(signatures))[signature]
+
+    kept = where(
+        any(s) and not (s.phase in FLOW_PHASES and s.category in _LAUNCH_FLOWS) for s in signatures
+    )
+    position = np.flatnonzero(kept)
+    if not kept.all():
+        events, signature = list(compress(events, kept.tolist())), signature[kept]
+    start = to_ns([event.get("ts") for event in events])
+    duration = to_ns([event.get("dur") for event in events], exact=False)
+
+    args = _arg_columns(events, request, exact)
+    if (rows := np.flatnonzero(where(s.phase in _PHASES_WITH_ID for s in signatures))).size:
+        args[ID] = _column("id", rows, [_event_id(events[i]) for i in rows.tolist()], exact)
+    if (rows := np.flatnonzero(where(s.phase == "C" for s in signatures))).size:
+        values = [events[i].get("args") for i in rows.tolist()]
+        args["counter_values"] = _column("counter_values", rows, values, exact)
+
+    slices = where(s.phase == "X" for s in signatures)
+    timed = duration != NO_TIME
+    untimed = (start == NO_TIME) & where(s.phase != "M" for s in signatures)
+    suspects = {
+        "invalid_event": untimed | (slices & ~timed) | where(not s.phase for s in signatures),
+        "implausible_duration": slices & timed & ((duration < 0) | (duration > MAX_DURATION_NS)),
+        "zero_timestamp": slices & (start == 0),
+    }
+    first = {code: int(position[mask.argmax()]) for code, mask in suspects.items() if mask.any()}
+    return Chunk(signatures, counts, signature, start, duration, args, first)

@@ -1,0 +1,75 @@
+"""The fast path: decode a whole batch of valid events in one library call."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tracegraph.parsers.jsonstream.repair import has_suspect_unicode
+from tracegraph.parsers.limits import MAX_DEPTH
+from tracegraph.parsers.times import FLOAT_EXACT_US
+
+_LINE_BREAK = re.compile(rb"\}[ \t\r]*+\n\s*+\{")
+_TIMESTAMP = re.compile(rb'"ts"\s*+:\s*+(-?[0-9][-+.eE0-9]*+)')
+
+
+def _orjson(array: bytes) -> list[Any]:
+    events: list[Any] = orjson.loads(array)
+    return events
+
+
+def _depth(array: bytes) -> int:
+    codes = np.frombuffer(array.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    folded = codes | 0x20  # turns square brackets into braces
+    codes = codes[(folded == ord("{")) | (folded == ord("}")) | (codes == ord('"'))]
+    quote = codes == ord('"')
+    brackets = codes[~quote & ~np.logical_xor.accumulate(quote)] | 0x20
+    return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
+
+
+def _ijson(array: bytes) -> list[Any]:
+    import ijson
+
+    # yajl replaces bad Unicode in silence, and needs memory quadratic in the nesting depth.
+    if has_suspect_unicode(array.decode()) or _depth(array) > MAX_DEPTH:
+        raise ValueError("for the slow path")
+    try:
+        (events,) = ijson.items(array, "", use_float=True)
+    except ijson.JSONError as error:  # which includes an integer above int64
+        raise ValueError("for the slow path") from error
+    return list(events)
+
+
+DECODERS: dict[str, Callable[[bytes], list[Any]]] = {
+    "auto": _orjson,
+    "orjson": _orjson,
+    "ijson": _ijson,
+}
+
+
+def decode(data: bytes, backend: str, lines: bool) -> list[Any] | None:
+    """The batch's events, or None unless it is a run of whole, valid ones."""
+    if lines:
+        # The line break stays, so that one inside a string is still an error.
+        data = _LINE_BREAK.sub(b"},\n{", data)
+    try:
+        events = DECODERS[backend](b"".join((b"[", memoryview(data)[data[:1] == b"," :], b"]")))
+    except ValueError:
+        return None
+    times = (event.get("ts") for event in events[:: len(events) // 8 + 1] if type(event) is dict)
+    if any(type(time) is float and time >= FLOAT_EXACT_US for time in times):
+        _restore_digits(events, data)
+    return events
+
+
+def _restore_digits(events: list[Any], data: bytes) -> None:
+    """Give back the text of timestamps too large for a float, if it can be found beyond doubt."""
+    timed = [e for e in events if type(e) is dict and type(e.get("ts")) in (float, int)]
+    texts = _TIMESTAMP.findall(data)
+    if len(texts) == len(timed) and all(
+        float(text) == float(event["ts"]) for event, text in zip(timed, texts, strict=True)
+    ):
+        for event, text in zip(timed, texts, strict=True):
+            event["ts"] = text.decode()

@@ -1,0 +1,155 @@
+"""Cut an event array into batches at guessed boundaries, and decode them in order.
+
+A guess can lie inside a string or inside args. But a batch that begins at a true boundary and
+parses also ends at one, so each result is accepted only after the one before it. When a batch
+leaves bytes unused, the work in flight is dropped and cutting starts again from there.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from tracegraph.core.args import ArgRequest
+from tracegraph.core.diagnostics import Diagnostics, TraceWarning
+from tracegraph.core.errors import LimitError
+from tracegraph.core.units import format_bytes
+from tracegraph.parsers import limits
+from tracegraph.parsers.columns import Chunk, build_chunk
+from tracegraph.parsers.events import Document
+from tracegraph.parsers.jsonstream import backends
+from tracegraph.parsers.jsonstream.repair import EVENT_KEYS
+from tracegraph.parsers.jsonstream.salvage import byte_offset, report, salvage
+from tracegraph.parsers.pool import WorkerPool
+from tracegraph.parsers.stream import ByteStream
+from tracegraph.parsers.times import InexactError
+
+BATCH_BYTES = 1 << 20
+# Batches start small, so that a file of many small documents is not read ahead in vain.
+FIRST_BATCH_BYTES = 4 << 10
+# Only one giant event makes a batch this large, and orjson reserves many times its input.
+MAX_FAST_BYTES = 8 << 20
+# Starting workers costs about as much as decoding this much text.
+PARALLEL_FROM_BYTES = 24 << 20
+
+_BOUNDARY = re.compile(rf'\}}\s*+,?\s*+\{{\s*+"(?:{EVENT_KEYS})"\s*+:'.encode())
+
+
+class Batch(NamedTuple):
+    data: bytes
+    offset: int
+    lines: bool
+    final: bool
+
+
+class Decoded(NamedTuple):
+    chunk: Chunk
+    used_bytes: int
+    closed: bool
+    warnings: tuple[TraceWarning, ...]
+
+
+def decode_batch(batch: Batch, backend: str, request: ArgRequest) -> Decoded:
+    data, offset, lines, final = batch
+    events = backends.decode(data, backend, lines) if len(data) <= MAX_FAST_BYTES else None
+    if events is not None:
+        try:
+            return Decoded(build_chunk(events, request, exact=False), len(data), False, ())
+        except InexactError:
+            pass
+    found, diagnostics = salvage(data, lines, final), Diagnostics()
+    report(found.repairs, found.text, offset, diagnostics)
+    chunk = build_chunk(found.events, request, exact=True)
+    return Decoded(chunk, byte_offset(found.text, found.end), found.closed, diagnostics.warnings())
+
+
+def _guess_boundary(data: bytes, beyond: int) -> int | None:
+    """The end of what looks like the last whole event, past `beyond`."""
+    reach = 2048
+    while True:
+        low = max(beyond, len(data) - reach)
+        if last := deque(_BOUNDARY.finditer(data, low), maxlen=1):
+            return last[0].start() + 1
+        if low == beyond:
+            return None
+        reach *= 16
+
+
+def oversized(what: str, offset: int) -> LimitError:
+    return LimitError(
+        f"the {what} at byte {offset:,} is longer than {format_bytes(limits.MAX_EVENT_BYTES)}. "
+        "The file is probably damaged."
+    )
+
+
+@dataclass
+class EventReader:
+    stream: ByteStream
+    backend: str
+    request: ArgRequest
+    pool: WorkerPool | None
+    expected_bytes: int
+    diagnostics: Diagnostics
+    suspect_offsets: dict[str, int]
+
+    def read(self, document: Document, lines: bool) -> bool:
+        """Read events up to the array's closing bracket. False if the file ends first."""
+        document.has_events = True
+        pending: deque[tuple[Batch, Callable[[], Decoded]]] = deque()
+        size, unused, in_flight = min(FIRST_BATCH_BYTES, BATCH_BYTES), 0, 1
+        while True:
+            while len(pending) < in_flight and (batch := self._cut(size, unused, lines, pending)):
+                pending.append((batch, self._start(batch)))
+                size, unused = min(size * 4, BATCH_BYTES), 0
+            if not pending:
+                return False
+            batch, result = pending.popleft()
+            decoded = result()
+            self._accept(batch, decoded, document)
+            rest = batch.data[decoded.used_bytes :]
+            if not rest and not decoded.closed:
+                in_flight = min(in_flight + 1, 2 * self.pool.size + 1 if self.pool else 1)
+                continue
+            self.stream.unread(b"".join([rest, *(later.data for later, _ in pending)]))
+            pending.clear()
+            if decoded.closed or batch.final:
+                return decoded.closed
+            if len(rest) > limits.MAX_EVENT_BYTES:
+                raise oversized("event", self.stream.offset)
+            unused, in_flight = len(rest), 1
+
+    def _cut(self, size: int, unused: int, lines: bool, pending: deque[Any]) -> Batch | None:
+        # What is in flight may have to be put back as it was, white space included.
+        if not pending:
+            self.stream.next_byte()
+        size = max(size, min(4 * unused, limits.MAX_EVENT_BYTES) + 1)
+        data = self.stream.peek(size)
+        if not data or (pending and data.isspace()):
+            return None
+        end = _guess_boundary(data, max(unused, len(data) // 2) if len(data) == size else unused)
+        final = end is None and len(data) < size
+        if end is None and not final:
+            end = data.rfind(b"}", max(unused, size // 2)) + 1
+        batch = Batch(data[: end or None], self.stream.offset, lines, final)
+        self.stream.advance(len(batch.data))
+        return batch
+
+    def _start(self, batch: Batch) -> Callable[[], Decoded]:
+        task = partial(decode_batch, batch, self.backend, self.request)
+        large_file = max(self.expected_bytes, batch.offset) >= PARALLEL_FROM_BYTES
+        if self.pool is None or not large_file or len(batch.data) > MAX_FAST_BYTES:
+            return task
+        return self.pool.submit(task).result
+
+    def _accept(self, batch: Batch, decoded: Decoded, document: Document) -> None:
+        for warning in decoded.warnings:
+            self.diagnostics.merge(warning)
+        if new := decoded.chunk.suspects.keys() - self.suspect_offsets.keys():
+            found = salvage(batch.data, batch.lines, batch.final)
+            for code in new:
+                index = decoded.chunk.suspects[code]
+                start = found.starts[index] if index < len(found.starts) else 0
+                self.suspect_offsets[code] = batch.offset + byte_offset(found.text, start)
+        document.add(decoded.chunk)
