@@ -1,0 +1,142 @@
+"""kernels, ops, spans, idle and launches."""
+
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+from tracegraph.cli.options import Filters, Match, Output, Reading, Traces, option
+
+
+class KernelGrouping(StrEnum):
+    NAME = "name"
+    FAMILY = "family"
+    STREAM = "stream"
+
+
+class KernelOrder(StrEnum):
+    TOTAL = "total"
+    COUNT = "count"
+    MEAN = "mean"
+    MEDIAN = "median"
+    P95 = "p95"
+    MIN = "min"
+    MAX = "max"
+    NAME = "name"
+
+
+class OpGrouping(StrEnum):
+    NAME = "name"
+    SHAPE = "shape"
+    MODULE = "module"
+    SOURCE = "source"
+
+
+class OpOrder(StrEnum):
+    SELF_DEVICE = "self-device"
+    TOTAL_DEVICE = "total-device"
+    SELF_HOST = "self-host"
+    TOTAL_HOST = "total-host"
+    COUNT = "count"
+    NAME = "name"
+
+
+def kernels(
+    traces: Traces,
+    filters: Filters,
+    output: Output,
+    reading: Reading,
+    by: Annotated[
+        KernelGrouping, option("--by", metavar="KEY", help="name (default), family or stream.")
+    ] = KernelGrouping.NAME,
+    match: Match = None,
+    sort: Annotated[
+        KernelOrder, option("--sort", metavar="KEY", help=f"{', '.join(KernelOrder)}.")
+    ] = KernelOrder.TOTAL,
+    sequences: Annotated[
+        bool, option("--sequences", help="Show runs of kernels that repeat: fusion candidates.")
+    ] = False,
+) -> None:
+    """Rank kernels and copies by their time.
+
+    Example: tracegraph kernels trace.json.gz --by family
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import attribution
+    from tracegraph.core import kernels as core
+
+    analysis = partial(
+        core.kernels,
+        selection=filters.selection,
+        by=by.value,
+        match=match,
+        sort=sort.value,
+        sequences=sequences,
+    )
+    csv = "sequences" if sequences else "kernels"
+    view = partial(attribution.kernels, sort=sort.value)
+    pipeline.run("kernels", traces, reading, output, analysis, view, csv)
+
+
+def ops(
+    traces: Traces,
+    filters: Filters,
+    output: Output,
+    reading: Reading,
+    by: Annotated[
+        OpGrouping, option("--by", metavar="KEY", help="name (default), shape, module or source.")
+    ] = OpGrouping.NAME,
+    match: Match = None,
+    sort: Annotated[
+        OpOrder | None, option("--sort", metavar="KEY", help=f"{', '.join(OpOrder)}.")
+    ] = None,
+) -> None:
+    """Rank host ops by the device and host time that they cause.
+
+    Example: tracegraph ops trace.json.gz --by module
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import attribution
+    from tracegraph.core import ops as core
+
+    order = sort.value if sort else None
+    analysis = partial(core.ops, selection=filters.selection, by=by.value, match=match, sort=order)
+    pipeline.run("ops", traces, reading, output, analysis, attribution.ops, "ops")
+
+
+def spans(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """Show the annotations as a tree, with host and device time.
+
+    Example: tracegraph spans trace.json.gz --iterations 5
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import attribution
+    from tracegraph.core import spans as core
+
+    analysis = partial(core.spans, selection=filters.selection)
+    pipeline.run("spans", traces, reading, output, analysis, attribution.spans, "spans.devices")
+
+
+def idle(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """Explain idle device time by what the host was doing.
+
+    Example: tracegraph idle trace.json.gz
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import stalls
+    from tracegraph.core import idle as core
+
+    analysis = partial(core.idle, selection=filters.selection)
+    pipeline.run("idle", traces, reading, output, analysis, stalls.idle, "devices.causes")
+
+
+def launches(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """Show launch cost, queue depth, and the calls that block.
+
+    Example: tracegraph launches trace.json.gz
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import stalls
+    from tracegraph.core import launches as core
+
+    analysis = partial(core.launches, selection=filters.selection)
+    pipeline.run("launches", traces, reading, output, analysis, stalls.launches, "calls")

@@ -1,0 +1,46 @@
+"""cache."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from tracegraph.cli.options import Output
+
+
+class Action(StrEnum):
+    INFO = "info"
+    CLEAR = "clear"
+
+
+def cache(
+    action: Annotated[Action, typer.Argument(metavar="info|clear", show_default=False)],
+    output: Output,
+) -> None:
+    """Show or empty the cache of parsed traces.
+
+    Example: tracegraph cache clear
+    """
+    from tracegraph.cli import pipeline, streams
+    from tracegraph.cli.render.document import Facts
+    from tracegraph.core.results import to_dict
+    from tracegraph.core.units import format_bytes
+    from tracegraph.parsers import cache as store
+
+    streams.check_target(output.output, ())
+    before = store.clear() if action == Action.CLEAR else None
+    now = store.info()
+    facts = [
+        ("Directory", now.directory),
+        ("Entries", f"{now.entry_count:,}"),
+        ("Size", f"{format_bytes(now.size_bytes)} of at most {format_bytes(now.max_bytes)}"),
+    ]
+    if before:
+        facts.append(("Removed", f"{before.entry_count:,} ({format_bytes(before.size_bytes)})"))
+    removed = {"removed_count": before.entry_count if before else 0}
+    pipeline.emit(
+        output,
+        lambda: pipeline.schema("cache") | to_dict(now) | removed,
+        lambda: [Facts(facts)],
+        lambda plain: [plain],
+    )

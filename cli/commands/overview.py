@@ -1,0 +1,64 @@
+"""analyze, info and iterations."""
+
+from functools import partial
+from typing import Annotated
+
+from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+
+
+def analyze(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """Show where the time went, and what to do about it.
+
+    Example: tracegraph analyze trace.json.gz
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import overview
+    from tracegraph.core import analyze as core
+
+    top = core.DEFAULT_TOP if output.top is None else output.top
+    analysis = partial(core.analyze, selection=filters.selection, top=top)
+    pipeline.run("analyze", traces, reading, output, analysis, overview.analysis, "devices")
+
+
+def iterations(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """List the iterations, each with its time and split.
+
+    Example: tracegraph iterations trace.json.gz --step-marker train_step
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import overview
+    from tracegraph.core import iterations as core
+
+    analysis = partial(core.iterations, selection=filters.selection)
+    pipeline.run(
+        "iterations", traces, reading, output, analysis, overview.iterations, "iterations.devices"
+    )
+
+
+def info(
+    traces: Traces,
+    output: Output,
+    reading: Reading,
+    header: Annotated[
+        bool, option("--header", help="Read only the metadata ahead of the events.")
+    ] = False,
+) -> None:
+    """Show what a trace holds: format, devices, streams, event counts.
+
+    Example: tracegraph info --header huge.json.gz
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import overview
+    from tracegraph.core import info as core
+
+    found = pipeline.find(traces, output.output)
+    if header:
+        from tracegraph.parsers.headers import read_headers
+
+        options, ranks = pipeline.read_options(reading), pipeline.wanted_ranks(reading)
+        batch = pipeline.report_problems(read_headers(found, options, ranks))
+    else:
+        batch = pipeline.read(found, reading, core.info)
+    csv = "declared_devices" if header else "devices.streams"
+    pipeline.show("info", batch, output, overview.info, csv)
+    pipeline.finish(reading, batch)

@@ -1,0 +1,141 @@
+"""The options that commands share, declared once.
+
+A command takes these dataclasses as parameters, and `cli.main` spreads their fields out.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from tracegraph.core.selection import Selection
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+
+
+class Backend(StrEnum):
+    AUTO = "auto"
+    IJSON = "ijson"
+    ORJSON = "orjson"
+
+
+def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(*flags, help=help, metavar=metavar, show_default=False, **more)
+
+
+def _in(panel: str) -> Any:
+    return lambda *flags, **more: option(*flags, rich_help_panel=panel, **more)
+
+
+_reading, _selecting, _writing = _in("Reading"), _in("Selection"), _in("Output")
+
+Traces = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TRACE...",
+        help="Files, directories, globs, archives, or - for standard input.",
+        show_default=False,
+    ),
+]
+Match = Annotated[
+    str | None, option("--match", metavar="REGEX", help="Only names in which this is found.")
+]
+
+
+@dataclass(frozen=True)
+class Reading:
+    rank: Annotated[
+        list[str] | None,
+        _selecting("--rank", metavar="N", help="Only these ranks: 3, 0-7 or 0,4. Repeatable."),
+    ] = None
+    communication: Annotated[
+        list[str] | None,
+        _reading(
+            "--communication", metavar="REGEX", help="Count these kernels as communication too."
+        ),
+    ] = None
+    backend: Annotated[
+        Backend,
+        _reading("--backend", metavar="NAME", help="JSON decoder: auto, ijson or orjson."),
+    ] = Backend.AUTO
+    jobs: Annotated[
+        int | None,
+        _reading("--jobs", "-j", min=1, metavar="N", help="Worker processes. Default: the CPUs."),
+    ] = None
+    scheduler: Annotated[
+        str | None,
+        _reading("--scheduler", metavar="ADDRESS", help="Read on this Dask cluster's workers."),
+    ] = None
+    no_cache: Annotated[bool, _reading("--no-cache", help="Neither read nor write the cache.")] = (
+        False
+    )
+    strict: Annotated[bool, _reading("--strict", help="Exit 2 on any warning.")] = False
+    max_unpacked: Annotated[
+        str | None,
+        _reading("--max-unpacked", metavar="SIZE", help="Largest unpacked size. Default: 64GiB."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Filters:
+    iterations: Annotated[
+        str | None,
+        _selecting("--iterations", metavar="N[-M]", help="Only these marker numbers, inclusive."),
+    ] = None
+    step_marker: Annotated[
+        str | None,
+        _selecting("--step-marker", metavar="REGEX", help="Host slices that mark iterations."),
+    ] = None
+    device: Annotated[
+        str | None, _selecting("--device", metavar="ID", help="Only this device.")
+    ] = None
+    model: Annotated[
+        str | None,
+        _selecting("--model", metavar="ID", help="Whose iterations, where several models run."),
+    ] = None
+
+    @property
+    def selection(self) -> "Selection":
+        """Checked here, so that a typo is reported before a long read and only once."""
+        from tracegraph.core.errors import compile_pattern
+        from tracegraph.core.selection import Selection, parse_range
+
+        if self.iterations is not None:
+            parse_range(self.iterations, "--iterations")
+        if self.step_marker is not None:
+            compile_pattern(self.step_marker, "--step-marker")
+        return Selection(**vars(self))
+
+
+@dataclass(frozen=True)
+class Output:
+    format: Annotated[
+        Format | None,
+        _writing("--format", metavar="FORMAT", help="table (default), json, csv or markdown."),
+    ] = None
+    json: Annotated[bool, _writing("--json", help="Short for --format json.")] = False
+    output: Annotated[
+        Path | None,
+        _writing("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
+    ] = None
+    top: Annotated[
+        int | None, _writing("--top", min=0, metavar="N", help="Rows to show; 0 for all.")
+    ] = None
+
+    @property
+    def chosen_format(self) -> Format:
+        from tracegraph.core.errors import UsageError
+
+        if self.json and self.format not in (None, Format.JSON):
+            raise UsageError(f"--json and --format {self.format} contradict each other")
+        by_suffix = {".json": Format.JSON, ".csv": Format.CSV, ".md": Format.MARKDOWN}
+        implied = by_suffix.get(self.output.suffix.lower()) if self.output else None
+        return Format.JSON if self.json else self.format or implied or Format.TABLE

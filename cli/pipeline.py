@@ -1,0 +1,250 @@
+"""What every command does: find and read the traces, report problems, print the result."""
+
+import os
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+
+from tracegraph.cli import streams
+from tracegraph.cli.options import Format, Output, Reading
+from tracegraph.cli.render import data
+from tracegraph.cli.render.document import Block, Heading, Text
+from tracegraph.core.args import ArgRequest
+from tracegraph.core.errors import UsageError, compile_pattern
+from tracegraph.core.model import Trace
+from tracegraph.core.results import to_dict
+from tracegraph.core.selection import parse_range
+from tracegraph.core.units import parse_size, plural
+from tracegraph.parsers.batch import Batch, Entry, map_traces
+from tracegraph.parsers.discovery import Discovery, discover
+from tracegraph.parsers.limits import MAX_UNPACKED_BYTES
+from tracegraph.parsers.options import ReadOptions
+from tracegraph.parsers.sources import Source
+
+R = TypeVar("R")
+
+EXIT_GATE_FAILED, EXIT_ERROR = 1, 2
+# Every analysis loads these, so that any command finds what the one before it cached.
+ANALYSIS_ARGS = ("shapes", "nccl")
+# Past this many, tables and repeated messages are cut. JSON and CSV hold every trace.
+MAX_SHOWN = 8
+
+
+def read_options(reading: Reading, args: Iterable[str] = ()) -> ReadOptions:
+    for pattern in reading.communication or ():
+        compile_pattern(pattern, "--communication")
+    limit = reading.max_unpacked
+    return ReadOptions(
+        args=ArgRequest.of([*ANALYSIS_ARGS, *args]),
+        communication=tuple(reading.communication or ()),
+        backend=reading.backend.value,
+        jobs=reading.jobs,
+        cache=not reading.no_cache,
+        max_unpacked_bytes=parse_size(limit, "--max-unpacked") if limit else MAX_UNPACKED_BYTES,
+    )
+
+
+def wanted_ranks(reading: Reading) -> frozenset[int] | None:
+    parts = [part for text in reading.rank or () for part in text.split(",")]
+    bounds = [parse_range(part, "--rank") for part in parts]
+    return (
+        frozenset(r for low, high in bounds for r in range(low, min(high, low + 10**6) + 1)) or None
+    )
+
+
+def find(paths: Sequence[str], *targets: Path | None) -> Discovery:
+    """The sources behind `paths`, once it is sure that no output would overwrite one."""
+    found = discover(paths)
+    for target in targets:
+        # An earlier output in a directory of traces is no input, and may be replaced.
+        found.sources = [s for s in found.sources if not (s.discovered and _is_ours(s, target))]
+        streams.check_target(target, (p.file for s in found.sources for p in (s, *s.rest)))
+    return found
+
+
+def _is_ours(source: Source, target: Path | None) -> bool:
+    if target is None or source.member or source.file != os.path.abspath(target):
+        return False
+    return b'"tracegraph/' in source.head(64)
+
+
+def read(
+    found: Discovery,
+    reading: Reading,
+    function: Callable[[Trace], R],
+    args: Iterable[str] = (),
+    by_file: bool = True,
+) -> Batch[R]:
+    """Apply `function` to each trace, and report on standard error what went wrong."""
+    options, ranks = read_options(reading, args), wanted_ranks(reading)
+    with streams.progress_bar(sum(source.total_bytes for source in found.sources)) as progress:
+        batch = map_traces(
+            found,
+            options,
+            function,
+            ranks=ranks,
+            scheduler=reading.scheduler,
+            progress=progress,
+            by_file=by_file,
+        )
+    return report_problems(batch)
+
+
+def _say_all(level: str, problems: Iterable[tuple[str, str, str]]) -> None:
+    """Each problem is a kind, a path and a message. One kind is not said a thousand times."""
+    by_kind = defaultdict(list)
+    for kind, path, message in problems:
+        by_kind[kind].append(f"{'standard input' if path == '-' else path}: {message}")
+    for lines in by_kind.values():
+        for line in lines[:MAX_SHOWN]:
+            streams.say(level, line)
+        if len(lines) > MAX_SHOWN:
+            streams.say(level, f"the same for {plural(len(lines) - MAX_SHOWN, 'more file')}")
+
+
+def report_problems(batch: Batch[R]) -> Batch[R]:
+    """Exits 2 if there is no result at all."""
+    _say_all("note", ((why, path, f"skipped: {why}") for path, why in batch.skipped))
+    _say_all(
+        "warning",
+        (
+            (w.code, entry.path, f"{w.message} [{w.code}, count {w.count:,}{place}]")
+            for entry in batch.entries
+            for w in entry.warnings
+            for place in ["" if w.offset_bytes is None else f", first at byte {w.offset_bytes}"]
+        ),
+    )
+    _say_all("error", ((why, path, why) for path, why in batch.failed))
+    if batch.entries:
+        return batch
+    if batch.other_ranks:
+        present = ", ".join(map(str, dict.fromkeys(batch.other_ranks))).replace("None", "unknown")
+        raise UsageError(f"--rank selects nothing; the ranks found are: {present}")
+    if not batch.failed:
+        raise UsageError("no trace was found. Expected files such as *.pt.trace.json.gz.")
+    raise typer.Exit(EXIT_ERROR)
+
+
+def finish(reading: Reading, *batches: Batch[Any]) -> None:
+    """Exits 2 if a file failed, or if there was a warning under --strict."""
+    if reading.strict and any(entry.warnings for batch in batches for entry in batch.entries):
+        raise UsageError("there were warnings, and --strict makes them an error")
+    if any(batch.failed for batch in batches):
+        raise typer.Exit(EXIT_ERROR)
+
+
+def emit(
+    output: Output,
+    plain: Callable[[], dict[str, Any]],
+    blocks: Callable[[], Sequence[Block]],
+    rows: Callable[[dict[str, Any]], Iterable[dict[str, Any]]],
+) -> None:
+    """Print in the chosen format: `plain` as JSON, its `rows` as CSV, or `blocks` for reading."""
+    chosen = output.chosen_format
+    if chosen == Format.JSON:
+        streams.write(data.json_text(plain()), output.output)
+    elif chosen == Format.CSV:
+        streams.write(data.csv_text(rows(plain())), output.output)
+    elif chosen == Format.MARKDOWN:
+        from tracegraph.cli.render import markdown
+
+        streams.write(markdown.render(blocks()), output.output)
+    else:
+        _emit_table(blocks(), output.output)
+
+
+def _emit_table(blocks: Sequence[Block], target: Path | None) -> None:
+    from tracegraph.cli.render import terminal
+
+    on_screen = target is None and sys.stdout.isatty()
+    colour = on_screen and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    asked = on_screen or "COLUMNS" in os.environ
+    text = terminal.render(
+        blocks, max(shutil.get_terminal_size().columns, 40) if asked else 80, colour
+    )
+    encoding = (target is None and sys.stdout.encoding) or "utf-8"
+    plain_glyphs = not encoding.lower().startswith("utf")
+    streams.write(text.translate(terminal.ASCII) if plain_glyphs else text, target, encoding)
+
+
+def schema(command: str) -> dict[str, Any]:
+    return {"schema": f"tracegraph/{command}/1"}
+
+
+def entry_dict(entry: Entry[Any], top: int | None) -> dict[str, Any]:
+    identity = {"path": entry.path, "rank": entry.rank, "run": entry.run}
+    return {**identity, **to_dict(entry.result, top), "warnings": to_dict(entry.warnings)}
+
+
+def errors_dict(batch: Batch[Any]) -> dict[str, Any]:
+    return {"errors": [{"path": path, "message": why} for path, why in batch.failed]}
+
+
+def entry_title(entry: Entry[Any], entries: Sequence[Entry[Any]]) -> str:
+    notes = [] if entry.rank is None else [f"rank {entry.rank}"]
+    if entry.rank is not None and any(e.run and e.rank == entry.rank for e in entries):
+        notes.append(f"run {entry.run}")
+    path = "standard input" if entry.path == "-" else entry.path
+    return f"{path} ({', '.join(notes)})" if notes else path
+
+
+def trace_rows(plain: dict[str, Any], path: str) -> Iterable[dict[str, Any]]:
+    """CSV rows from the nested lists named by `path`, as in "devices.causes"."""
+    first, *rest = path.split(".")
+    for entry in plain["traces"]:
+        identity = {key: entry[key] for key in ("path", "rank", "run")}
+        if not entry[first]:
+            yield identity
+        for item in entry[first] or ():
+            for row in data.flatten(item, rest):
+                yield identity | {f"{first}_{k}" if k in identity else k: v for k, v in row.items()}
+
+
+def trace_blocks(batch: Batch[R], view: Callable[[R], Sequence[Block]]) -> list[Block]:
+    blocks: list[Block] = []
+    for entry in batch.entries[:MAX_SHOWN]:
+        blocks += [Heading(entry_title(entry, batch.entries)), *view(entry.result)]
+    if len(batch.entries) > MAX_SHOWN:
+        more = plural(len(batch.entries) - MAX_SHOWN, "more trace")
+        blocks += [Heading(f"{more} not shown"), Text("Pick some with --rank, or use --json.")]
+    return blocks
+
+
+def show(
+    command: str,
+    batch: Batch[R],
+    output: Output,
+    view: Callable[[R, int | None], Sequence[Block]],
+    csv: str,
+) -> None:
+    """Print a result per trace. `view` gets the result and --top."""
+    emit(
+        output,
+        lambda: (
+            schema(command)
+            | {"traces": [entry_dict(entry, output.top) for entry in batch.entries]}
+            | errors_dict(batch)
+        ),
+        lambda: trace_blocks(batch, lambda result: view(result, output.top)),
+        lambda plain: trace_rows(plain, csv),
+    )
+
+
+def run(
+    command: str,
+    paths: Sequence[str],
+    reading: Reading,
+    output: Output,
+    analysis: Callable[[Trace], R],
+    view: Callable[[R, int | None], Sequence[Block]],
+    csv: str,
+) -> None:
+    """A whole per-trace command. `analysis` must be picklable."""
+    batch = read(find(paths, output.output), reading, analysis)
+    show(command, batch, output, view, csv)
+    finish(reading, batch)

@@ -1,0 +1,1 @@
+"""Turn documents and results into text: terminal, Markdown, JSON, CSV."""

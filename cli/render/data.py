@@ -1,0 +1,64 @@
+"""Results as JSON and CSV. Neither is ever shortened."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from tracegraph.cli.render.document import printable
+
+# JSON allows these raw, but some terminals obey them.
+_C1_CONTROL = re.compile("[\x7f-\x9f]")
+_FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+def json_text(value: Any) -> str:
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    except TypeError:  # a path that is not valid Unicode
+        text = json.dumps(value, indent=2)
+    return _C1_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, bool | list | dict):
+        return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + printable(value)
+
+
+def _scalars(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _scalars(value, f"{prefix}{key}_")
+        elif not (isinstance(value, list) and (not value or isinstance(value[0], dict))):
+            flat[prefix + key] = value
+    return flat
+
+
+def flatten(record: dict[str, Any], path: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """A row per item of the nested lists named by `path`, with its parents' plain fields."""
+    own = {key: value for key, value in _scalars(record).items() if key not in path[:1]}
+    items = record[path[0]] if path else None
+    if not items:
+        yield own
+    for item in items or ():
+        for row in flatten(item, path[1:]):
+            yield own | {f"{path[0]}_{k}" if k in own else k: v for k, v in row.items()}
+
+
+def csv_text(rows: Iterable[dict[str, Any]], first_columns: Sequence[str] = ()) -> str:
+    rows = list(rows)
+    columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(csv_cell, columns))
+    writer.writerows([csv_cell(row.get(key)) for key in columns] for row in rows)
+    return out.getvalue()

@@ -1,0 +1,86 @@
+"""A result laid out for reading. Views build these blocks, and each renderer draws them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tracegraph.core.units import format_bytes, format_flops, format_ns
+
+Unit = Literal["name", "text", "count", "ns", "delta_ns", "bytes", "flops", "pct", "number"]
+Tone = Literal["plain", "strong", "faint", "good", "bad"]
+
+# Controls, and the characters that reorder or break a line without showing.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a trace, with whatever could drive a terminal spelled out."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: Tone = "plain"
+    indent: int = 0
+    is_command: bool = False  # never wrapped, so that it can be copied
+
+
+@dataclass(frozen=True)
+class Facts:
+    rows: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Parts of a whole, in nanoseconds. The last part is drawn faintest."""
+
+    title: str
+    parts: Sequence[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A "name" column is shortened to fit. An `optional` one is dropped where space is short."""
+
+    title: str
+    unit: Unit = "text"
+    optional: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return self.unit in ("name", "text")
+
+    def format(self, value: Any) -> str:
+        if value is None:
+            return "-"
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if self.is_text or isinstance(value, str):
+            return printable(str(value))
+        if self.unit == "number":
+            return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        if self.unit == "delta_ns":
+            return ("+" if value > 0 else "") + format_ns(value)
+        if self.unit == "pct":
+            return f"{value:.1f}%"
+        formats = {"ns": format_ns, "bytes": format_bytes, "flops": format_flops}
+        return formats[self.unit](value) if self.unit in formats else f"{value:,}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows hold raw values. Spaces that open a name are its indent in a tree."""
+
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Any]]
+
+
+Block = Heading | Text | Facts | Bar | Table

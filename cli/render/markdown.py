@@ -1,0 +1,62 @@
+"""Write a document as GitHub-flavoured Markdown in which trace text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tracegraph.cli.render.document import Bar, Block, Facts, Heading, Table, Text, printable
+from tracegraph.core.names import shorten_all
+from tracegraph.core.units import format_ns
+
+NAME_WIDTH = 90
+
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "&#64;"}
+_SPECIAL = re.compile(r"[\\`*\[\]|~$<>&@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[#+-](?![0-9]|$)")
+
+
+def escape(text: str) -> str:
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), printable(text))
+
+
+def _row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def _table(table: Table) -> str:
+    columns = []
+    for index, column in enumerate(table.columns):
+        cells = [column.format(row[index]) for row in table.rows]
+        bare = [cell.lstrip(" ") for cell in cells]
+        shown = shorten_all(bare, NAME_WIDTH) if column.unit == "name" else bare
+        columns.append(
+            [
+                "&nbsp;" * 2 * (len(cell) - len(name)) + escape(text)
+                for cell, name, text in zip(cells, bare, shown, strict=True)
+            ]
+        )
+    lines = [
+        *([f"**{escape(table.title)}**", ""] if table.title else []),
+        _row(escape(column.title) for column in table.columns),
+        _row("---" if column.is_text else "---:" for column in table.columns),
+    ]
+    return "\n".join(lines + [_row(row) for row in zip(*columns, strict=True)])
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"### {escape(block.text)}"
+    if isinstance(block, Text):
+        if block.is_command:
+            return "    " + printable(block.text)
+        emphasis = "**" if block.tone in ("strong", "good", "bad") else ""
+        return emphasis + escape(block.text) + emphasis
+    if isinstance(block, Facts):
+        return "\n".join(f"- **{escape(label)}**: {escape(text)}" for label, text in block.rows)
+    if isinstance(block, Bar):
+        total = sum(time for _, time in block.parts) or 1
+        parts = (f"{name} {format_ns(ns)} ({100 * ns / total:.0f}%)" for name, ns in block.parts)
+        return f"**{escape(block.title)}**: {', '.join(parts)}"
+    return _table(block)
+
+
+def render(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"

@@ -1,0 +1,116 @@
+"""Draw a document in a terminal. Everything is passed to rich as Text, never as markup."""
+
+import io
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text as RichText
+
+from tracegraph.cli.render.document import Bar, Block, Facts, Heading, Table, Text, printable
+from tracegraph.core.names import shorten_all
+from tracegraph.core.units import format_ns
+
+STYLES = {"plain": "", "strong": "bold", "faint": "dim", "good": "bold green", "bad": "bold red"}
+# Each part has a glyph of its own, so that a bar reads without colour too.
+GLYPHS = (("█", "blue"), ("▓", "yellow"), ("▒", "magenta"), ("░", "dim"))
+ASCII = str.maketrans("█▓▒░…·▁▂▃▄▅▆▇", "#=+.~-_.,-=+*")
+GAP = 2
+# Optional columns give way until names have this much room.
+NAME_WIDTH = 30
+
+
+def render(blocks: Sequence[Block], width: int = 80, colour: bool = False) -> str:
+    out = io.StringIO()
+    console = Console(
+        file=out, width=width, force_terminal=colour, color_system="standard" if colour else None
+    )
+    previous = None
+    for block in blocks:
+        # Text and facts belong to what stands above them.
+        follows = isinstance(block, Text | Facts) or isinstance(previous, Heading)
+        if previous is not None and (not follows or isinstance(block, Heading)):
+            console.print()
+        _draw(console, block)
+        previous = block
+    return "".join(line.rstrip() + "\n" for line in out.getvalue().splitlines())
+
+
+def _draw(console: Console, block: Block) -> None:
+    if isinstance(block, Heading):
+        console.print(RichText(printable(block.text), "bold"), overflow="fold")
+    elif isinstance(block, Text):
+        text = RichText(printable(block.text), STYLES[block.tone], overflow="fold")
+        if block.is_command:
+            console.print(RichText(" " * block.indent) + text, soft_wrap=True)
+        else:
+            console.print(Padding.indent(text, block.indent))
+    elif isinstance(block, Facts):
+        grid = RichTable.grid(padding=(0, GAP))
+        grid.add_column(style="dim", no_wrap=True)
+        grid.add_column(overflow="fold")
+        for row in block.rows:
+            grid.add_row(*(RichText(printable(cell)) for cell in row))
+        console.print(grid)
+    elif isinstance(block, Bar):
+        _bar(console, block)
+    else:
+        _table(console, block)
+
+
+def _bar(console: Console, bar: Bar) -> None:
+    total, width = sum(time for _, time in bar.parts) or 1, min(console.width, 80)
+    line, legend, before = RichText(), RichText(), 0
+    glyphs = (*GLYPHS[: len(bar.parts) - 1], GLYPHS[-1])
+    for (label, time), (glyph, style) in zip(bar.parts, glyphs, strict=True):
+        before += time
+        line.append(glyph * (round(width * before / total) - len(line)), style)
+        if time:
+            entry = f" {label} {format_ns(time)} {100 * time / total:.0f}%"
+            if len(legend.plain.rpartition("\n")[2]) + len(entry) + 1 > console.width:
+                legend.append("\n")
+            legend.append(glyph, style).append(entry + "  ")
+    console.print(RichText(printable(bar.title), "bold"), line, legend, sep="\n")
+
+
+def _fit_names(cells: list[str], width: int) -> list[str]:
+    indents = [min(len(cell) - len(cell.lstrip(" ")), width // 3) for cell in cells]
+    short = shorten_all([cell.lstrip(" ") for cell in cells], width - max(indents, default=0))
+    return [" " * indent + name for indent, name in zip(indents, short, strict=True)]
+
+
+def _table(console: Console, table: Table) -> None:
+    columns = dict(enumerate(table.columns))
+    cells = {i: [column.format(row[i]) for row in table.rows] for i, column in columns.items()}
+    names = [i for i, column in columns.items() if column.unit == "name"]
+    plain = cells | {i: _fit_names(cells[i], 10**4) for i in names}
+    widths = {i: max(map(cell_len, [c.title, *plain[i]])) for i, c in columns.items()}
+
+    def room() -> int:
+        fixed = sum(widths[i] for i in columns if i not in names)
+        return console.width - fixed - GAP * (len(columns) - 1)
+
+    for i in reversed(range(len(columns))):
+        wanted = sum(min(widths[name], NAME_WIDTH) for name in names if name in columns)
+        if columns[i].optional and room() < wanted:
+            del columns[i]
+    names, left = sorted((i for i in names if i in columns), key=widths.__getitem__), room()
+    for done, i in enumerate(names):
+        widths[i] = min(widths[i], max(left // (len(names) - done), 8))
+        cells[i], left = _fit_names(cells[i], widths[i]), left - widths[i]
+
+    grid = RichTable(box=None, padding=(0, GAP, 0, 0), pad_edge=False, header_style="dim")
+    for i, column in columns.items():
+        grid.add_column(
+            RichText(printable(column.title)),
+            justify="left" if column.is_text else "right",
+            no_wrap=True,
+            max_width=widths[i],
+        )
+    for row in zip(*(cells[i] for i in columns), strict=True):
+        grid.add_row(*map(RichText, row))
+    if table.title:
+        console.print(RichText(printable(table.title), "bold"))
+    console.print(grid)

@@ -1,0 +1,93 @@
+"""Standard output, standard error and output files."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tracegraph.cli.render.document import printable
+from tracegraph.core.errors import UsageError
+from tracegraph.parsers.files import atomic_file
+
+# A read that is over sooner than this shows no progress bar.
+PROGRESS_AFTER_SECONDS = 0.7
+
+
+def say(level: str, message: str) -> None:
+    """One line on standard error: an error, a warning or a note."""
+    with contextlib.suppress(OSError):
+        print(f"{level}: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def check_target(target: Path | None, inputs: Iterable[str]) -> None:
+    """Refuse, before any work is done, to write over an input or where we cannot."""
+    if target is None or str(target) == "-":
+        return
+    if target.is_dir():
+        raise UsageError(f"{target}: is a directory. Name a file to write.")
+    if not target.parent.is_dir():
+        raise UsageError(f"{target}: its directory does not exist. Create it first.")
+    for path in inputs if target.is_file() else ():
+        with contextlib.suppress(OSError):
+            if os.path.samestat(target.stat(), os.fstat(0) if path == "-" else os.stat(path)):
+                raise UsageError(f"{target}: is also an input. Name another file to write.")
+
+
+@contextlib.contextmanager
+def open_output(target: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that is written whole or not at all."""
+    if target is None or str(target) == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        with atomic_file(target) as file:
+            yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"{target}: cannot be written: {error.strerror or error}.") from None
+
+
+def write(text: str, target: Path | None, encoding: str = "utf-8") -> None:
+    data = memoryview(text.encode(encoding, "replace"))
+    with open_output(target) as file:
+        while data:  # an unbuffered pipe may take only a part
+            data = data[file.write(data) :]
+
+
+@contextlib.contextmanager
+def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
+    """A callback for bytes read, or None when standard error is no terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        "Reading",
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task, began = bar.add_task("", total=total_bytes or None), time.monotonic()
+
+    def advance(size: int) -> None:
+        bar.advance(task, size)
+        if time.monotonic() - began > PROGRESS_AFTER_SECONDS:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

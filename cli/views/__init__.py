@@ -1,0 +1,1 @@
+"""Lay out result objects as documents, whatever the output format."""

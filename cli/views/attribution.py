@@ -1,0 +1,150 @@
+"""Views of kernels, ops and spans."""
+
+import json
+from typing import Any
+
+from tracegraph.cli.render.document import Block, Column, Table, Text
+from tracegraph.cli.views.common import counted, device_name, head, missing
+from tracegraph.core.arrays import percent
+from tracegraph.core.kernels import Kernels
+from tracegraph.core.ops import OpRow, Ops
+from tracegraph.core.spans import Spans
+from tracegraph.core.units import format_ns
+
+
+def _sequences(result: Kernels, top: int | None) -> list[Block]:
+    runs = head(result.sequences or (), top, 8)
+    if not runs:
+        return [Text("No run of kernels repeats.")]
+    rows: list[tuple[Any, ...]] = []
+    for number, run in enumerate(runs, 1):
+        share = percent(run.total_ns, result.total_ns)
+        rows.append((str(number), run.kernels[0], run.count, run.total_ns, share, run.gap_ns))
+        rows += [("", name, "", "", "", "") for name in run.kernels[1:]]
+    columns = [Column("#"), Column("Kernels, in order", "name"), Column("Runs", "count")]
+    columns += [Column("Total", "ns"), Column("Share", "pct"), Column("Gaps", "ns")]
+    return [Table(counted(len(runs), len(result.sequences or ()), "repeated run"), columns, rows)]
+
+
+def kernels(result: Kernels, top: int | None, sort: str = "total") -> list[Block]:
+    if not result.kernels:
+        return missing(result.missing or "the selected iterations launched nothing.")
+    if result.sequences is not None:
+        return _sequences(result, top)
+    shown = head(result.kernels, top)
+    noun = {"name": "kernel", "family": "kernel family", "stream": "stream"}[result.by]
+    share = percent(sum(row.total_ns for row in shown), result.total_ns)
+    title = counted(len(shown), len(result.kernels), noun).replace("familys", "families")
+    # Each column with its field. The one that rows are sorted by is never dropped.
+    fields = {
+        "name": Column(result.by.capitalize(), "name"),
+        "count": Column("Calls", "count"),
+        "total_ns": Column("Total", "ns"),
+        "share_pct": Column("Share", "pct"),
+        "median_ns": Column("Median", "ns", sort not in ("median", "total")),
+        "family": Column("Family", optional=True),
+        "tensor_cores": Column("TC", optional=True),
+        "per_iteration_ns": Column("Per step", "ns", optional=True),
+        **{
+            f"{key}_ns": Column(key.capitalize(), "ns", optional=key != sort)
+            for key in ("p95", "max", "mean", "min")
+        },
+    }
+    if result.by != "name":
+        del fields["family"], fields["tensor_cores"]
+    rows = [[getattr(row, name) for name in fields] for row in shown]
+    title += f", {share:.0f}% of {format_ns(result.total_ns)} of device work"
+    blocks: list[Block] = [Table(title, list(fields.values()), rows)]
+    if result.copies:
+        columns = [Column("Direction"), Column("Pageable"), Column("Calls", "count")]
+        columns += [Column("Total", "ns"), Column("Moved", "bytes"), Column("GB/s", "number")]
+        blocks.append(Table("Copies", columns, [list(vars(c).values()) for c in result.copies]))
+    return blocks
+
+
+def shapes_text(dims: Any, types: Any) -> str:
+    """The tensor inputs, as in "float 141x512, 512x512"."""
+    if not isinstance(dims, list):
+        return "" if dims is None else str(dims)
+    texts = [
+        "x".join(map(str, shape))
+        if all(isinstance(size, int) for size in shape)
+        else json.dumps(shape, separators=(",", ":"))
+        for shape in dims
+        if isinstance(shape, list) and shape
+    ]
+    tensors = zip(dims, types if isinstance(types, list) else (), strict=False)
+    dtype = next((str(kind).removeprefix("c10::") for shape, kind in tensors if shape), "")
+    return f"{dtype} {', '.join(texts)}".strip()
+
+
+def _op_name(row: OpRow, by: str) -> str:
+    return (
+        f"{row.name} {shapes_text(row.input_dims, row.input_types)}" if by == "shape" else row.name
+    )
+
+
+def ops(result: Ops, top: int | None) -> list[Block]:
+    if result.missing and (result.by != "name" or not result.ops):
+        return missing(result.missing)
+    shown = head(result.ops, top)
+    side, total = ("device", result.device_ns) if result.device_ns else ("host", result.host_ns)
+    own = [getattr(row, f"self_{side}_ns") or 0 for row in shown]
+    noun = {"name": "op", "shape": "op shape", "module": "module", "source": "source line"}
+    title = counted(len(shown), len(result.ops), noun[result.by])
+    title += f", {percent(sum(own), total):.0f}% of {format_ns(total)} of {side} time"
+    fields = {
+        f"total_{side}_ns": Column("Total dev.", "ns"),
+        f"backward_{side}_ns": Column("Backward", "ns"),
+        "self_host_ns": Column("Self host", "ns", optional=True),
+        "total_host_ns": Column("Total host", "ns", optional=side == "device"),
+    }
+    if result.by in ("name", "shape"):
+        del fields[f"backward_{side}_ns"]
+    if side == "host":
+        del fields["self_host_ns"]
+    if result.by == "shape":
+        fields.clear()  # shapes need the room
+    columns = [Column(noun[result.by].capitalize(), "name"), Column("Calls", "count")]
+    columns += [
+        Column("Self dev." if side == "device" else "Self host", "ns"),
+        Column("Share", "pct"),
+    ]
+    rows = [
+        [_op_name(row, result.by), row.count or None, ns, percent(ns, total)]
+        + [getattr(row, name) for name in fields]
+        for row, ns in zip(shown, own, strict=True)
+    ]
+    return [Table(title, [*columns, *fields.values()], rows), *missing(result.missing)]
+
+
+def spans(result: Spans, top: int | None) -> list[Block]:
+    if not result.spans:
+        return missing(result.missing or "no annotation begins in the selected iterations.")
+    # The longest spans are kept, in tree order. A parent is as a rule longer than its child.
+    longest = sorted(result.spans, key=lambda span: -span.total_host_ns)
+    kept = {span.path[:n] for span in head(longest, top, 40) for n in range(1, span.depth + 2)}
+    shown = [span for span in result.spans if span.path in kept]
+    devices = {(d.device, d.clock) for span in shown for d in span.devices}
+    columns = [Column("Span", "name"), Column("Calls", "count"), Column("Host", "ns")]
+    columns += [Column("On")] * (len(devices) > 1)
+    columns += [
+        Column("Device", "ns"),
+        Column("Own dev.", "ns"),
+        Column("Kernels", "count", optional=True),
+        Column("Streams", optional=True),
+        Column("Backends", optional=True),
+    ] * bool(devices)
+    rows = []
+    for span in shown:
+        host = ["  " * span.depth + span.name, span.count, span.total_host_ns]
+        for device in span.devices:
+            on = [device_name(device.device, device.clock)] * (len(devices) > 1)
+            work = [device.total_busy_ns, device.self_busy_ns, device.total_interval_count]
+            rows.append([*host, *on, *work, ",".join(device.streams), ",".join(device.backends)])
+            host = ["", "", ""]
+        if not span.devices:
+            rows.append(host + [None] * (len(columns) - 3))
+    if devices and not any(row[-1] for row in rows):
+        columns.pop()
+    return [Table(counted(len(shown), len(result.spans), "span"), columns, rows)]

@@ -1,0 +1,37 @@
+"""Pieces that several views share."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tracegraph.cli.render.document import Block, Text
+from tracegraph.core.accelerators import UNKNOWN, Accelerator
+from tracegraph.core.model import TRACE_CLOCK
+from tracegraph.core.units import plural
+
+T = TypeVar("T")
+
+DEFAULT_ROWS = 15
+
+
+def head(items: Sequence[T], top: int | None, default: int = DEFAULT_ROWS) -> Sequence[T]:
+    """The rows to show: --top of them, all for --top 0, else the default."""
+    return items[: (default if top is None else top) or None]
+
+
+def counted(shown: int, total: int, noun: str) -> str:
+    """A title's start that says what was cut, as in "Top 15 of 212 kernels"."""
+    return plural(total, noun) if shown == total else f"Top {shown} of {plural(total, noun)}"
+
+
+def missing(reason: str | None) -> list[Block]:
+    return [Text(reason[0].upper() + reason[1:])] if reason else []
+
+
+def device_name(device: str, clock: str) -> str:
+    return device if clock == TRACE_CLOCK else f"{device} ({clock})"
+
+
+def accelerator_name(accelerator: Accelerator) -> str:
+    if accelerator.model:
+        return f"{accelerator.model} ({accelerator.type})"
+    return "unknown" if accelerator.type == UNKNOWN else accelerator.type

@@ -1,0 +1,108 @@
+"""Views of idle and launches."""
+
+from typing import Any
+
+from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
+from tracegraph.cli.views.common import counted, device_name, head, missing
+from tracegraph.core.arrays import percent
+from tracegraph.core.idle import DeviceIdle, Idle
+from tracegraph.core.launches import Launches
+from tracegraph.core.units import format_ns, plural
+
+
+def _device(device: DeviceIdle, top: int | None) -> list[Block]:
+    share = percent(device.idle_ns, device.window_ns)
+    title = (
+        f"Device {device_name(device.device, device.clock)}: idle {format_ns(device.idle_ns)} "
+        f"of {format_ns(device.window_ns)} ({share:.0f}%)"
+    )
+    rows: list[tuple[Any, ...]] = []
+    for cause in device.causes:
+        rows.append((cause.cause, cause.idle_ns, cause.share_pct))
+        names = head(cause.names, top, 3) if cause.share_pct >= 1 or top is not None else ()
+        rows += [(f"  {n.name}", n.time_ns, percent(n.time_ns, device.idle_ns)) for n in names]
+        if names and (rest := cause.names[len(names) :]):
+            time = sum(name.time_ns for name in rest)
+            rows.append((f"  ({len(rest):,} more)", time, percent(time, device.idle_ns)))
+    blocks: list[Block] = [
+        Table(title, [Column("Cause", "name"), Column("Idle", "ns"), Column("Share", "pct")], rows)
+    ]
+    if gaps := head(device.longest_gaps, top, 5):
+        columns = [Column("Starts at", "text"), Column("Length", "ns"), Column("Step", "count")]
+        rows = [
+            (f"{g.start_ns / 1e6:,.3f} ms", g.duration_ns, g.iteration, g.cause, g.within or g.name)
+            for g in gaps
+        ]
+        title = counted(len(gaps), device.gap_count or 0, "gap") + ", timed from the trace's start"
+        blocks.append(Table(title, [*columns, Column("Cause"), Column("In", "name")], rows))
+    return blocks
+
+
+def idle(result: Idle, top: int | None) -> list[Block]:
+    return [b for device in result.devices for b in _device(device, top)] + missing(result.missing)
+
+
+def launches(result: Launches, top: int | None) -> list[Block]:
+    blocks = missing(result.missing)
+    if calls := head(result.calls, top):
+        short = result.shorter_than_launch_count
+        unlinked = f"; {result.unlinked_count:,} more have no recorded launch"
+        facts = [
+            (
+                "Launches",
+                f"{plural(result.launch_count, 'call')} for {result.work_count:,} kernels and copies"
+                + unlinked * bool(result.unlinked_count),
+            ),
+            (
+                "Call time",
+                f"{format_ns(result.call_ns)}, median {format_ns(result.median_call_ns or 0)}",
+            ),
+            ("Delay to start", f"median {format_ns(result.median_delay_ns or 0)}"),
+            (
+                "Short work",
+                f"{short:,} ({percent(short, result.launch_count):.0f}%) ran shorter than their call",
+            ),
+            (
+                "Full queue",
+                f"{format_ns(result.queue_blocked_ns)} blocked"
+                if result.queue_blocked_ns
+                else "never",
+            ),
+        ]
+        columns = [Column("Call", "name"), Column("Calls", "count"), Column("Total", "ns")]
+        columns += [Column("Median", "ns"), Column("Delay", "ns"), Column("Short", "count")]
+        rows: list[Any] = [
+            (
+                c.name,
+                c.count,
+                c.total_ns,
+                c.median_ns,
+                c.median_delay_ns,
+                c.shorter_than_launch_count,
+                c.p95_ns,
+            )
+            for c in calls
+        ]
+        title = counted(len(calls), len(result.calls), "launch API")
+        blocks += [Facts(facts), Table(title, [*columns, Column("P95", "ns", True)], rows)]
+    if queues := head(result.queues, top, 8):
+        columns = [Column("Device"), Column("Stream", "name"), Column("Launches", "count")]
+        columns += [Column("Max depth", "count"), Column("Mean", "number"), Column("Blocked", "ns")]
+        rows = [
+            (q.device, q.stream, q.launch_count, q.max_depth, q.mean_depth, q.blocked_ns)
+            for q in queues
+        ]
+        blocks.append(Table(counted(len(queues), len(result.queues), "queue"), columns, rows))
+    if blocking := head(result.blocking, top, 8):
+        rows = []
+        for row in blocking:
+            rows.append(
+                (f"{row.name} in {row.op}" if row.op else row.name, row.count, row.total_ns)
+            )
+            rows += [(f"  {row.source}", "", "")] * bool(row.source)
+        title = counted(len(blocking), len(result.blocking), "blocking call site")
+        columns = [Column("Call, and the line behind it", "name"), Column("Calls", "count")]
+        blocks.append(Table(title, [*columns, Column("Blocked", "ns")], rows))
+    elif calls:
+        blocks.append(Text("No call blocked the host.", "faint"))
+    return blocks

@@ -1,0 +1,64 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+import tracegraph
+from tracegraph.cli.main import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACEGRAPH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for name in ("COLUMNS", "TRACEGRAPH_CACHE_SIZE", "FORCE_COLOR", "GITHUB_ACTIONS"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def trace(self):
+        """The only entry of a per-trace command's JSON."""
+        assert self.code == 0, self.err
+        (entry,) = self.json["traces"]
+        return entry
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process: cli("analyze", path, "--json")."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert "This is a bug" not in err, err
+        return Run(stop.value.code or 0, out, err)
+
+    return run
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Load a TraceBuilder, bytes, text, or anything that JSON can hold."""
+
+    def load(content, **options):
+        if hasattr(content, "text"):
+            content = content.text()
+        if not isinstance(content, str | bytes):
+            content = json.dumps(content)
+        path = tmp_path / "trace"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return tracegraph.load(path, **{"cache": False, "args": ("shapes", "nccl")} | options)
+
+    return load
