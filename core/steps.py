@@ -74,7 +74,9 @@ def queued_before_recording(trace: Trace) -> Ints:
     if not launched.any():
         return work[:0]
     # Ids rise with time, so such work has an id below every recorded one.
-    return work[~launched & (trace.correlation[work] < trace.correlation[work[launched]].min())]
+    first_id = trace.correlation[work[launched]].min()
+    earlier: Ints = work[~launched & (trace.correlation[work] < first_id)]
+    return earlier
 
 
 def _marker_at(trace: Trace, markers: Ints, times: Ints) -> Ints:

@@ -1,0 +1,35 @@
+"""Element types, under the names that PyTorch, NCCL, HCCL and others give them."""
+
+import re
+from typing import Any, NamedTuple
+
+
+class DType(NamedTuple):
+    precision: str
+    size_bytes: int
+
+
+# Names are matched in lower case, without a namespace, spaces or underscores.
+_NAMES = {
+    DType("fp64", 8): "double float64 fp64 f64",
+    DType("fp32", 4): "float float32 fp32 f32",
+    DType("fp16", 2): "half float16 fp16 f16",
+    DType("bf16", 2): "bfloat16 bf16 bfp16",
+    DType("fp8", 1): "fp8 f8 f8e4m3 f8e5m2",
+    DType("int64", 8): "long longint longlong int64 uint64 i64 u64 longunsignedint unsignedlong",
+    DType("int32", 4): "int int32 uint32 i32 u32 unsignedint qint32",
+    DType("int16", 2): "short shortint int16 uint16 i16 u16 shortunsignedint unsignedshort",
+    DType("int8", 1): "char signedchar unsignedchar byte int8 uint8 i8 u8 qint8 quint8",
+    DType("bool", 1): "bool",
+    DType("complex64", 8): "complex<float> complexfloat complex64",
+    DType("complex128", 16): "complex<double> complexdouble complex128",
+}
+_BY_NAME = {name: dtype for dtype, names in _NAMES.items() for name in names.split()}
+
+
+def dtype_of(name: Any) -> DType | None:
+    """None for what is not an element type, such as "Scalar" or "TensorList"."""
+    if not isinstance(name, str):
+        return None
+    plain = re.sub(r"^(c10::|at::|torch\.|dt_)|[ _]", "", name.lower())
+    return _BY_NAME.get("fp8" if plain.startswith("float8") else plain)
