@@ -24,7 +24,10 @@ COMMANDS = {
         "idle": "attribution",
         "launches": "attribution",
     },
-    "Data": {"cache": "cache"},
+    "What would help": {"critical-path": "graph", "what-if": "graph"},
+    "Across ranks": {"ranks": "job", "collectives": "job"},
+    "Across runs": {"diff": "compare", "baseline": "compare", "check": "compare"},
+    "Data": {"export": "export", "cache": "cache"},
 }
 
 EXIT_ERROR, EXIT_INTERRUPTED, EXIT_CLOSED_PIPE = 2, 130, 141

@@ -16,6 +16,7 @@ from tracegraph.cli.render import data
 from tracegraph.cli.render.document import Block, Heading, Text
 from tracegraph.core.args import ArgRequest
 from tracegraph.core.errors import UsageError, compile_pattern
+from tracegraph.core.job.presence import missing_ranks, ranges_text
 from tracegraph.core.model import Trace
 from tracegraph.core.results import to_dict
 from tracegraph.core.selection import parse_range
@@ -92,7 +93,26 @@ def read(
             progress=progress,
             by_file=by_file,
         )
-    return report_problems(batch)
+    report_problems(batch)
+    # One named file is a deliberate choice of one rank. A directory is meant to be the job.
+    if ranks is None and (len(found.sources) > 1 or found.sources[0].discovered):
+        _note_ranks(batch)
+    return batch
+
+
+def _note_ranks(batch: Batch[Any]) -> None:
+    ranked = [entry for entry in batch.entries if entry.rank is not None]
+    world_size = max((entry.world_size or 0 for entry in ranked), default=0)
+    if absent := missing_ranks([entry.rank for entry in ranked], world_size):
+        streams.say(
+            "note", f"{len(absent):,} of {world_size:,} ranks are missing: {ranges_text(absent)}"
+        )
+    if repeated := sorted({entry.rank or 0 for entry in ranked if entry.run}):
+        streams.say(
+            "note",
+            f"several traces have rank {ranges_text(repeated)}; "
+            "they are kept apart as runs 0, 1... in order of path",
+        )
 
 
 def _say_all(level: str, problems: Iterable[tuple[str, str, str]]) -> None:
@@ -185,6 +205,11 @@ def errors_dict(batch: Batch[Any]) -> dict[str, Any]:
     return {"errors": [{"path": path, "message": why} for path, why in batch.failed]}
 
 
+def traces_dict(command: str, batch: Batch[Any], top: int | None) -> dict[str, Any]:
+    entries = [entry_dict(entry, top) for entry in batch.entries]
+    return schema(command) | {"traces": entries} | errors_dict(batch)
+
+
 def entry_title(entry: Entry[Any], entries: Sequence[Entry[Any]]) -> str:
     notes = [] if entry.rank is None else [f"rank {entry.rank}"]
     if entry.rank is not None and any(e.run and e.rank == entry.rank for e in entries):
@@ -225,11 +250,7 @@ def show(
     """Print a result per trace. `view` gets the result and --top."""
     emit(
         output,
-        lambda: (
-            schema(command)
-            | {"traces": [entry_dict(entry, output.top) for entry in batch.entries]}
-            | errors_dict(batch)
-        ),
+        lambda: traces_dict(command, batch, output.top),
         lambda: trace_blocks(batch, lambda result: view(result, output.top)),
         lambda plain: trace_rows(plain, csv),
     )

@@ -1,6 +1,7 @@
 """The overview: where a trace's time went, and what to do about it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tracegraph.core.model import HOST_ROLES, Trace
 from tracegraph.core.results import time_by_name
 from tracegraph.core.selection import Scope, Selection
 from tracegraph.core.split import DeviceSplit, coverage, window_split
+
+if TYPE_CHECKING:
+    from tracegraph.core.job.summary import RankSummary
 
 DEFAULT_TOP = 10
 
@@ -86,3 +90,14 @@ def analyze(
         top_host_slices=tuple(host[: top or None]),
         findings=findings(scope),
     )
+
+
+def analyze_rank(
+    trace: Trace, selection: Selection | None, top: int, in_job: bool
+) -> "tuple[Analysis, RankSummary | None]":
+    """The analysis, and what a job's overview needs of the trace if it may be one of several."""
+    from tracegraph.core.job.summary import summarise
+
+    # The ranks of a merged file come from one source, and know no world size.
+    in_job = in_job or (trace.rank is not None and trace.world_size is None)
+    return analyze(trace, selection, top=top), summarise(trace, selection) if in_job else None

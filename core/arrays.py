@@ -55,7 +55,7 @@ def distinct(values: Ints) -> Ints:
     return ordered[run_starts(ordered)]
 
 
-def factorize(*columns: Ints) -> tuple[Ints, Ints]:
+def factorize(*columns: Ints | Bools) -> tuple[Ints, Ints]:
     """Number the distinct tuples across `columns`: each row's group, and each group's first row."""
     key: Ints = columns[0].astype(np.int64)
     for column in columns[1:]:

@@ -13,8 +13,8 @@ import numpy as np
 
 from tracegraph.core.accelerators import infer_accelerator
 from tracegraph.core.arrays import Ints, median, no_rows, percent, sum_by, take
-from tracegraph.core.host import Cause, Host, blocking_calls
-from tracegraph.core.idle import IdlePieces, IdleTime, enclosing_frame
+from tracegraph.core.host import Cause, blocking_calls
+from tracegraph.core.idle import IdlePieces, IdleTime, busiest_device, enclosing_frame, stalls
 from tracegraph.core.kernels import PAGEABLE, KernelRow, kernel_rows
 from tracegraph.core.launches import blocking_rows
 from tracegraph.core.names import shorten
@@ -86,9 +86,8 @@ class Evidence:
         self.scope, self.trace = scope, scope.trace
         self.start, self.end = scope.windows(scope.whole_steps)
         self.judged_ns = int((self.end - self.start).sum())
-        self.device = max(
-            scope.timed_devices, key=lambda d: Activity.of(self.trace, d).busy.length, default=None
-        )
+        self.device = busiest_device(scope)
+        self.stalls, _, self._names = stalls(scope, self.device)
 
     @cached_property
     def work(self) -> Ints:
@@ -100,21 +99,11 @@ class Evidence:
     def kernels(self) -> list[KernelRow]:
         return kernel_rows(self.scope, self.work)
 
-    @cached_property
-    def stalls(self) -> IdlePieces:
-        """The device's idle time. Without a device, all of the main thread's time."""
-        if self.device is not None:
-            return IdleTime.of(self.trace, self.device).pieces.within(self.start, self.end)[0]
-        host = Host.of(self.trace)
-        doing = host.on_lane(host.main_lane, self.start, self.end)
-        return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
-
     def caused_by(self, *causes: Cause) -> IdlePieces:
-        return self.stalls.where(np.isin(self.stalls.cause, causes))
+        return self.stalls.where(np.array([c in causes for c in Cause])[self.stalls.cause])
 
     def top_names(self, pieces: IdlePieces) -> list[str]:
-        names = (IdleTime.of(self.trace, self.device) if self.device else Host.of(self.trace)).names
-        found = time_by_name(names, pieces.label, pieces.duration)[:3]
+        found = time_by_name(self._names, pieces.label, pieces.duration)[:3]
         return [f"{format_ns(entry.time_ns)} in {entry.name}" for entry in found]
 
     def is_large(self, code: str, cost_ns: int) -> bool:

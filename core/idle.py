@@ -124,6 +124,30 @@ class IdleTime:
         return trace.memo(("idle", *device[:2]), lambda: IdleTime(trace, device))
 
 
+def busiest_device(scope: Scope) -> Device | None:
+    return max(
+        scope.timed_devices, key=lambda d: Activity.of(scope.trace, d).busy.length, default=None
+    )
+
+
+def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, Ints, tuple[str, ...]]:
+    """The time that the host decides in the whole iterations: pieces, their windows, and names.
+
+    That is the device's idle time, or without a device all of the main thread's time.
+    """
+    trace, (start, end) = scope.trace, scope.windows(scope.whole_steps)
+    if device is not None:
+        time = IdleTime.of(trace, device)
+        return *time.pieces.within(start, end), time.names
+    host = Host.of(trace)
+    doing = host.on_lane(host.main_lane, start, end)
+    return (
+        IdlePieces(*doing, host.cause(doing.row), host.label(doing.row)),
+        doing.source,
+        host.names,
+    )
+
+
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
     """The innermost annotation or frame of user code that holds most of these pieces' time."""
     running = pieces.where(pieces.row >= 0)

@@ -83,14 +83,20 @@ def queue_spans(trace: Trace, work: Ints) -> tuple[Ints, Ints, Ints]:
     return call, trace.start_ns[call], np.maximum(trace.start_ns[first], trace.start_ns[call])
 
 
+def queue_depths(joined: Ints, left: Ints) -> Ints:
+    """The depth that each launch brings its queue to."""
+    depth: Ints = np.searchsorted(np.sort(joined, kind="stable"), joined, "right")
+    depth -= np.searchsorted(np.sort(left, kind="stable"), joined, "right")
+    return depth.clip(1)
+
+
 def _queues(scope: Scope, usual_ns: int) -> tuple[QueueRow, ...]:
     trace, found = scope.trace, []
     for device in scope.timed_devices:
         work = device.rows[trace.launch[device.rows] >= 0]
         for lane, at in groups(trace.lane_id[work]):
             call, joined, left = queue_spans(trace, work[at])
-            depth = np.searchsorted(np.sort(joined, kind="stable"), joined, "right")
-            depth = np.maximum(depth - np.searchsorted(np.sort(left), joined, "right"), 1)
+            depth = queue_depths(joined, left)
             inside = scope.contains(call)
             call, depth = call[inside], depth[inside]
             if call.size:
@@ -156,7 +162,7 @@ def launches(trace: Trace, selection: Selection | None = None) -> Launches:
         )
         for i, at in enumerate(first.tolist())
     ]
-    # Most launches can be blocked ones, so the usual time is taken from the quickest quarter.
+    # Most launches can be blocked ones, so the usual time is taken from among the quickest.
     queues = _queues(scope, int(np.sort(took)[len(took) // 8]) if took.size else 0)
     blocking = blocking_rows(trace, scope.keep(blocking_calls(trace)))
     return Launches(

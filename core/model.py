@@ -175,6 +175,10 @@ class Trace:
             known[key] = compute()
         return cast(T, known[key])
 
+    def forget(self) -> None:
+        """Drop what `memo` holds. It refers back to the trace, and so delays freeing it."""
+        self.__dict__.pop("_memo", None)
+
     def stack_of(self, rows: Ints) -> nesting.Stack:
         return nesting.Stack(rows, self.lane_id[rows], self.start_ns[rows], self.end_ns[rows])
 

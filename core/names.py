@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from os.path import commonprefix
 
 ELLIPSIS = "…"
@@ -10,11 +11,15 @@ ELLIPSIS = "…"
 _NOISE = re.compile(
     r"(^|(?<=> ))void |\(anonymous namespace\)::|\bat::(native::|cuda::)?(detail::|memory::)?"
     r"|\b(c10|std|cutlass|cudnn|pytorch_flash)::| at 0x[0-9a-f]+|^/.*/(site|dist)-packages/"
-    r"|(?<=^autograd::)engine::evaluate_function(?=:)"
+    r"|(?<=^autograd)::engine::evaluate_function(?=:)"
 )
 _GENERIC_KERNEL = re.compile(r"^((?:\w+ > )?)\w*(elementwise|multi_tensor_apply|reduce)_kernel\w*<")
 _OPERATION = re.compile(r"\w*Functor\w+|\w+(?:Functor|Ops|Impl|_functor|_kernel\w*|_scalar)\b")
 _WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor")
+
+
+def _quiet(name: str) -> str:
+    return re.sub(r"^\w+GraphLaunch\w* > ", "graph > ", _NOISE.sub("", name))
 
 
 def _without_parameters(name: str) -> str:
@@ -30,7 +35,7 @@ def _without_parameters(name: str) -> str:
 
 def simplify(name: str) -> str:
     """A name without the namespaces, parameters and templates that many kernels share."""
-    name = _without_parameters(_NOISE.sub("", name)).replace("autograd::: ", "autograd: ")
+    name = _without_parameters(_quiet(name))
     # PyTorch's generic kernels say what they do only deep inside their template arguments.
     if generic := _GENERIC_KERNEL.match(name):
         operations = _OPERATION.findall(name, generic.end())
@@ -69,7 +74,7 @@ def _tell_apart(group: list[str], text: str, width: int, numbered: bool) -> dict
     """Keep the common beginning, then show each name from where they differ."""
     if numbered:
         return {name: f"{text[: width - len(str(i)) - 1]}#{i}" for i, name in enumerate(group, 1)}
-    plain = [_NOISE.sub("", name) for name in group]
+    plain = list(map(_quiet, group))
     common = commonprefix(plain)
     word = re.search(r"[A-Za-z0-9]{0,8}$", common)
     start = word.start() if word else len(common)
@@ -78,3 +83,34 @@ def _tell_apart(group: list[str], text: str, width: int, numbered: bool) -> dict
         name: (head + ELLIPSIS + _cut(rest[start:], max(width - len(head) - 1, 2)))
         for name, rest in zip(group, plain, strict=True)
     }
+
+
+# What a compiler or a run makes up, and what to put in its place.
+_GENERATED = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(\btriton_\w*?)_+\d+(_(\d+[cde]*)+)?\b", r"\1"),
+        (r"(fusion\w*?|^[a-z][a-z_-]*)\.\d+\b|(fusion)_\d+\b", r"\1\2"),
+        (r" at 0x[0-9a-f]+| \[clone \.kd\]$|\.kd$", ""),
+        (r"_GLOBAL__N__\w+?(?=::)", "(anonymous namespace)"),
+        (
+            r"(?<![A-Za-z0-9])(?=[a-z]*\d)(?=\d*[a-z])([0-9a-f]{12,}|[a-z2-7]{32,})(?![A-Za-z0-9])",
+            "*",
+        ),
+        (r"(?<=Torch-Compiled Region): \d+/\d+|(?<=^hcom_)([A-Za-z]+)_[_\d]+$", r"\1"),
+        (r"(?<=\.py)\(\d+\)|(?<=\.py):\d+", ""),
+        (
+            r"(?<![\w.>])(/|[A-Za-z]:[/\\]|(\.\./)+)([^/\\\"'<>|]*[/\\])*(site|dist)-packages[/\\]",
+            "",
+        ),
+        (r"(?<![\w.>*)\]])(/|[A-Za-z]:[/\\]|(\.\./)+)([^/\\\"'<>|]+[/\\])+", ""),
+    )
+)
+
+
+@lru_cache(maxsize=1 << 14)
+def stable_name(name: str) -> str:
+    """A name that is the same from run to run: no numbering, hash, address, line or local path."""
+    for pattern, replacement in _GENERATED:
+        name = pattern.sub(replacement, name)
+    return name

@@ -1,8 +1,9 @@
 """Host ops with the device time that they cause, by name, shape, module or source line."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,11 +72,22 @@ def ownerless_labels(trace: Trace, work: Ints) -> tuple[Ints, Ints, list[str]]:
     return rows, group, names
 
 
-def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
-    trace, work = scope.trace, scope.work
-    duration = trace.duration_ns
-    loose, loose_group, loose_names = ownerless_labels(trace, work)
-    owned = work[trace.op[work] >= 0]
+class OpTimes(NamedTuple):
+    """Op calls in groups. Totals are 0 for a call that lies inside another of its group."""
+
+    rows: Ints
+    group: Ints
+    samples: Ints  # a row of each group
+    self_host_ns: Ints
+    total_host_ns: Ints
+    self_device_ns: Ints
+    total_device_ns: Ints
+
+
+def op_times(scope: Scope, loose: Ints, arg_names: Iterable[str] = ()) -> OpTimes:
+    """Grouped by name and these args. `loose` is the work that is no op's own."""
+    trace, duration = scope.trace, scope.trace.duration_ns
+    owned = scope.work[trace.op[scope.work] >= 0]
     launched_ns = sum_by(trace.op[owned], duration[owned], len(trace))
     in_graphs = loose[trace.op[loose] >= 0]
     self_device = launched_ns - sum_by(trace.op[in_graphs], duration[in_graphs], len(trace))
@@ -84,32 +96,34 @@ def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
     # An op that straddles the selection's edge still accounts for the work it owns inside it.
     rows = trace.rows(Role.OP)
     rows = rows[scope.contains(rows) | (launched_ns[rows] > 0)]
-    dims, types = trace.arg("input_dims"), trace.arg("input_type")
-    shapes = (dims.codes(rows), types.codes(rows)) if with_shapes else ()
-    group, first = factorize(trace.name_id[rows], *shapes)
+    group, first = factorize(trace.name_id[rows], *(trace.arg(n).codes(rows) for n in arg_names))
     key = np.full(len(trace), -1, np.int64)
     key[rows] = group
     outer = is_outermost(context.op_parent(trace), rows, key)
-    samples, size = rows[first], len(first)
-    columns = (
-        np.bincount(group, minlength=size),
-        sum_by(group, op_self_ns(trace)[rows], size),
-        sum_by(group[outer], duration[rows[outer]], size),
-        sum_by(group, self_device[rows], size),
-        sum_by(group[outer], total_device[rows[outer]], size),
-    )
-    shown = [column.values(samples) if with_shapes else [None] * size for column in (dims, types)]
+    host = op_self_ns(trace)[rows], duration[rows] * outer
+    return OpTimes(rows, group, rows[first], *host, self_device[rows], total_device[rows] * outer)
+
+
+def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
+    trace, shape_args = scope.trace, ("input_dims", "input_type")
+    loose, loose_group, loose_names = ownerless_labels(trace, scope.work)
+    _, group, samples, *times = op_times(scope, loose, shape_args if with_shapes else ())
+    size = len(samples)
+    columns = [np.bincount(group, minlength=size), *(sum_by(group, ns, size) for ns in times)]
+    shapes = [
+        trace.arg(name).values(samples) if with_shapes else [None] * size for name in shape_args
+    ]
     found = [
-        OpRow(trace.name(row), count, self_host, host, own, total, None, None, dim, kind)
-        for row, (count, self_host, host, own, total), dim, kind in zip(
-            samples.tolist(), np.column_stack(columns).tolist(), *shown, strict=True
+        OpRow(trace.name(row), count, self_host, host, own, total, None, None, dims, types)
+        for row, (count, self_host, host, own, total), dims, types in zip(
+            samples.tolist(), np.column_stack(columns).tolist(), *shapes, strict=True
         )
     ]
     counts = np.bincount(loose_group).tolist()
-    times = sum_by(loose_group, duration[loose], len(loose_names)).tolist()
+    loose_ns = sum_by(loose_group, trace.duration_ns[loose], len(loose_names)).tolist()
     return found + [
         OpRow(name, count, None, None, time, time)
-        for name, count, time in zip(loose_names, counts, times, strict=True)
+        for name, count, time in zip(loose_names, counts, loose_ns, strict=True)
     ]
 
 

@@ -1,6 +1,5 @@
 """Apply one function to many traces, each where it is read, so that only results travel."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Generic, TypeVar
 
 from tracegraph.core.diagnostics import TraceWarning
 from tracegraph.core.errors import NotATraceError, TracegraphError
+from tracegraph.core.job.presence import run_numbers
 from tracegraph.core.model import Trace
 from tracegraph.parsers import executors
 from tracegraph.parsers.discovery import Discovery
@@ -17,6 +17,7 @@ from tracegraph.parsers.reading import read_source
 from tracegraph.parsers.sources import Source
 
 R = TypeVar("R")
+S = TypeVar("S")
 
 # Less than this, packed, is read sooner than workers start.
 PARALLEL_FROM_BYTES = 1 << 20
@@ -31,6 +32,7 @@ class Entry(Generic[R]):
     rank: int | None
     warnings: tuple[TraceWarning, ...]
     result: R
+    world_size: int | None = None
     run: int = 0
 
 
@@ -40,6 +42,13 @@ class Batch(Generic[R]):
     skipped: list[tuple[str, str]] = field(default_factory=list)  # path and reason
     failed: list[tuple[str, str]] = field(default_factory=list)
     other_ranks: list[int | None] = field(default_factory=list)  # read, but not asked for
+
+    def mapped(self, function: Callable[[R], S]) -> "Batch[S]":
+        entries = [
+            Entry(e.path, e.rank, e.warnings, function(e.result), e.world_size, e.run)
+            for e in self.entries
+        ]
+        return Batch(entries, self.skipped, self.failed, self.other_ranks)
 
     @classmethod
     def of_error(cls, source: Source, error: TracegraphError) -> "Batch[R]":
@@ -51,15 +60,14 @@ class Batch(Generic[R]):
     def join(cls, found: Discovery, parts: Iterable["Batch[R]"]) -> "Batch[R]":
         """In rank order, with the runs numbered."""
         batch = cls([], list(found.skipped), list(found.failed))
-        seen: Counter[int | None] = Counter()
         for part in parts:
-            for entry in part.entries:
-                batch.entries.append(replace(entry, run=seen[entry.rank]))
-                seen[entry.rank] += 1
+            batch.entries += part.entries
             batch.skipped += part.skipped
             batch.failed += part.failed
             batch.other_ranks += part.other_ranks
         batch.entries.sort(key=lambda entry: (entry.rank is None, entry.rank))
+        runs = run_numbers(entry.rank for entry in batch.entries)
+        batch.entries = [replace(e, run=run) for e, run in zip(batch.entries, runs, strict=True)]
         return batch
 
 
@@ -74,9 +82,13 @@ def _one(
     try:
         for trace in read_source(source, options, progress):
             if ranks is None or trace.rank in ranks:
-                batch.entries.append(Entry(trace.path, trace.rank, trace.warnings, function(trace)))
+                result = function(trace)
+                batch.entries.append(
+                    Entry(trace.path, trace.rank, trace.warnings, result, trace.world_size)
+                )
             else:
                 batch.other_ranks.append(trace.rank)
+            trace.forget()
     except TracegraphError as error:
         return Batch.of_error(source, error)
     return batch

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, count, repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
@@ -16,6 +17,9 @@ from tracegraph.core.args import MODEL_ARGS, ArgColumn, ArgRequest
 from tracegraph.core.arrays import Bools, Ints, groups
 from tracegraph.parsers.times import NO_TIME, InexactError, to_ns
 
+K = TypeVar("K", bound=Hashable)
+
+_SIGNATURE_KEYS = ("ph", "cat", "name", "pid", "tid")
 # Columns that are not args. They never reach a Trace.
 ID, MERGED_RANK = "@id", "@rank"
 
@@ -112,19 +116,31 @@ def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
         texts = list(map(orjson.dumps, values))
     except TypeError:
         texts = [_json_text(value).encode() for value in values]
-    codes: dict[bytes, int] = {}
-    data = np.array([codes.setdefault(text, len(codes)) for text in texts], np.int32)
+    codes, data = _numbered(texts, len(values))
     table = tuple(map(bytes.decode, codes))
     if not exact and any('"' not in text and _ROUNDED_INTEGER.search(text) for text in table):
         raise InexactError
     return ArgColumn(key, rows, data, table)
 
 
+def _field(events: list[Any], key: str) -> list[Any]:
+    # Here and below, map() keeps the loop over events in C.
+    return list(map(dict.get, events, repeat(key)))
+
+
+def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
+    """The distinct values in order of first use, and each value's place among them."""
+    numbers: defaultdict[K, int] = defaultdict(count().__next__)
+    ids = np.fromiter(map(numbers.__getitem__, values), np.int32, size)
+    return list(numbers), ids
+
+
 def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
     """Events are grouped by the keys of their args, so an absent key costs nothing."""
-    args = [found if type(found := event.get("args")) is dict else () for event in events]
-    layouts: dict[tuple[str, ...], int] = {}
-    layout_of = np.array([layouts.setdefault(keys, len(layouts)) for keys in map(tuple, args)])
+    args: list[Any] = list(map(dict.get, events, repeat("args"), repeat({})))
+    if set(map(type, args)) - {dict}:
+        args = [found if type(found) is dict else {} for found in args]
+    layouts, layout_of = _numbered(map(tuple, args), len(args))
     plans = [_wanted_keys(layout, request) for layout in layouts]
     gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
     for layout, rows in groups(layout_of):
@@ -141,20 +157,16 @@ def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[st
 
 
 def _signatures(events: list[Any]) -> tuple[list[Signature], Ints]:
-    seen: dict[tuple[Any, ...], int] = {}
-    number = seen.setdefault
     try:
-        ids = [
-            number(
-                (e.get("ph"), e.get("cat"), e.get("name"), e.get("pid"), e.get("tid")), len(seen)
-            )
-            for e in events
-        ]
+        try:
+            seen, ids = _numbered(map(itemgetter(*_SIGNATURE_KEYS), events), len(events))
+        except KeyError:
+            fields = [_field(events, key) for key in _SIGNATURE_KEYS]
+            seen, ids = _numbered(zip(*fields, strict=True), len(events))
     except TypeError:  # a list or an object where a name or id should be
-        seen.clear()
-        keys = ("ph", "cat", "name", "pid", "tid")
-        ids = [number(tuple(label(e.get(key)) for key in keys), len(seen)) for e in events]
-    return [Signature(*map(label, fields)) for fields in seen], np.array(ids, np.int32)
+        texts = [map(label, _field(events, key)) for key in _SIGNATURE_KEYS]
+        seen, ids = _numbered(zip(*texts, strict=True), len(events))
+    return [Signature(*map(label, found)) for found in seen], ids
 
 
 def _event_id(event: dict[str, Any]) -> Any:
@@ -178,8 +190,8 @@ def build_chunk(events: list[Any], request: ArgRequest, exact: bool) -> Chunk:
     position = np.flatnonzero(kept)
     if not kept.all():
         events, signature = list(compress(events, kept.tolist())), signature[kept]
-    start = to_ns([event.get("ts") for event in events])
-    duration = to_ns([event.get("dur") for event in events], exact=False)
+    start = to_ns(_field(events, "ts"))
+    duration = to_ns(_field(events, "dur"), exact=False)
 
     args = _arg_columns(events, request, exact)
     if (rows := np.flatnonzero(where(s.phase in _PHASES_WITH_ID for s in signatures))).size:

@@ -13,10 +13,17 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tracegraph.core.analyze import analyze as analyze
+    from tracegraph.core.compare.baseline import baseline as baseline
+    from tracegraph.core.compare.check import check as check
+    from tracegraph.core.compare.diff import diff as diff
     from tracegraph.core.errors import TracegraphError as TracegraphError
+    from tracegraph.core.graph.critical_path import critical_path as critical_path
+    from tracegraph.core.graph.what_if import what_if as what_if
     from tracegraph.core.idle import idle as idle
     from tracegraph.core.info import info as info
     from tracegraph.core.iterations import iterations as iterations
+    from tracegraph.core.job.collectives import collectives as collectives
+    from tracegraph.core.job.ranks import ranks as ranks
     from tracegraph.core.kernels import kernels as kernels
     from tracegraph.core.launches import launches as launches
     from tracegraph.core.model import Kind as Kind
@@ -26,6 +33,8 @@ if TYPE_CHECKING:
     from tracegraph.core.results import to_dict as to_dict
     from tracegraph.core.selection import Selection as Selection
     from tracegraph.core.spans import spans as spans
+    from tracegraph.parsers.baselines import load_baseline as load_baseline
+    from tracegraph.parsers.baselines import save_baseline as save_baseline
     from tracegraph.parsers.loading import load as load
     from tracegraph.parsers.loading import load_all as load_all
 
@@ -46,6 +55,15 @@ _MODULES = {
     "spans": "core.spans",
     "idle": "core.idle",
     "launches": "core.launches",
+    "baseline": "core.compare.baseline",
+    "diff": "core.compare.diff",
+    "check": "core.compare.check",
+    "load_baseline": "parsers.baselines",
+    "save_baseline": "parsers.baselines",
+    "ranks": "core.job.ranks",
+    "collectives": "core.job.collectives",
+    "critical_path": "core.graph.critical_path",
+    "what_if": "core.graph.what_if",
 }
 
 __all__ = list(_MODULES)

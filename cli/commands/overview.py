@@ -14,10 +14,35 @@ def analyze(traces: Traces, filters: Filters, output: Output, reading: Reading) 
     from tracegraph.cli import pipeline
     from tracegraph.cli.views import overview
     from tracegraph.core import analyze as core
+    from tracegraph.core.results import to_dict
 
-    top = core.DEFAULT_TOP if output.top is None else output.top
-    analysis = partial(core.analyze, selection=filters.selection, top=top)
-    pipeline.run("analyze", traces, reading, output, analysis, overview.analysis, "devices")
+    found = pipeline.find(traces, output.output)
+    analysis = partial(
+        core.analyze_rank,
+        selection=filters.selection,
+        top=core.DEFAULT_TOP if output.top is None else output.top,
+        in_job=len(found.sources) > 1,
+    )
+    both = pipeline.read(found, reading, analysis)
+    batch = both.mapped(lambda pair: pair[0])
+    summaries = [summary for entry in both.entries if (summary := entry.result[1])]
+    job = None
+    if len({summary.rank for summary in summaries} - {None}) > 1:
+        from tracegraph.cli.views import job as job_view
+        from tracegraph.core.job.overview import job_overview
+
+        job = job_overview(summaries, [entry.result for entry in batch.entries])
+    pipeline.emit(
+        output,
+        lambda: pipeline.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
+        lambda: (
+            job_view.overview(job, traces, output.top)
+            if job
+            else pipeline.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
+        ),
+        lambda plain: pipeline.trace_rows(plain, "devices"),
+    )
+    pipeline.finish(reading, batch)
 
 
 def iterations(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:

@@ -16,12 +16,16 @@ _C1_CONTROL = re.compile("[\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
+def harmless_json(text: str) -> str:
+    return text if text.isascii() else _C1_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", text)
+
+
 def json_text(value: Any) -> str:
     try:
         text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
     except TypeError:  # a path that is not valid Unicode
         text = json.dumps(value, indent=2)
-    return _C1_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+    return harmless_json(text) + "\n"
 
 
 def csv_cell(value: Any) -> Any:

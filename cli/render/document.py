@@ -11,7 +11,7 @@ Unit = Literal["name", "text", "count", "ns", "delta_ns", "bytes", "flops", "pct
 Tone = Literal["plain", "strong", "faint", "good", "bad"]
 
 # Controls, and the characters that reorder or break a line without showing.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,30 @@
+"""How often the default gate fails on noisy steps: python -m benchmarks.gate_simulation"""
+
+import numpy as np
+
+import tracegraph
+from tracegraph.core.compare.baseline import Baseline, Run
+from tracegraph.core.compare.metrics import BUSY, WALL
+
+STEP_NS, NOISE, STEPS = 100_000_000, 0.03, 5
+
+
+def _side(random: np.random.Generator, slowdown: float, steps: int) -> Baseline:
+    wall = (STEP_NS * (1 + slowdown) * random.normal(1, NOISE, steps)).astype(np.int64)
+    tables = {"kernel": {}, "op": {}, "span": {}, "host": {}}
+    run = Run((), tuple(range(steps)), (), {WALL: wall, BUSY: wall * 9 // 10}, tables)
+    return Baseline("NVIDIA GPU", "H100 SXM", None, None, (), (run,))
+
+
+def alarm_rate(slowdown: float, trials: int, steps: int = STEPS) -> float:
+    random = np.random.default_rng(1)
+    pairs = ((_side(random, slowdown, steps), _side(random, 0, steps)) for _ in range(trials))
+    return sum(not tracegraph.check(new, baseline=base).passed for new, base in pairs) / trials
+
+
+if __name__ == "__main__":
+    for count in (5, 20):
+        for change in (0, 0.05, 0.10):
+            print(
+                f"{count} steps a side, {change:.0%} slower: {alarm_rate(change, 4000, count):.1%} fail"
+            )

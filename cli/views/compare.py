@@ -1,0 +1,197 @@
+"""Views of diff and check."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tracegraph.cli.render import data
+from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
+from tracegraph.cli.views.common import counted, head
+from tracegraph.core.accelerators import UNKNOWN
+from tracegraph.core.compare.check import Check, RuleResult
+from tracegraph.core.compare.diff import Diff, MetricChange, NameChange, SideInfo
+from tracegraph.core.compare.metrics import METRICS, WALL, format_value
+from tracegraph.core.compare.statistics import INCONCLUSIVE, MIN_SAMPLES, UNCHANGED
+from tracegraph.core.units import format_ns, plural
+
+KINDS = {
+    "kernel": "kernel",
+    "op_device": "op",
+    "op_host": "host op",
+    "span": "span",
+    "host": "host",
+}
+_HIDDEN = ("device.communication", "device.idle_share", "iteration.host")
+
+
+def side_text(side: SideInfo) -> str:
+    model = side.accelerator_model or side.accelerator_type.replace(UNKNOWN, "no known accelerator")
+    parts = [model, *([f"world size {side.world_size}"] if side.world_size else [])]
+    parts += [plural(side.run_count, "run")] * (side.run_count > 1)
+    parts.append(
+        plural(side.iteration_count, "iteration") if side.iteration_count else "no iterations"
+    )
+    return ", ".join([*parts, *side.damage])
+
+
+def _signed(value: float, unit: str) -> str:
+    return ("+" if value > 0 else "") + format_value(value, unit)
+
+
+def _percent(change_pct: float | None) -> str | None:
+    return None if change_pct is None else f"{change_pct:+,.{int(abs(change_pct) < 1000)}f}%"
+
+
+def _certainty(change: MetricChange | RuleResult) -> str:
+    samples = f"{change.base_count} against {plural(change.new_count, change.sample)}"
+    if change.interval is None:
+        return f"{samples}; with fewer than {MIN_SAMPLES} a side, the threshold decides alone"
+    low, high = (_signed(bound, change.unit) for bound in change.interval)
+    return f"95% interval {low} to {high}, p = {change.p_value:.2g}, {samples}"
+
+
+def _calls(row: NameChange) -> str:
+    if row.status != "changed":
+        return row.status
+    if row.base_count == row.new_count:
+        return "" if row.new_count is None else f"{row.new_count:g}"
+    return f"{row.base_count:.4g} > {row.new_count:.4g}"
+
+
+def _names(title: str, noun: str, rows: Sequence[NameChange], top: int | None) -> list[Block]:
+    if not (shown := head(rows, top, 6)):
+        return []
+    columns = [Column(noun.capitalize(), "name"), Column("Base", "ns", True), Column("New", "ns")]
+    columns += [Column("Change", "delta_ns"), *[Column("Calls")] * (shown[0].kind != "host")]
+    cells = [(r.name, r.base_ns, r.new_ns, r.change_ns, _calls(r)) for r in shown]
+    statuses = [f"{n} {s}" for s in ("added", "removed") if (n := sum(r.status == s for r in rows))]
+    title = f"{title}: {counted(len(shown), len(rows), 'change').lower()}"
+    return [Table(", ".join([title, *statuses]), columns, cells)]
+
+
+def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
+    wall = next(change for change in result.metrics if change.metric == WALL)
+    what = "Step time" if result.new.iteration_count else "Trace time"
+    values = f"{format_ns(wall.base)} to {format_ns(wall.new)} ({_percent(wall.change_pct)})"
+    facts = [
+        ("Base", base),
+        ("", side_text(result.base)),
+        ("New", new),
+        ("", side_text(result.new)),
+    ]
+    blocks: list[Block] = [
+        Heading(f"{what} {wall.verdict}: {values}"),
+        Text(_certainty(wall), "faint"),
+    ]
+    blocks += [Facts(facts), *(Text(f"Caution: {text}", "bad") for text in result.mismatches)]
+    rows = [
+        (
+            c.metric,
+            *(format_value(value, c.unit) for value in (c.base, c.new)),
+            _signed(c.change, c.unit),
+            _percent(c.change_pct),
+            c.verdict.replace(UNCHANGED, ""),
+        )
+        for c in result.metrics
+        if (c.base or c.new)
+        and (top == 0 or c.verdict != UNCHANGED or not c.metric.startswith(("idle.", *_HIDDEN)))
+    ]
+    columns = [Column("Metric", "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
+    columns += [Column("", "number", optional=True), Column("")]
+    blocks.append(Table("Medians per iteration", columns, rows))
+    blocks += _names("Kernel time per iteration", "kernel", result.kernels, top)
+    side = "device" if result.ops and result.ops[0].kind == "op_device" else "host"
+    blocks += _names(f"Self {side} time of ops", "op", result.ops, top)
+    title = "Idle time by what the host did" if side == "device" else "The main thread's time"
+    return blocks + _names(title, "slice", result.host, top)
+
+
+def diff_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for row in plain["metrics"]:
+        yield {"kind": "metric", "name": row["metric"]} | {
+            k: v for k, v in row.items() if k != "metric"
+        }
+    for row in (*plain["kernels"], *plain["ops"], *plain["host"]):
+        yield {key.removesuffix("_ns"): value for key, value in row.items()} | {"unit": "ns"}
+
+
+def rule_sentence(rule: RuleResult) -> str:
+    new, limit = (format_value(value, rule.unit) for value in (rule.new, rule.limit))
+    if rule.base is None:
+        return f"{rule.metric} is {new}, which {'keeps' if rule.passed else 'breaks'} its budget of {limit}"
+    change = _percent(rule.change_pct) or _signed(rule.change or 0, rule.unit)
+    base = format_value(rule.base, rule.unit)
+    return f"{rule.metric} {rule.verdict}: {base} to {new} ({change}); the limit is {limit}"
+
+
+def explanation(rule: RuleResult, top: int | None) -> list[Block]:
+    blocks: list[Block] = [Heading(rule_sentence(rule))]
+    if rule.base is not None:
+        blocks.append(Text(_certainty(rule), "faint"))
+    causes = [p for p in rule.parts if p.metric.startswith("idle.")]
+    for part in (part for part in rule.parts if part not in causes):
+        blocks.append(Text(f"{part.metric} {_signed(part.change_ns, 'ns')}"))
+    if causes:
+        listed = (f"{p.metric.removeprefix('idle.')} {_signed(p.change_ns, 'ns')}" for p in causes)
+        blocks.append(Text(f"Idle time by what the host was doing: {', '.join(listed)}"))
+    if shown := head(rule.contributors, top, 5):
+        columns = [Column("Contributor", "name"), Column("Kind"), Column("Time", "ns")]
+        columns += [Column("Change", "delta_ns"), Column("Calls", optional=True)] * (
+            rule.base is not None
+        )
+        rows = [(r.name, KINDS[r.kind], r.new_ns, r.change_ns, _calls(r)) for r in shown]
+        blocks.append(Table("", columns, rows))
+    return blocks
+
+
+def _status(rule: RuleResult) -> str:
+    if rule.kind == "budget":
+        return "within budget" if rule.passed else "OVER BUDGET"
+    return rule.verdict if rule.passed else rule.verdict.upper()
+
+
+def check(result: Check, top: int | None, config: str | None) -> list[Block]:
+    failed = sum(not rule.passed for rule in result.rules)
+    title = f"FAILED: {failed} of " if failed else "Passed: "
+    facts = [("Baseline", side_text(result.base))] if result.base else []
+    facts += [("Trace", side_text(result.new)), *([("Config", config)] if config else [])]
+    facts += [("Note", note) for note in result.notes]
+    rows = [
+        (
+            rule.rule,
+            None if rule.base is None else format_value(rule.base, rule.unit),
+            format_value(rule.new, rule.unit),
+            _percent(rule.change_pct),
+            _status(rule),
+            rule.interval and " to ".join(_signed(bound, rule.unit) for bound in rule.interval),
+        )
+        for rule in result.rules
+    ]
+    columns = [Column("Rule", "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
+    intervals = [Column("95% interval", optional=True)] * any(r.interval for r in result.rules)
+    blocks: list[Block] = [
+        Text(title + plural(len(result.rules), "rule"), "bad" if failed else "good"),
+        Facts(facts),
+        Table("", [*columns, Column("Verdict"), *intervals], rows),
+    ]
+    for rule in result.rules:
+        if not rule.passed or rule.verdict == INCONCLUSIVE:
+            blocks += explanation(rule, top)
+    return blocks
+
+
+def check_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for rule in plain["rules"]:
+        yield from data.flatten(rule, ())
+
+
+def metric_list() -> list[Block]:
+    rows = [(info.name, info.unit, info.meaning) for info in METRICS.values()]
+    return [
+        Table(
+            "Metrics, each per iteration",
+            [Column("Metric"), Column("Unit"), Column("Meaning")],
+            rows,
+        ),
+        Text("A budget: --budget 'iteration.wall<=120ms' or 'device.idle_share<=20%'", "faint"),
+        Text("A limit on growth: --rule 'kernel[gemm].time<=+3%' or 'device.idle<=+1ms'", "faint"),
+    ]

@@ -1,0 +1,1 @@
+"""Across runs: summaries of recordings, their differences, and the regression gate."""

@@ -1,0 +1,1 @@
+"""The dependency graph of a trace, its critical path, and its replay under changes."""

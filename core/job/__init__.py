@@ -1,0 +1,1 @@
+"""Across ranks: collectives matched between them, and the straggler."""

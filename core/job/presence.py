@@ -1,0 +1,30 @@
+"""Which of a job's ranks are there."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+
+def run_numbers(ranks: Iterable[int | None]) -> list[int]:
+    """Traces that share a rank are its runs, or profiling cycles, 0, 1, 2..."""
+    seen: Counter[int | None] = Counter()
+    numbers = []
+    for rank in ranks:
+        numbers.append(seen[rank])
+        seen[rank] += 1
+    return numbers
+
+
+def missing_ranks(found: Iterable[int | None], world_size: int | None) -> tuple[int, ...]:
+    return tuple(sorted(set(range(min(world_size or 0, 1 << 20))).difference(found)))
+
+
+def ranges_text(numbers: Iterable[int], most: int = 8) -> str:
+    """Sorted numbers as "0-3, 7, 9-12"."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
+    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))

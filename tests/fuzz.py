@@ -1,0 +1,79 @@
+"""A long fuzz run of the splitter, the repairer and the analyses. It is not part of `make test`.
+
+python -m tests.fuzz SECONDS [FIRST_SEED]
+"""
+
+import gzip
+import random
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from pathlib import Path
+
+import tracegraph
+from tests import generators
+from tests.support import FIXTURES, assert_identical
+from tracegraph.parsers.jsonstream import batches
+
+ANALYSES = [
+    name
+    for name in tracegraph.__all__
+    if name.islower() and not name.startswith(("load", "to_", "save"))
+]
+
+
+def samples():
+    found = [path.read_bytes() for path in sorted(FIXTURES.glob("*/*.json*"))]
+    unpacked = (gzip.decompress(d) if d[:2] == b"\x1f\x8b" and len(d) > 1000 else d for d in found)
+    return [data for data in unpacked if len(data) < 200_000]
+
+
+def read(path, backend):
+    try:
+        return tracegraph.load_all(path, backend=backend, cache=False, args="all")
+    except tracegraph.TracegraphError as error:
+        return str(error)
+
+
+def check(seed, seeds, path):
+    """Damaged input gives traces or a clear error, the same on both backends."""
+    rng = random.Random(seed)
+    if rng.random() < 0.5:
+        data = generators.reserialise(rng, generators.random_events(rng, rng.randrange(1, 12)))
+    else:
+        data = rng.choice(seeds)
+    data = generators.damage(rng, data, rng.choice([1, 1, 2, 5, 30]))
+    if rng.random() < 0.1:
+        data = generators.damage(rng, gzip.compress(data, mtime=0), 1)
+    path.write_bytes(data)
+    batches.BATCH_BYTES = rng.choice([64, 300, 2000, 1 << 19]) + len(data) // 20
+    fast, general = read(path, "orjson"), read(path, "ijson")
+    if isinstance(fast, str):
+        assert fast == general
+        return
+    for trace, other in zip(fast, general, strict=True):
+        assert_identical(trace, other)
+        for name in ANALYSES:
+            if name not in ("diff", "check"):
+                tracegraph.to_dict(getattr(tracegraph, name)(trace))
+
+
+def main(seconds, seed=0):
+    warnings.simplefilter("error")
+    seeds, first, failures, deadline = samples(), seed, 0, time.monotonic() + seconds
+    with tempfile.TemporaryDirectory() as folder:
+        while time.monotonic() < deadline and failures < 10:
+            try:
+                check(seed, seeds, Path(folder, "trace.json"))
+            except Exception:
+                failures += 1
+                print(f"seed {seed}: {traceback.format_exc(-2)[-900:]}")
+            seed += 1
+    print(f"{seed - first} inputs, {failures} failures")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,141 @@
+"""Compression, archives, directories, and files that are not traces."""
+
+import bz2
+import gzip
+import io
+import lzma
+import pickle
+import random
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+import tracegraph
+from tests.generators import document, dumps, random_events
+from tests.support import FIXTURES, HEALTHY, JOB, codes, table
+from tracegraph.parsers.compression import zstd_module
+
+TEXT = gzip.decompress(HEALTHY.read_bytes())
+CODECS = [gzip, bz2, lzma, zstd_module()]
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_codecs_by_magic_bytes_and_in_several_members(load, codec):
+    trace = load(codec.compress(TEXT[:5000]) + codec.compress(TEXT[5000:]) + b"\0" * 512)
+    assert (table(trace), trace.warnings) == (table(load(TEXT)), ())
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_cut_stream_keeps_what_unpacks(load, codec):
+    trace = load(codec.compress(TEXT[:30000]) + codec.compress(TEXT[30000:])[:20])
+    assert "truncated" in codes(trace)
+    assert len(trace) > 100
+
+
+def test_gzip_without_isal(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "isal", None)
+    assert table(load(gzip.compress(TEXT) + gzip.compress(b" " * 2_000_000))) == table(load(TEXT))
+
+
+def test_a_wrong_checksum_keeps_the_events_but_warns(load):
+    data = bytearray(gzip.compress(TEXT))
+    data[-6] ^= 1
+    trace = load(bytes(data))
+    assert len(trace) == len(load(TEXT))
+    assert "corrupt_stream" in codes(trace)
+
+
+def test_corruption_in_the_middle_keeps_the_start(load):
+    text = dumps(document(random_events(random.Random(0), 400))).encode()
+    stream = io.BytesIO()
+    with gzip.GzipFile(fileobj=stream, mode="wb") as file:
+        file.write(text[: len(text) // 2])
+        file.flush()
+        data = stream.getvalue()
+    trace = load(data + b"\xff" * 100)
+    assert 190 < len(trace) < 210
+    assert "corrupt_stream" in codes(trace)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "tar.gz", "tar.xz", "tar.zst"])
+def test_an_archive_is_a_directory(tmp_path, kind):
+    path, files = tmp_path / "download", sorted(JOB.iterdir())
+    if kind == "zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("__MACOSX/._rank0.json.gz", b"\0\5")
+            archive.writestr("notes.txt", "hello")
+            for file in files:
+                archive.write(file, f"job/{file.name}")
+    else:
+        with tarfile.open(path, {"tar.gz": "w:gz", "tar.xz": "w:xz"}.get(kind, "w")) as archive:
+            archive.add(JOB, "./job")
+        if kind == "tar.zst":
+            path.write_bytes(zstd_module().compress(path.read_bytes()))
+    for _ in ("parsed", "cached"):
+        traces = tracegraph.load_all(path)
+        assert [trace.path for trace in traces] == [f"{path}/job/{file.name}" for file in files]
+        assert list(map(table, traces)) == list(map(table, tracegraph.load_all(JOB)))
+    assert [entry.name for entry in tmp_path.iterdir()] == ["download"]
+
+
+def test_a_damaged_archive_is_an_error(cli, tmp_path):
+    (tmp_path / "a.zip").write_bytes(b"PK\x03\x04" + b"x" * 100)
+    run = cli("analyze", tmp_path / "a.zip")
+    assert (run.code, "archive is damaged" in run.err) == (2, True)
+
+
+FOREIGN = {
+    "lfs.json.gz": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+    "page.json": (b"\n<!DOCTYPE html><html>404</html>", "HTML"),
+    "snapshot.pickle": (pickle.dumps({"segments": []}), "pickle"),
+    "host.xplane.pb": (b"\n\x90\x01\x12\t/host:CPU", "xplane"),
+    "t.pftrace": (b"\n\x05\x08\x01\x10\x02\x00", "traceconv"),
+    "run.nsys-rep": (b"NVIDIA Tegra Profiler Report\n\0\0", "nsys export"),
+    "et.json": (
+        (FIXTURES / "malformed/execution_trace_not_a_timeline.json").read_bytes(),
+        "execution",
+    ),
+    "config.json": (b'{"learning_rate": 0.1}', "no trace events"),
+}
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_what_cannot_be_read_is_named(cli, tmp_path, name):
+    content, hint = FOREIGN[name]
+    for path in (tmp_path / name, tmp_path / "meaningless"):
+        path.write_bytes(content)
+        run = cli("analyze", path)
+        assert (run.code, run.out, run.err.count("\n")) == (2, "", 1)
+        assert str(path) in run.err and hint in run.err.replace(str(path), "")
+    (tmp_path / "trace.json").write_bytes(TEXT)
+    run = cli("analyze", tmp_path, "--json")
+    assert run.trace["path"].endswith("trace.json")
+    assert f"note: {tmp_path / name}: skipped" in run.err
+
+
+def test_discovery_is_nested_and_by_content(tmp_path):
+    for name in (
+        "b/rank10/trace",
+        "b/rank2/données.json",
+        "worker1.pt.trace.json",
+        ".hidden/rank5.json",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(TEXT)
+    (tmp_path / "train.log").write_text("[INFO] step 1")
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    assert [trace.rank for trace in tracegraph.load_all(tmp_path)] == [1, 2, 10]
+    assert [
+        trace.rank for trace in tracegraph.load_all([f"{tmp_path}/b/rank*/*", tmp_path / "b/rank2"])
+    ] == [2, 10]
+    assert tracegraph.load(tmp_path, rank=2).path.endswith("données.json")
+    with pytest.raises(tracegraph.TracegraphError, match="ranks 1, 2, 10"):
+        tracegraph.load(tmp_path)
+
+
+def test_the_unpacked_limit_holds_with_a_warm_cache_too(cli):
+    assert cli("analyze", HEALTHY, "--max-unpacked", "1MiB").code == 0
+    run = cli("analyze", HEALTHY, "--max-unpacked", "10kB")
+    assert (run.code, "--max-unpacked" in run.err) == (2, True)

@@ -1,0 +1,95 @@
+"""Seeded properties of the JSON reader, with batches small enough to cut everywhere."""
+
+import gzip
+import random
+
+import pytest
+
+from tests import fuzz
+from tests.generators import document, dumps, random_events, reserialise
+from tests.support import SHARED, assert_identical, codes, table
+from tracegraph import TracegraphError, load_all
+from tracegraph.parsers.jsonstream import batches
+
+BACKENDS = ("orjson", "ijson")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_layout_backend_and_batch_size_gives_the_exact_events(load, monkeypatch, seed):
+    rng = random.Random(seed)
+    events = random_events(rng, 25)
+    reference = load(dumps(document(events)), args="all")
+    origin = min(e["ts"] for e in events)
+    expected = sorted(
+        (int((e["ts"] - origin) * 1000), int(e["dur"] * 1000), e["name"]) for e in events
+    )
+    assert [row[:3] for row in table(reference)] == expected
+    data = reserialise(rng, events)
+    monkeypatch.setattr(batches, "BATCH_BYTES", rng.choice([16, 100, 400, 3000]))
+    fast, general = (load(data, backend=backend, args="all") for backend in BACKENDS)
+    assert_identical(fast, general)
+    assert table(fast) == table(reference)
+    assert fast.warnings == ()
+
+
+@pytest.mark.parametrize(("indent", "batch_bytes"), [(None, 150), (1, 1 << 19)])
+def test_a_cut_at_any_byte_keeps_exactly_the_whole_events(load, monkeypatch, indent, batch_bytes):
+    monkeypatch.setattr(batches, "BATCH_BYTES", batch_bytes)
+    events = random_events(random.Random(indent or 5), 6)
+    head, data, ends = b'{"schemaVersion": 1, "traceEvents": [', b"", []
+    for event in events:
+        data += (b",\n" if data else head) + dumps(
+            event, indent=indent, ensure_ascii=False
+        ).encode()
+        ends.append(len(data))
+    data += b'], "distributedInfo": {"rank": 12}, "baseTimeNanoseconds": 1234}'
+    for cut in range(len(data)):
+        whole = [event["name"] for event, end in zip(events, ends, strict=True) if end <= cut]
+        if not whole:
+            with pytest.raises(TracegraphError):
+                load(data[:cut])
+            continue
+        trace = load(data[:cut], backend=BACKENDS[cut % 2])
+        assert [row[2] for row in table(trace)] == whole, cut
+        assert codes(trace) == {"truncated": 1}, cut
+        assert trace.rank in (None, 12)
+        assert trace.metadata.get("baseTimeNanoseconds") is None
+
+
+def test_a_cut_gzip_stream_keeps_a_prefix(load):
+    events = random_events(random.Random(1), 40)
+    data, counts = gzip.compress(dumps(document(events)).encode()), []
+    for cut in range(len(data) // 2, len(data), 7):
+        trace = load(data[:cut])
+        assert [row[2] for row in table(trace)] == [event["name"] for event in events[: len(trace)]]
+        assert codes(trace) == {"truncated": 1}
+        counts.append(len(trace))
+    assert counts == sorted(counts) and counts[-1] == 40
+
+
+@pytest.mark.filterwarnings("error")
+def test_random_damage_gives_no_traceback(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_BYTES", batches.BATCH_BYTES)  # the fuzzer changes it
+    samples = fuzz.samples()
+    for seed in range(200):
+        fuzz.check(seed, samples, tmp_path / "trace.json")
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*SHARED.glob("traces/**/*.json*"), *SHARED.glob("malformed/*.json*")]),
+    ids=lambda path: path.name,
+)
+def test_backends_agree_on_the_public_files(path):
+    def read(backend):
+        try:
+            return load_all(path, backend=backend, args="all", cache=False)
+        except TracegraphError as error:
+            return str(error)
+
+    fast, general = map(read, BACKENDS)
+    if isinstance(fast, str):
+        assert fast == general
+    else:
+        for trace, other in zip(fast, general, strict=True):
+            assert_identical(trace, other)

@@ -1,0 +1,81 @@
+import os
+import random
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from tests.generators import damage, document, dumps, random_events
+from tests.support import HEALTHY, JOB, assert_identical
+from tracegraph import TracegraphError
+from tracegraph.parsers import batch, pool
+from tracegraph.parsers.jsonstream import batches
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The workers that were started."""
+    processes, start = [], pool._start_worker
+    monkeypatch.setattr(pool, "_start_worker", lambda: processes.append(start()) or processes[-1])
+    return processes
+
+
+@pytest.fixture
+def always_parallel(monkeypatch):
+    monkeypatch.setattr(batches, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 900)
+    monkeypatch.setattr(batch, "PARALLEL_FROM_BYTES", 0)
+
+
+@pytest.mark.parametrize("damaged_places", [0, 25])
+def test_workers_give_identical_columns(load, always_parallel, started, damaged_places):
+    rng = random.Random(3)
+    data = damage(rng, dumps(document(random_events(rng, 400)), indent=1).encode(), damaged_places)
+    assert_identical(load(data, jobs=2, args="all"), load(data, jobs=1, args="all"))
+    assert [process.poll() is not None for process in started] == [True, True]
+
+
+def test_small_files_start_no_workers(cli, started):
+    assert cli("analyze", JOB, "--jobs", 4, "--no-cache").code == 0
+    assert not started
+
+
+def test_several_files_are_spread_by_file(cli, always_parallel, started):
+    alone = cli("kernels", JOB, "--json", "--jobs", 1, "--no-cache")
+    assert cli("kernels", JOB, "--json", "--jobs", 2, "--no-cache") == alone
+    assert len(started) == 2
+
+
+@pytest.mark.parametrize("path", [HEALTHY, JOB])
+def test_a_killed_worker_is_an_error(cli, always_parallel, started, monkeypatch, path):
+    submit, tasks = pool.WorkerPool.submit, []
+
+    def submit_and_die(self, task):
+        tasks.append(task)
+        return submit(self, partial(os._exit, 9) if len(tasks) == 3 else task)
+
+    monkeypatch.setattr(pool.WorkerPool, "submit", submit_and_die)
+    run = cli("analyze", path, "--jobs", 2, "--no-cache")
+    assert (run.code, run.out, "worker process died" in run.err) == (2, "", True)
+    assert all(process.poll() is not None for process in started)
+
+
+def test_an_error_in_a_worker_reaches_the_caller(load, always_parallel):
+    with pytest.raises(TracegraphError, match="nests more than"):
+        load(b'[{"ph": "X", "args": ' + b"[" * 2000, jobs=2)
+
+
+def test_an_unguarded_script_runs_once_under_spawn(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import multiprocessing, sys, tracegraph\n"
+        "from tracegraph.parsers.jsonstream import batches\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "batches.PARALLEL_FROM_BYTES = 0\n"
+        "print(tracegraph.load(sys.argv[1], jobs=2, cache=False).format)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, script, HEALTHY], capture_output=True, text=True, check=True
+    )
+    assert (done.stdout, done.stderr) == ("kineto\n", "")
