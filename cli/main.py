@@ -23,6 +23,7 @@ COMMANDS = {
         "spans": "attribution",
         "idle": "attribution",
         "launches": "attribution",
+        "memory": "memory",
     },
     "Data": {"cache": "cache"},
 }

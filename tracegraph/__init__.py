@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tracegraph.core.iterations import iterations as iterations
     from tracegraph.core.kernels import kernels as kernels
     from tracegraph.core.launches import launches as launches
+    from tracegraph.core.memory.analysis import memory as memory
     from tracegraph.core.model import Kind as Kind
     from tracegraph.core.model import Role as Role
     from tracegraph.core.model import Trace as Trace
@@ -46,6 +47,7 @@ _MODULES = {
     "spans": "core.spans",
     "idle": "core.idle",
     "launches": "core.launches",
+    "memory": "core.memory.analysis",
 }
 
 __all__ = list(_MODULES)

@@ -1,0 +1,1 @@
+"""What fills memory, and a plan to fit under a limit."""
