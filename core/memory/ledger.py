@@ -56,13 +56,14 @@ class Ledger:
         """The allocated bytes before the first event, then after each event."""
         if not self.has_totals:
             freed = np.append(0, np.cumsum(self.lifetimes.older_freed))
-            level: Ints = freed[-1] - freed + np.append(0, self.lifetimes.held())
-            return level
+            summed_level: Ints = freed[-1] - freed + np.append(0, self.lifetimes.held())
+            return summed_level
         # An event that lacks a total carries on from the last one that has it.
         summed, known = np.cumsum(self.change), self._totals >= 0
         latest = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
         offset = (self._totals - summed)[latest]
-        return np.maximum(np.append(offset[0], summed + offset), 0)
+        level: Ints = np.maximum(np.append(offset[0], summed + offset), 0)
+        return level
 
     @cached_property
     def reserved(self) -> Ints | None:
@@ -72,7 +73,8 @@ class Ledger:
         if not (reserved > 0).any():
             return None
         latest = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
-        return reserved[np.append(latest[0], latest)]
+        filled: Ints = reserved[np.append(latest[0], latest)]
+        return filled
 
     def before(self, times: Ints) -> Ints:
         """The number of events before each time, which is also a position in `level`."""

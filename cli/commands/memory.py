@@ -1,0 +1,103 @@
+"""memory."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+
+
+class Grouping(StrEnum):
+    OP = "op"
+    MODULE = "module"
+    SOURCE = "source"
+
+
+class Strategy(StrEnum):
+    BOTH = "both"
+    SWAP = "swap"
+    RECOMPUTE = "recompute"
+
+
+_planning = partial(option, rich_help_panel="Plan")
+
+
+def memory(
+    traces: Traces,
+    filters: Filters,
+    output: Output,
+    reading: Reading,
+    by: Annotated[
+        Grouping,
+        option(
+            "--by", metavar="KEY", help="Group what is alive by op (default), module or source."
+        ),
+    ] = Grouping.OP,
+    execution_trace: Annotated[
+        str | None,
+        option("--execution-trace", metavar="FILE", help="PyTorch execution trace of this run."),
+    ] = None,
+    plot: Annotated[
+        Path | None, option("--plot", metavar="FILE", help="Draw the timeline: .png, .svg or .pdf.")
+    ] = None,
+    limit: Annotated[
+        str | None, _planning("--limit", metavar="SIZE", help="Plan to fit under this, as 8GiB.")
+    ] = None,
+    strategy: Annotated[
+        Strategy, _planning("--strategy", metavar="NAME", help="both (default), swap or recompute.")
+    ] = Strategy.BOTH,
+    link_bandwidth: Annotated[
+        str | None,
+        _planning("--link-bandwidth", metavar="SIZE", help="A second, each way. Default: 12GiB."),
+    ] = None,
+    allow_stalls: Annotated[
+        bool, _planning("--allow-stalls", help="As a last resort, swap even where ops must wait.")
+    ] = False,
+) -> None:
+    """Show what is alive at the memory peak, and plan to fit under a limit.
+
+    Example: tracegraph memory trace.json.gz --execution-trace et.json --limit 8GiB
+    """
+    from dataclasses import replace
+
+    from tracegraph.cli import pipeline, streams
+    from tracegraph.cli.render import memory_plot, plotting
+    from tracegraph.cli.views import memory as view
+    from tracegraph.core.errors import UsageError
+    from tracegraph.core.memory import analysis as core
+    from tracegraph.parsers.execution_trace import load_execution_trace
+
+    selection = filters.selection
+    core.parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
+    plotting.check_plot(plot)
+    if plot and output.output and plot.resolve() == output.output.resolve():
+        raise UsageError("--plot and --output name the same file")
+    found, execution = pipeline.find(traces, output.output, plot), None
+    if execution_trace is not None:
+        for target in (output.output, plot):
+            streams.check_target(target, [execution_trace])
+        most = pipeline.read_options(reading).max_unpacked_bytes
+        execution = load_execution_trace(execution_trace, max_unpacked_bytes=most)
+    analysis = partial(
+        core.memory,
+        selection=selection,
+        by=by.value,
+        execution_trace=execution,
+        limit=limit,
+        strategy=strategy.value,
+        link_bandwidth=link_bandwidth,
+        allow_stalls=allow_stalls,
+    )
+    batch = pipeline.read(found, reading, analysis, args=["ids"] if execution else [])
+    if execution is not None and execution.warnings:
+        for warning in execution.warnings:
+            streams.say("warning", f"{execution.path}: {warning.message} [{warning.code}]")
+        batch.entries = [
+            replace(e, warnings=e.warnings + execution.warnings) for e in batch.entries
+        ]
+    if plot is not None:
+        titled = [(pipeline.entry_title(e, batch.entries), e.result) for e in batch.entries]
+        memory_plot.draw(titled, plot)
+    pipeline.show("memory", batch, output, view.memory, "devices.live")
+    pipeline.finish(reading, batch)

@@ -1,0 +1,59 @@
+"""The memory timeline as a chart, with a panel for each allocator."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tracegraph.cli import streams
+from tracegraph.cli.render import plotting
+from tracegraph.core.memory.analysis import DeviceMemory, Memory
+from tracegraph.core.names import shorten
+from tracegraph.core.units import format_bytes, format_ns
+
+MAX_PANELS = 8
+SIZE_UNITS = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1))
+
+
+def _panel(axes: Any, title: str, device: DeviceMemory) -> None:
+    blue, orange, green, _, _, red = plotting.COLOURS
+    peak, samples = device.peak_allocated_bytes, device.timeline
+    unit, scale = next((pair for pair in SIZE_UNITS if peak >= 2 * pair[1]), SIZE_UNITS[-1])
+    times = [sample.start_ns for sample in samples]
+    times.append(2 * times[-1] - times[-2] if len(times) > 1 else times[-1] + 1)
+
+    def line(field: str, label: str, **style: Any) -> None:
+        values = [getattr(sample, field) for sample in samples]
+        if any(value is not None for value in values):
+            scaled = [float("nan") if value is None else value / scale for value in values]
+            axes.stairs(scaled, times, label=label, **style)
+
+    line("allocated_bytes", "allocated", color=blue, fill=True, alpha=0.55)
+    line("reserved_bytes", "reserved", color=orange, baseline=None, linewidth=1.5)
+    if device.baseline_bytes:
+        axes.axhline(device.baseline_bytes / scale, color="0.25", linestyle=":", label="baseline")
+    if device.plan is not None:
+        line("planned_bytes", "with the plan", color=green, baseline=None, linewidth=1.8)
+        if device.plan.limit_bytes <= 2 * peak:
+            axes.axhline(device.plan.limit_bytes / scale, color=red, linestyle="--", label="limit")
+    axes.plot(device.peak_ns, peak / scale, "v", color="black", label=f"peak {format_bytes(peak)}")
+    axes.set_title(plotting.literal(f"{shorten(title, 70)}: {device.device}"), loc="left", size=10)
+    axes.set(xlim=(times[0], times[-1]), ylabel=unit)
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_formatter(lambda value, _: format_ns(value))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+
+
+def draw(results: Sequence[tuple[str, Memory]], target: Path) -> None:
+    """Each result comes with its trace's title."""
+    panels = [(title, device) for title, result in results for device in result.devices]
+    if not panels:
+        streams.say("note", f"{target} was not written: there are no memory events to draw")
+        return
+    if len(panels) > MAX_PANELS:
+        streams.say("note", f"{target} shows the {MAX_PANELS} highest of {len(panels)} peaks")
+        panels = sorted(panels, key=lambda panel: -panel[1].peak_allocated_bytes)[:MAX_PANELS]
+    figure = plotting.new_figure(10, 0.4 + 3 * len(panels))
+    for axes, panel in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
+        _panel(axes, *panel)
+    plotting.save_figure(figure, target)

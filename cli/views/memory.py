@@ -1,0 +1,203 @@
+"""The view of memory."""
+
+from collections.abc import Sequence
+
+from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
+from tracegraph.cli.views.common import counted, head, missing
+from tracegraph.core import context
+from tracegraph.core.arrays import percent
+from tracegraph.core.memory.analysis import DeviceMemory, Holder, Memory
+from tracegraph.core.memory.plan import Plan, PlannedModule
+from tracegraph.core.names import shorten
+from tracegraph.core.units import format_bytes, format_ns, plural
+
+BARS = "▁▂▃▄▅▆▇█"
+SPARK_WIDTH = 60
+ROWS = 10
+NOUNS = {"op": "op", "module": "module", "source": "source line"}
+LIFETIMES_ONLY = (
+    "This trace has lifetimes but no accesses, so the gaps are upper bounds and recomputation is "
+    "unknown. Record with execution_trace_observer=ExecutionTraceObserver().register_callback("
+    '"et.json") as well, and pass --execution-trace et.json.'
+)
+
+
+def sparkline(values: Sequence[int | None], low: int, high: int) -> str:
+    """Each character shows the highest of the values that it stands for."""
+    width, line = min(SPARK_WIDTH, len(values)), ""
+    for index in range(width):
+        part = values[index * len(values) // width : (index + 1) * len(values) // width]
+        known = [value - low for value in part if value is not None]
+        line += BARS[max(max(known), 0) * (len(BARS) - 1) // max(high - low, 1)] if known else "·"
+    return line
+
+
+def _peak(device: DeviceMemory) -> str:
+    text = f"{format_bytes(device.peak_allocated_bytes)} at {format_ns(device.peak_ns)}"
+    if device.peak_iteration is not None:
+        text += f", iteration {device.peak_iteration}"
+    return text + (f", in {shorten(device.peak_op, 30)}" if device.peak_op else "")
+
+
+def _baseline(device: DeviceMemory) -> str:
+    if device.baseline_bytes is None:
+        return "unknown: the trace has no totals, so the peak is a sum of its events"
+    text = "at least " * (not device.has_totals) + format_bytes(device.baseline_bytes)
+    if not device.baseline_bytes and device.device == "cpu":
+        return f"{text} (PyTorch does not count CPU tensors older than the recording)"
+    text += " from before the recording"
+    if device.baseline_freed_bytes:
+        return f"{text}, {format_bytes(device.baseline_freed_bytes)} freed by the peak"
+    return f"{text}, {percent(device.baseline_bytes, device.peak_allocated_bytes):.0f}% of the peak"
+
+
+def _facts(device: DeviceMemory) -> Facts:
+    peak = device.peak_allocated_bytes
+    alive = f"{format_bytes(device.live_bytes)} in {plural(device.live_count, 'tensor')}"
+    if device.live_requested_bytes is not None:
+        alive += f", for {format_bytes(device.live_requested_bytes)} requested"
+    rows = [("Peak", _peak(device)), ("Baseline", _baseline(device)), ("Alive", alive)]
+    if device.untracked_bytes:
+        rows.append(("Untracked", f"{format_bytes(device.untracked_bytes)} changed with no event"))
+    if device.live_unread_bytes and percent(device.live_unread_bytes, peak) >= 1:
+        unread = format_bytes(device.live_unread_bytes)
+        rows.append(("Unread", f"{unread} of that is not read again: drop it sooner"))
+    if device.peak_reserved_bytes is not None and device.reserved_at_peak_bytes:
+        used = percent(peak, device.reserved_at_peak_bytes)
+        text = f"{format_bytes(device.reserved_at_peak_bytes)} at the peak, {used:.0f}% allocated"
+        if device.peak_reserved_bytes > device.reserved_at_peak_bytes:
+            text += f"; at most {format_bytes(device.peak_reserved_bytes)}"
+        rows.append(("Reserved", text))
+    if device.capacity_bytes:
+        rows.append(("Capacity", format_bytes(device.capacity_bytes)))
+    if device.floor_bytes is not None:
+        op = shorten(device.floor_op or "", 30)
+        rows.append(("Floor", f"{format_bytes(device.floor_bytes)}, the working set of {op}"))
+    allocated = [sample.allocated_bytes for sample in device.timeline]
+    planned = [sample.planned_bytes for sample in device.timeline]
+    low = min(size for size in allocated + planned if size is not None)
+    rows.append(("Timeline", sparkline(allocated, low, peak)))
+    if device.plan is not None and device.plan.tensors:
+        rows.append(("Planned", sparkline(planned, low, peak)))
+    rows.append(("", f"from {format_bytes(low)} (▁) to {format_bytes(peak)} (█)"))
+    return Facts(rows)
+
+
+def _holders(title: str, holders: Sequence[Holder], by: str, top: int | None) -> list[Block]:
+    shown = head(holders, top, ROWS)
+    columns = [Column(NOUNS[by].capitalize(), "name"), Column("Tensors", "count")]
+    columns += [Column("Size", "bytes"), Column("Of peak", "pct")]
+    title = f"{title}: {counted(len(shown), len(holders), NOUNS[by]).lower()}"
+    return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
+
+
+def _ops(device: DeviceMemory, top: int | None) -> list[Block]:
+    shown = head(device.ops, top, ROWS)
+    columns = [Column("Op", "name"), Column("Allocations", "count"), Column("Allocated", "bytes")]
+    columns += [Column("Net", "bytes")] + [Column("Working set", "bytes")] * device.has_accesses
+    title = f"Allocated in all: {counted(len(shown), len(device.ops), 'op').lower()}"
+    return [Table(title, columns, [list(vars(op).values()) for op in shown])] if shown else []
+
+
+def _leak(device: DeviceMemory, by: str, top: int | None) -> list[Block]:
+    if device.leak is None:
+        return []
+    text = (
+        f"Allocated memory grows by {format_bytes(device.leak.per_iteration_bytes)} an iteration "
+        f"over {plural(device.leak.iteration_count, 'iteration')}. Unless a cache is filling, that "
+        "is a leak: look for tensors kept in a list, such as a loss without .item()."
+    )
+    kept = _holders("Kept from earlier iterations", device.leak.holders, by, top)
+    return [Heading("Growth"), Text(text, "bad"), *kept]
+
+
+def _calls(row: PlannedModule) -> str | None:
+    return row.first if row.first == row.last else f"{row.first} to {row.last}"
+
+
+def _verdict(plan: Plan) -> Text:
+    limit, peak = format_bytes(plan.limit_bytes), format_bytes(plan.predicted_peak_bytes)
+    if plan.fits and not plan.tensors:
+        return Text(f"The peak of {peak} is within {limit} already.", "good")
+    if plan.fits:
+        return Text(f"{'May fit' if plan.is_optimistic else 'Fits'} in {limit}.", "good")
+    over = format_bytes(plan.predicted_peak_bytes - plan.limit_bytes)
+    return Text(f"The limit of {limit} cannot be met. The best peak is {peak}, {over} over.", "bad")
+
+
+def _advice(device: DeviceMemory, plan: Plan) -> list[str]:
+    advice = []
+    if not plan.fits:
+        held = (device.baseline_bytes or 0) - device.baseline_freed_bytes
+        if held > plan.limit_bytes:
+            advice.append(
+                f"The baseline alone is {format_bytes(held)}, and no plan moves it: shard, "
+                "quantise or offload the weights and the optimiser's state."
+            )
+        elif (device.floor_bytes or 0) > plan.limit_bytes:
+            advice.append(
+                f"{device.floor_op} alone needs {format_bytes(device.floor_bytes or 0)}: use a "
+                "smaller batch, or split that op."
+            )
+        elif plan.strategy == "recompute":
+            advice.append("Swapping may get further: try --strategy both.")
+        elif not plan.allow_stalls:
+            advice.append("Swaps that make ops wait may get further: try --allow-stalls.")
+    if plan.is_optimistic and (plan.tensors or not plan.fits):
+        advice.append(LIFETIMES_ONLY)
+    if plan.swapped_bytes and "cpu" in device.device.lower():
+        advice.append("This is host memory, so a swap needs other storage of that bandwidth.")
+    if plan.modules and all(row.module == context.NO_MODULE for row in plan.modules):
+        advice.append("To see the modules, record with with_stack=True.")
+    return advice
+
+
+def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
+    which = "" if plan.iteration is None else f", iteration {plan.iteration}"
+    blocks: list[Block] = [Heading(f"Plan for {device.device}{which}"), _verdict(plan)]
+    if plan.tensors:
+        peaks = map(format_bytes, (plan.predicted_peak_bytes, plan.recorded_peak_bytes))
+        added = f"{format_ns(plan.added_ns)} ({plan.added_pct:.1f}%)" if plan.added_ns else "none"
+        rows = [
+            ("Predicted peak", ", down from ".join(peaks)),
+            ("Added time", f"{added} on {format_ns(plan.recorded_ns)}"),
+        ]
+        if plan.swapped_bytes:
+            speed = format_bytes(plan.link_bytes_per_second)
+            waits = f"ops wait {format_ns(plan.stall_ns)}" if plan.stall_ns else "all hidden"
+            rows.append(("Swap", f"{format_bytes(plan.swapped_bytes)} at {speed}/s, {waits}"))
+        if plan.recomputed_bytes:
+            size = format_bytes(plan.recomputed_bytes)
+            rows.append(("Recompute", f"{size} in {format_ns(plan.recompute_ns)}"))
+        blocks.append(Facts(rows))
+    blocks += map(Text, _advice(device, plan))
+    sizes = [Column("Tensors", "count", optional=True), Column("Size", "bytes")]
+    if found := [row for row in plan.modules if row.action == "recompute"]:
+        shown = head(found, top)
+        columns = [Column("In module", "name"), Column("Wrap the calls", "name"), *sizes]
+        cells = [(r.module, _calls(r), r.tensor_count, r.size_bytes, r.recompute_ns) for r in shown]
+        title = f"Checkpoint: {counted(len(shown), len(found), 'place').lower()}"
+        blocks.append(Table(title, [*columns, Column("Cost", "ns")], cells))
+    if found := [row for row in plan.modules if row.action == "swap"]:
+        shown = head(found, top)
+        title = f"Offload: {counted(len(shown), len(found), 'module').lower()}"
+        swaps = [(row.module, row.tensor_count, row.size_bytes) for row in shown]
+        blocks.append(Table(title, [Column("Activations of", "name"), *sizes], swaps))
+    return blocks
+
+
+def memory(result: Memory, top: int | None) -> list[Block]:
+    blocks = missing(result.missing) + [Text(note) for note in result.notes]
+    largest = max((device.peak_allocated_bytes for device in result.devices), default=0)
+    for device in result.devices:
+        # Beside a GPU, the host often holds only a few scalars.
+        if top is None and not device.plan and percent(device.peak_allocated_bytes, largest) < 0.1:
+            peak = format_bytes(device.peak_allocated_bytes)
+            blocks += [Heading(device.device), Text(f"Peak {peak}. See --device {device.device}.")]
+            continue
+        blocks += [Heading(device.device), _facts(device)]
+        blocks += _holders("Alive at the peak", device.live, result.by, top)
+        blocks += _ops(device, top) + _leak(device, result.by, top)
+        if device.plan is not None:
+            blocks += _plan(device, device.plan, top)
+    return blocks

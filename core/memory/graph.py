@@ -1,0 +1,243 @@
+"""The tensor graph of one allocator: ops, storages, and the accesses that join them.
+
+Order is kept in *points*. Every op start, memory event and op end is one, in order of time, so
+that ops may overlap and two things never happen at once. Point 0 and the last are the edges of
+the recording.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tracegraph.core import context
+from tracegraph.core.arrays import INT_MAX, INT_MIN, Bools, Ints, factorize, sum_by, take
+from tracegraph.core.memory import owners
+from tracegraph.core.memory.edges import Edges
+from tracegraph.core.memory.ledger import Ledger
+from tracegraph.core.model import Kind, Trace
+
+# Ops that hand over a buffer which the session or the caller goes on holding.
+_HELD_ELSEWHERE = re.compile(r"Variable|VarHandle|^(Host)?Const$|^_Arg$|^Placeholder")
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    host_ns: Ints
+    level: Ints  # the allocated bytes once the point has happened
+    of_event: Ints  # with one more entry, the last point, for "never"
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    row: Ints
+    begin: Ints
+    end: Ints
+    cost_ns: Ints
+    replayable: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """First the storages that the allocator recorded, then those that ops only mention."""
+
+    tracked_count: int
+    size: Ints
+    born: Ints
+    died: Ints
+    producer: Ints  # a node, or -1
+    evictable: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Uses:
+    """In order of tensor and time. A use lies within its tensor's lifetime."""
+
+    tensor: Ints
+    node: Ints  # -1 for an access that is assumed, at the edge of what is known
+    begin: Ints
+    end: Ints
+    writes: Bools
+    recorded: Bools  # False where it is inferred from an allocation or a free
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    ledger: Ledger
+    has_edges: bool
+    points: Points
+    nodes: Nodes
+    tensors: Tensors
+    uses: Uses
+
+    @cached_property
+    def clock_ns(self) -> Ints:
+        """Logical time: a point is reached once the device has done what was launched before."""
+        trace, host = self.ledger.trace, self.points.host_ns
+        work = _work(self.ledger)
+        launched = trace.start_ns[trace.launch[work]]
+        order = np.argsort(launched, kind="stable")
+        done = np.maximum.accumulate(trace.end_ns[work[order]])
+        clock: Ints = np.maximum(
+            host, take(done, np.searchsorted(launched[order], host) - 1, INT_MIN)
+        )
+        return clock
+
+
+def _work(ledger: Ledger) -> Ints:
+    """The work that the allocator's device runs in the host's order."""
+    trace = ledger.trace
+    devices = [d for d in trace.devices if d.device == ledger.index] or trace.devices
+    if ledger.on_host or not devices:
+        return np.empty(0, np.int64)
+    work = np.concatenate([device.rows for device in devices])
+    ordered = (trace.launch[work] >= 0) & (trace.kind[work] != Kind.COMMUNICATION)
+    kept: Ints = work[ordered & trace.on_trace_clock[work]]
+    return kept
+
+
+def _order(ledger: Ledger, rows: Ints) -> tuple[Points, Ints, Ints]:
+    """The points, and those at which each of `rows` begins and ends."""
+    trace, events = ledger.trace, len(ledger.rows)
+    start, end = trace.start_ns[rows], trace.end_ns[rows]
+    time = np.concatenate([ledger.time_ns, start, end])
+    # Within one tick of the clock: ends, starts, memory events, then ends of ops of no length.
+    phase = np.concatenate([np.full(events, 2), np.full(len(rows), 1), np.where(end > start, 0, 3)])
+    order = np.lexsort((phase, time))
+    point = np.empty(len(time), np.int64)
+    point[order] = np.arange(1, len(time) + 1)
+    happened = np.pad(np.cumsum(order < events), 1, "edge")
+    happened[0] = 0
+    points = Points(
+        np.pad(time[order], 1, "edge"),
+        ledger.level[happened],
+        np.append(point[:events], len(time) + 1),
+    )
+    return points, point[events : events + len(rows)], point[events + len(rows) :]
+
+
+def _nodes(ledger: Ledger, rows: Ints, begin: Ints, end: Ints, edges: Edges | None) -> Nodes:
+    trace, work = ledger.trace, _work(ledger)
+    owner = owners.node_rows(trace)[work]
+    device_ns = sum_by(owner[owner >= 0], trace.duration_ns[work[owner >= 0]], len(trace))[rows]
+    cost_ns = np.where(device_ns > 0, device_ns, trace.duration_ns[rows])
+    replayable = np.isin(rows, list(edges.replayable if edges else ()))
+    return Nodes(rows, begin, end, cost_ns, replayable & ~_holds_state(trace, rows))
+
+
+def _holds_state(trace: Trace, rows: Ints) -> Bools:
+    """Ops whose outputs are weights, gradients or inputs, as against activations."""
+    return owners.in_backward(trace, rows) | trace.named(_HELD_ELSEWHERE, rows)
+
+
+def producer_rows(ledger: Ledger, edges: Edges | None) -> Ints:
+    """For each recorded storage, the op that made it, or -1."""
+    rows = owners.node_rows(ledger.trace)[ledger.rows[ledger.lifetimes.born]]
+    for tensor, row in edges.producer.items() if edges else ():
+        if tensor < len(rows):
+            rows[tensor] = row
+    return rows
+
+
+def _assumed_uses(
+    ledger: Ledger, points: Points, nodes: Nodes, node_of: Ints, edges: Edges | None, seen: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """A last access for each storage, where one may have gone unrecorded: tensor, node, point.
+
+    `seen` is the point at which each one's last recorded access begins.
+    """
+    trace, life = ledger.trace, ledger.lifetimes
+    died = points.of_event[life.died]
+    free = np.append(ledger.rows, -1)[life.died]
+    # Autograd frees a saved tensor in the function that read it, which need not say that it did.
+    node = take(node_of, take(context.backward_node(trace), free))
+    node = np.where(node >= 0, node, take(node_of, take(owners.node_rows(trace), free)))
+    if edges is None:
+        # Python drops a tensor just after the op that read it last.
+        previous = np.searchsorted(nodes.begin, died) - 1
+        node = np.where((node < 0) & (free >= 0), previous, node)
+    point = np.where(node >= 0, take(nodes.begin, node), died)
+    if edges is not None and edges.covered_ns[1] < INT_MAX:
+        horizon = np.searchsorted(points.host_ns[:-1], edges.covered_ns[1], "right")
+        node, point = np.where(point > horizon, -1, node), np.minimum(point, horizon)
+    tensor = np.flatnonzero(point > seen)
+    return tensor, node[tensor], point[tensor]
+
+
+def build(ledger: Ledger, edges: Edges | None) -> Graph:
+    trace, life = ledger.trace, ledger.lifetimes
+    rows = owners.graph_rows(trace)
+    points, begin, end = _order(ledger, rows)
+    nodes = _nodes(ledger, rows, begin, end, edges)
+    node_of = np.full(len(trace), -1, np.int64)
+    node_of[rows] = np.arange(len(rows))
+
+    tracked, last = len(life.size), len(points.level) - 1
+    outside = np.array(edges.outside_sizes if edges else [], np.int64)
+    size = np.concatenate([life.size, outside])
+    born = np.concatenate([points.of_event[life.born], np.zeros(len(outside), np.int64)])
+    died = np.concatenate([points.of_event[life.died], np.full(len(outside), last)])
+    producer = np.full(len(size), -1, np.int64)
+    producer[:tracked] = take(node_of, producer_rows(ledger, edges))
+
+    row, tensor, writes = np.array(edges.uses if edges else [], np.int64).reshape(-1, 3).T
+    group, first = factorize(tensor, row)
+    tensor, node = tensor[first], node_of[row[first]]
+    writes = sum_by(group, writes, len(first)) > 0
+    # An allocation is a write by its op, whether or not the op returns the tensor.
+    listed = np.zeros(len(size), bool)
+    listed[tensor[node == producer[tensor]]] = True
+    made = np.flatnonzero(~listed[:tracked])
+    recorded = np.arange(len(tensor) + len(made)) < len(tensor)
+    tensor, node = np.append(tensor, made), np.append(node, producer[made])
+    writes = np.append(writes, np.ones(len(made), bool))
+    use_begin = np.where(node >= 0, take(begin, node), born[tensor])
+    use_end = np.where(node >= 0, take(end, node), born[tensor])
+
+    seen, done = np.zeros((2, len(size)), np.int64)
+    np.maximum.at(seen, tensor, use_begin)
+    np.maximum.at(done, tensor, use_end)
+    for made_outside, maker in edges.producer.items() if edges else ():
+        if made_outside >= tracked:  # its free is not recorded, so it may follow its last use
+            producer[made_outside], died[made_outside] = node_of[maker], done[made_outside]
+    more, more_node, more_point = _assumed_uses(
+        ledger, points, nodes, node_of, edges, seen[:tracked]
+    )
+    tensor, node = np.append(tensor, more), np.append(node, more_node)
+    use_begin = np.clip(np.append(use_begin, more_point), born[tensor], died[tensor])
+    use_end = np.clip(np.append(use_end, died[more]), use_begin, died[tensor])
+    writes, recorded = (np.append(flags, np.zeros(len(more), bool)) for flags in (writes, recorded))
+    order = np.lexsort((use_end, use_begin, tensor))
+    uses = Uses(*(column[order] for column in (tensor, node, use_begin, use_end, writes, recorded)))
+
+    evictable = np.arange(len(size)) < tracked
+    evictable &= take(~_holds_state(trace, rows), producer, False)
+    if edges is not None:
+        evictable &= np.isin(np.arange(len(size)), list(edges.known))
+    tensors = Tensors(tracked, size, born, died, producer, evictable)
+    return Graph(ledger, edges is not None, points, nodes, tensors, uses)
+
+
+def working_sets(graph: Graph) -> Ints:
+    """For each node, the bytes of its inputs and outputs, while they are all there."""
+    uses, tensors, count = graph.uses, graph.tensors, len(graph.nodes.row)
+    tensor, node = uses.tensor[uses.recorded], uses.node[uses.recorded]
+    moment = graph.nodes.begin.copy()
+    np.maximum.at(moment, node, tensors.born[tensor])
+    size = tensors.size[tensor] * (tensors.died[tensor] > moment[node])
+    tracked = tensor < tensors.tracked_count
+    own = sum_by(node, size * tracked, count)
+    # A tensor from before the recording counts only as far as the allocator's total holds it.
+    life = graph.ledger.lifetimes
+    held = np.append(0, life.held())[np.searchsorted(graph.points.of_event[:-1], moment, "right")]
+    room = np.maximum(graph.points.level[moment] - held, 0)
+    total: Ints = own + np.minimum(sum_by(node, size * ~tracked, count), room)
+    return total
+
+
+def last_reads(graph: Graph) -> Ints:
+    """For each recorded storage, the node of its last recorded access, or -1."""
+    uses, node = graph.uses, np.full(len(graph.tensors.size), -1, np.int64)
+    np.maximum.at(node, uses.tensor[uses.recorded], uses.node[uses.recorded])
+    return node[: graph.tensors.tracked_count]

@@ -1,0 +1,43 @@
+"""What a trace says of a device's memory beside the allocations: reserved bytes and capacity."""
+
+import numpy as np
+
+from tracegraph.core.args import as_int
+from tracegraph.core.arrays import Ints
+from tracegraph.core.memory.ledger import Ledger
+from tracegraph.core.model import Role
+
+
+def _readings(ledger: Ledger, key: str) -> list[tuple[int, int]]:
+    """The times and values of one counter of this allocator's device, in order."""
+    trace = ledger.trace
+    rows = trace.select(r"^device_memory$", Role.COUNTER)
+    found = zip(
+        trace.start_ns[rows].tolist(),
+        trace.arg("allocator").values(rows),
+        trace.arg("counter_values").values(rows),
+        strict=True,
+    )
+    return sorted(
+        (time, value)
+        for time, allocator, values in found
+        if allocator in (None, ledger.allocator) and isinstance(values, dict)
+        if (value := as_int(values.get(key))) is not None
+    )
+
+
+def reserved_series(ledger: Ledger) -> tuple[Ints, Ints] | None:
+    """Times, and the reserved bytes before the first of them and after each."""
+    if ledger.reserved is not None:
+        return ledger.time_ns, ledger.reserved
+    if not (readings := _readings(ledger, "reserved_bytes")):
+        return None
+    times, values = np.array(readings, np.int64).T
+    return times, np.append(values[0], values)
+
+
+def capacity_bytes(ledger: Ledger) -> int | None:
+    if readings := _readings(ledger, "capacity_bytes"):
+        return readings[-1][1]
+    listed = (p.memory_bytes for p in ledger.trace.device_properties if p.device == ledger.index)
+    return next(listed, None)

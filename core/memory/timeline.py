@@ -1,0 +1,34 @@
+"""Bytes over time in a few bins, each with its highest value, so that no peak is lost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracegraph.core.arrays import Ints
+from tracegraph.core.memory.ledger import highest
+
+BINS = 240
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The most that was held from `start_ns` until the next sample."""
+
+    start_ns: int
+    allocated_bytes: int
+    reserved_bytes: int | None
+    planned_bytes: int | None  # under the plan, where there is one for this time
+
+
+def bin_edges(start_ns: int, end_ns: int) -> Ints:
+    """From `start_ns` to just past `end_ns`."""
+    length = end_ns + 1 - start_ns
+    count = min(BINS, length)
+    return np.array([start_ns + length * index // count for index in range(count + 1)], np.int64)
+
+
+def binned(edges: Ints, times: Ints, level: Ints) -> list[int]:
+    """`level` has the value before the first of `times`, then the one after each."""
+    at = np.searchsorted(times, edges)
+    found: list[int] = highest(level, at[:-1], at[1:]).tolist()
+    return found
