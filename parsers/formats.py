@@ -29,7 +29,11 @@ def _recognise(stream: ByteStream, source: Source, diagnostics: Diagnostics) -> 
 def read_stream(
     stream: ByteStream, source: Source, options: ReadOptions, diagnostics: Diagnostics
 ) -> list[Trace]:
-    _recognise(stream, source, diagnostics)
+    kind = _recognise(stream, source, diagnostics)
+    if kind == "candle":
+        from tracegraph.parsers.readers import candle
+
+        return candle.read(stream, options.args, diagnostics)
     packed = not source.name.endswith((".json", ".jsonl"))
     expected_bytes = source.total_bytes * (TYPICAL_PACKING if packed else 1)
     return read_json(stream, options, diagnostics, expected_bytes)
@@ -41,5 +45,10 @@ def read_header(source: Source, options: ReadOptions) -> tuple[Header, tuple[Tra
     with closing(source.blocks(diagnostics, options.max_unpacked_bytes)) as blocks:
         stream = ByteStream(blocks)
         kind = _recognise(stream, source, diagnostics)
-        header = read_json_header(stream, diagnostics) if kind == "json" else Header(kind)
+        if kind == "candle":
+            from tracegraph.parsers.readers import candle
+
+            header = candle.read_header(stream, diagnostics)
+        else:
+            header = read_json_header(stream, diagnostics)
     return header, diagnostics.warnings()

@@ -10,10 +10,12 @@ from tracegraph.parsers.dialects.minor import (
     Proton,
     VizTracer,
 )
+from tracegraph.parsers.dialects.tensorflow import TensorFlow
 from tracegraph.parsers.events import Events
 
 # The first match wins. Several producers borrow Kineto's categories, so it comes late.
 DIALECTS: tuple[type[Chrome], ...] = (
+    TensorFlow,
     Paddle,
     OnnxRuntime,
     LegacyAutograd,
