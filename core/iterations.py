@@ -22,6 +22,7 @@ class Overlap:
 
     model: str | None
     index: int
+    ends_inside: bool  # what Ascend's tools call a parallel iteration
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,12 @@ def _overlaps(scope: Scope, marker: int) -> tuple[Overlap, ...]:
     trace = scope.trace
     found: list[Overlap] = []
     for other in all_series(trace) if scope.steps.model is not None else ():
-        if other is not scope.steps:
+        if other is not scope.steps and other.model is not None:
             begun = trace.start_ns[other.row] < trace.end_ns[marker]
             at = np.flatnonzero(begun & (trace.end_ns[other.row] > trace.start_ns[marker]))
-            found += [Overlap(other.model, index) for index in other.index[at].tolist()]
+            ends_inside = trace.end_ns[other.row[at]] <= trace.end_ns[marker]
+            pairs = zip(other.index[at].tolist(), ends_inside.tolist(), strict=True)
+            found += [Overlap(other.model, *pair) for pair in pairs]
     return tuple(found)
 
 

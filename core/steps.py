@@ -38,7 +38,8 @@ class Steps:
         launch = trace.launch[device]
         by_time = np.searchsorted(self.start_ns, trace.start_ns[device], "right") - 1
         inside = trace.start_ns[device] < take(self.end_ns, by_time, INT_MIN)
-        by_time = np.where(inside & trace.on_trace_clock[device], by_time, -1)
+        inside &= trace.on_trace_clock[device] & ~_of_other_model(trace, device, self.model)
+        by_time = np.where(inside, by_time, -1)
         by_launch = (launch >= 0) & trace.on_host[self.row].all()
         position[device] = np.where(by_launch, position[launch], by_time)
         return position.astype(np.int32)
@@ -79,6 +80,16 @@ def queued_before_recording(trace: Trace) -> Ints:
     return earlier
 
 
+def _of_other_model(trace: Trace, rows: Ints, model: str | None) -> Bools:
+    """Where models run side by side, which rows say that they belong to another one."""
+    models = trace.arg("step_model")
+    if model is None or not len(models):
+        return np.zeros(len(rows), bool)
+    codes = models.codes(rows)
+    others = [c for c in np.unique(models.data).tolist() if str(models.decode(c)) != model]
+    return np.isin(codes, others)
+
+
 def _marker_at(trace: Trace, markers: Ints, times: Ints) -> Ints:
     at = np.searchsorted(trace.start_ns[markers], times, "right") - 1
     return np.where(times < take(trace.end_ns[markers], at, INT_MIN), at, -1)
@@ -100,6 +111,7 @@ def _series(trace: Trace, rows: Ints, index: Ints, model: str | None) -> Steps:
         owner = _marker_at(trace, rows, trace.start_ns[trace.launch[work]])
     else:
         # A marker on a device's own timeline brackets the work, not the launches.
+        work = work[~_of_other_model(trace, work, model)]
         owner = _marker_at(trace, rows, trace.start_ns[work])
     work, owner = work[owner >= 0], owner[owner >= 0]
     end = trace.end_ns[rows]
@@ -136,7 +148,8 @@ def all_series(trace: Trace) -> tuple[Steps, ...]:
 
 
 def find_steps(trace: Trace, marker: str | None = None, model: str | None = None) -> Steps:
-    """The series to analyse: by a user's marker, else the given model's, else the longest."""
+    """The series to analyse: by a user's marker, else the given model's, else the host's,
+    else the longest."""
     if marker is not None:
         rows = trace.select(compile_pattern(marker, "--step-marker"), *HOST_ROLES)
         if not rows.size:
@@ -148,7 +161,7 @@ def find_steps(trace: Trace, marker: str | None = None, model: str | None = None
         return _series(trace, rows, _numbers(trace, rows), None)
     series = all_series(trace)
     if model is None:
-        return max(series, key=lambda steps: int(trace.duration_ns[steps.row].sum()))
+        return max(series, key=lambda s: (s.model is None, int(trace.duration_ns[s.row].sum())))
     for steps in series:
         if steps.model == model:
             return steps
@@ -158,5 +171,6 @@ def find_steps(trace: Trace, marker: str | None = None, model: str | None = None
 
 def non_parallel_start(trace: Trace, marker: int) -> int:
     """Where a selection opens when several models run: the last end at or below its start."""
-    ends = np.concatenate([trace.end_ns[steps.row] for steps in all_series(trace)])
+    models = [steps for steps in all_series(trace) if steps.model is not None]
+    ends = np.concatenate([trace.end_ns[steps.row] for steps in models])
     return int(ends[ends <= trace.start_ns[marker]].max(initial=0))

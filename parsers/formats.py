@@ -34,6 +34,10 @@ def read_stream(
         from tracegraph.parsers.readers import candle
 
         return candle.read(stream, options.args, diagnostics)
+    if kind == "sqlite":
+        from tracegraph.parsers.readers import databases
+
+        return databases.read(stream, source, options.args, diagnostics)
     packed = not source.name.endswith((".json", ".jsonl"))
     expected_bytes = source.total_bytes * (TYPICAL_PACKING if packed else 1)
     return read_json(stream, options, diagnostics, expected_bytes)
@@ -49,6 +53,10 @@ def read_header(source: Source, options: ReadOptions) -> tuple[Header, tuple[Tra
             from tracegraph.parsers.readers import candle
 
             header = candle.read_header(stream, diagnostics)
+        elif kind == "sqlite":
+            from tracegraph.parsers.readers import databases
+
+            header = databases.read_header(stream, source)
         else:
             header = read_json_header(stream, diagnostics)
     return header, diagnostics.warnings()

@@ -1,5 +1,6 @@
 """One dialect per producer of Chrome-format JSON. A producer's quirks end here."""
 
+from tracegraph.parsers.dialects.ascend import Ascend
 from tracegraph.parsers.dialects.chrome import Chrome
 from tracegraph.parsers.dialects.kineto import Kineto
 from tracegraph.parsers.dialects.minor import (
@@ -10,17 +11,22 @@ from tracegraph.parsers.dialects.minor import (
     Proton,
     VizTracer,
 )
+from tracegraph.parsers.dialects.rocprof import Rocprof
 from tracegraph.parsers.dialects.tensorflow import TensorFlow
+from tracegraph.parsers.dialects.xla import Xla
 from tracegraph.parsers.events import Events
 
 # The first match wins. Several producers borrow Kineto's categories, so it comes late.
 DIALECTS: tuple[type[Chrome], ...] = (
     TensorFlow,
+    Ascend,
+    Rocprof,
     Paddle,
     OnnxRuntime,
     LegacyAutograd,
     Proton,
     Kineto,
+    Xla,
     VizTracer,
     Clang,
     Chrome,

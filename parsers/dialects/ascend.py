@@ -1,0 +1,190 @@
+"""Ascend NPUs: torch_npu's trace_view.json, and msprof's JSON."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tracegraph.core.arrays import Bools, Ints
+from tracegraph.core.model import Kind, Lane, Role, Trace, natural_key
+from tracegraph.parsers.columns import Signature, label
+from tracegraph.parsers.dialects import ascend_rules as rules
+from tracegraph.parsers.dialects.chrome import Chrome, Placement, mark_steps, set_correlation
+from tracegraph.parsers.dialects.kineto import PROFILER_STEP
+from tracegraph.parsers.draft import Draft, Header
+from tracegraph.parsers.edits import derive_arg, discard, link_launches, stream_lane
+from tracegraph.parsers.events import Events
+from tracegraph.parsers.times import NO_TIME, to_ns
+
+HARDWARE, STEP_TRACE = "Ascend Hardware", "Step Trace"
+COLLECTIVES = ("HCCL", "Communication")
+HOST = ("Python", "CANN")
+HOST_ROLES = {
+    "python_function": Role.PYTHON,
+    "user_annotation": Role.ANNOTATION,
+    "enqueue": Role.RUNTIME,
+    "dequeue": Role.RUNTIME,
+}
+# Arrows from a launch to its task: from the framework's op, and from the CANN call.
+FROM_OP, FROM_CALL = "async_npu", "HostToDevice"
+
+_MODEL = re.compile(r"Model ID: ?(\d+)")
+_ITERATION = re.compile(r"Iteration ([0-9]{1,18})")
+_PHASES = {"step_forward_backward_ns": "FP_BP Time {}", "step_refresh_ns": "Iteration Refresh {}"}
+
+
+class Ascend(Chrome):
+    format = "ascend"
+    args = Chrome.args | {"labels", "connection_id", "model_id", "count", "data_type", "rank_size"}
+    args |= {"fp_start", "bp_end"}
+    allows_unfinished = False
+
+    def __init__(self, events: Events) -> None:
+        super().__init__(events)
+        rows = np.flatnonzero(events.where(lambda s: s.phase == "M" and s.name == "process_labels"))
+        self._labels = {
+            events.signatures[events.signature[row]].pid: label(text)
+            for row, text in zip(rows.tolist(), events.arg("labels").values(rows), strict=True)
+        }
+        self._devices = {pid: self._device(pid) for pid in events.process_names}
+        # CANN is drawn as a process of its own, but its calls are made inside the ops of Python's.
+        self._process_of_thread = {
+            s.tid: s.pid for s in events.signatures if self._process(s) == "Python"
+        }
+
+    @classmethod
+    def matches(cls, events: Events) -> bool:
+        names = set(events.process_names.values())
+        if names & {HARDWARE, STEP_TRACE, "CANN"} or FROM_OP in events.categories:
+            return True
+        return not events.metadata and "Python" in names and "cpu_op" in events.categories
+
+    def header(self) -> Header:
+        return replace(super().header(), vendor=rules.VENDOR)
+
+    def _process(self, event: Signature) -> str:
+        return self.events.process_names.get(event.pid, "")
+
+    def _device(self, pid: str) -> str:
+        if labelled := re.fullmatch(r"NPU ?(\d+)", self._labels.get(pid, "")):
+            return labelled[1]
+        # Newer pids pack the system's pid (from bit 10), a sort index and the device (5 bits).
+        names = self.events.process_names
+        numbers = {other: int(other) for other in names if re.fullmatch(r"[0-9]{1,18}", other)}
+        owner = numbers.get(pid, 0) >> 10
+        related = (p != pid and owner in (n, n >> 10) for p, n in numbers.items())
+        if owner and any(related):
+            return str(numbers[pid] & 31)
+        alike = sorted((other for other in names if names[other] == names[pid]), key=natural_key)
+        return str(alike.index(pid))
+
+    def place(self, event: Signature) -> Placement:
+        process, name = self._process(event), event.name
+        thread = self.events.thread_names.get((event.pid, event.tid), "")
+        device = self._devices.get(event.pid, "0")
+        if process in (HARDWARE, STEP_TRACE) and (model := _MODEL.search(thread)):
+            return Placement(Role.DEVICE_ANNOTATION, rules.model_lane(device, model[1]), name)
+        if process == HARDWARE:
+            role, kind = rules.task_role(name)
+            lane = stream_lane(device, thread.removeprefix("Stream ") or event.tid)
+            return Placement(role, lane, name, kind)
+        if process in COLLECTIVES:
+            group = thread.removesuffix(" Communication").lower() or event.tid
+            lane = Lane(device, group, thread, device)
+            if "Communication" in thread or (not thread and name.startswith("hcom_")):
+                return Placement(Role.WORK, lane, name, Kind.COMMUNICATION)
+            return Placement(Role.BOOKKEEPING, lane, name)
+        if process in HOST or event.category == "cpu_op":
+            role = HOST_ROLES.get(event.category, Role.RUNTIME if process == "CANN" else Role.OP)
+            owner = self._process_of_thread.get(event.tid) if process == "CANN" else None
+            return Placement(role, rules.host_lane(owner or event.pid, event.tid), name)
+        on_npu = self._labels.get(event.pid, "").startswith("NPU")
+        derived = on_npu or process in ("Overlap Analysis", STEP_TRACE)
+        role = Role.BOOKKEEPING if derived else Role.ANNOTATION
+        return Placement(role, self.host_lane(event), name)
+
+    def keeps_flow(self, event: Signature) -> bool:
+        return event.category in (FROM_OP, FROM_CALL, "fwdbwd", "async_task_queue")
+
+    def refine(self, draft: Draft) -> None:
+        discard(draft, draft.role == Role.BOOKKEEPING)
+        ops = np.flatnonzero(draft.role == Role.OP)
+        derive_arg(draft, "input_dims", "input_dims", ops, rules.split_dims)
+        derive_arg(draft, "input_type", "input_type", ops, rules.split_types)
+        collectives = np.flatnonzero(draft.kind == Kind.COMMUNICATION)
+        rules.describe_collectives(draft, collectives)
+        draft.set_arg("group_size", collectives, draft.arg("rank_size"))
+        rules.mark_models(draft, "model_id")
+        linked = np.flatnonzero((draft.role >= Role.RUNTIME) & (draft.role <= Role.WAIT))
+        set_correlation(draft, "connection_id", linked)
+        mark_steps(draft, PROFILER_STEP)
+        _mark_iterations(draft)
+
+    def link(self, trace: Trace) -> Trace:
+        """A task's launch is the op that its arrow comes from, else the CANN call."""
+        tasks = trace.rows(Role.WORK, Role.WAIT)
+        from_op, from_call = _arrows(trace, FROM_OP), _arrows(trace, FROM_CALL)
+        by_op, by_call = (_sources(trace, arrows)[tasks] for arrows in (from_op, from_call))
+        # In some versions the connection ids of tasks and of calls are unrelated.
+        by_id = trace.launch[tasks]
+        both = (by_id >= 0) & (by_call >= 0)
+        trusted = np.sum(by_id[both] == by_call[both]) * 2 >= np.sum(by_call >= 0)
+        correlation = np.full(len(trace), -1, np.int64)
+        for launch in (by_op, by_call, by_id) if trusted else (by_op, by_call):
+            link_launches(correlation, tasks, launch)
+        other = ~(from_op | from_call)
+        return replace(
+            trace,
+            correlation=correlation,
+            flow_source=trace.flow_source[other],
+            flow_target=trace.flow_target[other],
+            flow_category_id=trace.flow_category_id[other],
+        )
+
+
+def _arrows(trace: Trace, category: str) -> Bools:
+    is_category = np.array([name == category for name in trace.categories], bool)
+    return is_category[trace.flow_category_id]
+
+
+def _sources(trace: Trace, arrows: Bools) -> Ints:
+    """For each row, the host row that such an arrow to it comes from, or -1."""
+    arrows = arrows & trace.on_host[trace.flow_source]
+    source = np.full(len(trace), -1, np.int64)
+    source[trace.flow_target[arrows]] = trace.flow_source[arrows]
+    return source
+
+
+def _mark_iterations(draft: Draft) -> None:
+    """msprof's `Iteration N` slices, with the phases that are drawn beside them."""
+    on_model = draft.where_lane(lambda lane: lane.thread.startswith("model "))
+    timed = (draft.start_ns != NO_TIME) & (draft.duration_ns >= 0)
+    rows = np.flatnonzero(on_model & timed & (draft.role == Role.DEVICE_ANNOTATION))
+    slices = zip(draft.lane_id[rows].tolist(), draft.name_id[rows].tolist(), strict=True)
+    keys = [(lane, draft.names.values[name]) for lane, name in slices]
+    durations = dict(zip(keys, draft.duration_ns[rows].tolist(), strict=True))
+    numbered = [(lane, _ITERATION.fullmatch(name)) for lane, name in keys]
+    markers = rows[np.array([found is not None for _, found in numbered], bool)]
+    steps = [(lane, int(found[1])) for lane, found in numbered if found]
+    draft.set_arg("step", markers, [number for _, number in steps])
+    models = [draft.lanes.values[lane].thread.removeprefix("model ") for lane, _ in steps]
+    draft.set_arg("step_model", markers, models)
+    for (arg, name), stated in zip(_PHASES.items(), _stated_phases(draft, markers), strict=True):
+        drawn = [durations.get((lane, name.format(number))) for lane, number in steps]
+        draft.set_arg(arg, markers[stated >= 0], stated[stated >= 0].tolist())
+        draft.set_arg(arg, markers, drawn)
+
+
+def _stated_phases(draft: Draft, markers: Ints) -> tuple[Ints, Ints]:
+    """The phases by the markers' own args, where those are times inside the marker; else -1."""
+    forward, backward = (
+        to_ns(
+            [None if value is None else label(value) for value in draft.arg(name).values(markers)]
+        )
+        for name in ("fp_start", "bp_end")
+    )
+    start = draft.start_ns[markers]
+    end = start + draft.duration_ns[markers]
+    ended = (backward > 0) & (start <= backward) & (backward <= end)
+    begun = ended & (forward > 0) & (start <= forward) & (forward <= backward)
+    return np.where(begun, backward - forward, -1), np.where(ended, end - backward, -1)
