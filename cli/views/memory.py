@@ -59,15 +59,20 @@ def _facts(device: DeviceMemory) -> Facts:
     rows = [("Peak", _peak(device)), ("Baseline", _baseline(device)), ("Alive", alive)]
     if device.untracked_bytes:
         rows.append(("Untracked", f"{format_bytes(device.untracked_bytes)} changed with no event"))
+    if device.borrowed_bytes:
+        fed = format_bytes(device.borrowed_bytes)
+        rows.append(("Borrowed", f"{fed} more is fed from the caller's own buffers"))
     if device.live_unread_bytes and percent(device.live_unread_bytes, peak) >= 1:
         unread = format_bytes(device.live_unread_bytes)
-        rows.append(("Unread", f"{unread} of that is not read again: drop it sooner"))
+        rows.append(("Unread", f"{unread} is alive but never read again: drop it sooner"))
     if device.peak_reserved_bytes is not None and device.reserved_at_peak_bytes:
         used = percent(peak, device.reserved_at_peak_bytes)
         text = f"{format_bytes(device.reserved_at_peak_bytes)} at the peak, {used:.0f}% allocated"
         if device.peak_reserved_bytes > device.reserved_at_peak_bytes:
             text += f"; at most {format_bytes(device.peak_reserved_bytes)}"
         rows.append(("Reserved", text))
+    if device.peak_used_bytes is not None:
+        rows.append(("Device use", f"at most {format_bytes(device.peak_used_bytes)} when read"))
     if device.capacity_bytes:
         rows.append(("Capacity", format_bytes(device.capacity_bytes)))
     if device.floor_bytes is not None:

@@ -14,7 +14,7 @@ from tracegraph.core.memory.edges import Edges, named_edges
 from tracegraph.core.memory.execution import ExecutionTrace, Joined, join, joined_edges
 from tracegraph.core.memory.ledger import Ledger, host_window, host_windows, ledgers
 from tracegraph.core.memory.plan import DEFAULT_BANDWIDTH, STRATEGIES, Plan, Request, make_plan
-from tracegraph.core.memory.readings import capacity_bytes, reserved_series
+from tracegraph.core.memory.readings import capacity_bytes, peak_used_bytes, reserved_series
 from tracegraph.core.memory.timeline import Sample, bin_edges, binned
 from tracegraph.core.model import Role, Trace
 from tracegraph.core.results import RANKED
@@ -80,10 +80,12 @@ class DeviceMemory:
     live_bytes: int
     live_count: int
     untracked_bytes: int
+    borrowed_bytes: int  # fed inputs in the caller's own buffers, which are not part of the peak
     live_requested_bytes: int | None
     live_unread_bytes: int | None  # not accessed again before they are freed
     peak_reserved_bytes: int | None
     reserved_at_peak_bytes: int | None
+    peak_used_bytes: int | None  # the whole device's, where the trace has such readings
     capacity_bytes: int | None
     floor_bytes: int | None
     floor_op: str | None
@@ -271,6 +273,7 @@ class _Allocator:
             live_bytes=live,
             live_count=len(self.alive),
             untracked_bytes=self.peak - (baseline - freed + live),
+            borrowed_bytes=ledger.borrowed_bytes(self.peak_ns),
             live_requested_bytes=self.requested_bytes(),
             live_unread_bytes=self.unread_bytes(),
             peak_reserved_bytes=max(reserved) if reserved else None,
@@ -279,6 +282,7 @@ class _Allocator:
                 if series
                 else None
             ),
+            peak_used_bytes=peak_used_bytes(ledger, *host_window(self.scope)),
             capacity_bytes=capacity_bytes(ledger),
             floor_bytes=int(working.max()) if working.size else None,
             floor_op=self.trace.name(rows[working.argmax()]) if working.size else None,
@@ -377,6 +381,7 @@ def memory(
     unlabelled = all(
         h.name in (context.NO_MODULE, context.NO_SOURCE) for d in devices for h in d.live
     )
-    lacks_stacks = by != "op" and unlabelled and not len(trace.rows(Role.PYTHON))
+    could_have_stacks = not len(trace.arg("node")) and not len(trace.rows(Role.PYTHON))
+    lacks_stacks = by != "op" and unlabelled and could_have_stacks
     missing = context.NO_STACKS if lacks_stacks else None
     return Memory(by, devices, tuple(_notes(trace, joined, devices)), missing)

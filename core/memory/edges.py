@@ -58,7 +58,7 @@ def named_edges(ledger: Ledger) -> Edges | None:
         strict=True,
     ):
         history[str(name)].append((time, tensor))
-    elsewhere = set(map(str, ids.values())) - set(history)
+    elsewhere = set(map(str, ids.values())) - {*history, *map(str, ids.values(ledger.borrowed))}
     edges, unallocated = Edges(len(life.size)), dict[str, int]()
 
     def resolve(name: str, time: int) -> int:

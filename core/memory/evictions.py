@@ -75,14 +75,15 @@ class Stretch:
         least = min(MIN_BYTES, tensors.size[alive].mean() / 4) if alive.any() else 0
         # Accesses can overlap, so a gap opens when all the earlier ones have ended.
         shift = uses.tensor * len(self.level)
-        leave = (np.maximum.accumulate(uses.end + shift) - shift)[:-1]
+        leave = (np.maximum.accumulate(np.maximum(uses.end, uses.begin + 1) + shift) - shift)[:-1]
         tensor, need = uses.tensor[1:], np.minimum(uses.begin[1:], self.last)
         is_gap = (tensor == uses.tensor[:-1]) & (leave > self.first) & (need > leave + 1)
         at = np.flatnonzero(is_gap & tensors.evictable[tensor] & (tensors.size[tensor] >= least))
         length = self.clock_ns[need[at]] - self.clock_ns[leave[at]]
         at = at[np.lexsort((leave[at] - need[at], -length, tensor[at]))]
         at = at[run_starts(tensor[at])]
-        next_node = np.where(need[at] < self.last, uses.node[1:][at], -1)
+        is_read = need[at] < np.minimum(tensors.died[tensor[at]], self.last)
+        next_node = np.where(is_read, uses.node[1:][at], -1)
         columns = (
             tensor[at],
             tensors.size[tensor[at]],

@@ -149,7 +149,8 @@ class _Binder:
             loose = self._loose.get(size, [])
             loose[:] = [t for t in loose if t not in self.claimed and self.died[t] >= time]
             if loose:
-                return self._claim(value, loose[-1], certain=len(loose) == 1)
+                certain = len(loose) == 1 and self.born[loose[0]] >= self.edges.covered_ns[0]
+                return self._claim(value, loose[-1], certain)
         return self._outside(value)
 
     def returned(self, value: TensorValue, start: int, end: int, lane: int, is_input: bool) -> None:

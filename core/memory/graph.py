@@ -140,13 +140,51 @@ def producer_rows(ledger: Ledger, edges: Edges | None) -> Ints:
     return rows
 
 
-def _assumed_uses(
-    ledger: Ledger, points: Points, nodes: Nodes, node_of: Ints, edges: Edges | None, seen: Ints
-) -> tuple[Ints, Ints, Ints]:
-    """A last access for each storage, where one may have gone unrecorded: tensor, node, point.
+def _tensors(
+    ledger: Ledger, points: Points, nodes: Nodes, node_of: Ints, edges: Edges | None
+) -> Tensors:
+    life, given = ledger.lifetimes, edges or Edges(0)
+    tracked, outside = len(life.size), len(given.outside_sizes)
+    size = np.append(life.size, np.array(given.outside_sizes, np.int64))
+    born = np.append(points.of_event[life.born], np.zeros(outside, np.int64))
+    died = np.append(points.of_event[life.died], np.full(outside, points.of_event[-1]))
+    producer = np.append(take(node_of, producer_rows(ledger, edges)), np.full(outside, -1))
+    # One that an op made without an allocation on record may be freed after its last use.
+    unrecorded = {tensor: row for tensor, row in given.producer.items() if tensor >= tracked}
+    producer[list(unrecorded)], died[list(unrecorded)] = node_of[list(unrecorded.values())], 0
+    for row, tensor, _ in given.uses if unrecorded else ():
+        if tensor in unrecorded:
+            died[tensor] = max(died[tensor], nodes.end[node_of[row]])
+    evictable = take(~_holds_state(ledger.trace, nodes.row), producer, False)
+    evictable[tracked:] = False
+    if edges is not None:
+        evictable &= np.isin(np.arange(len(size)), list(edges.known))
+    return Tensors(tracked, size, born, died, producer, evictable)
 
-    `seen` is the point at which each one's last recorded access begins.
-    """
+
+def _known_uses(nodes: Nodes, tensors: Tensors, node_of: Ints, edges: Edges | None) -> Uses:
+    row, tensor, writes = np.array(edges.uses if edges else [], np.int64).reshape(-1, 3).T
+    group, first = factorize(tensor, row)
+    tensor, node = tensor[first], node_of[row[first]]
+    # An allocation is a write by its op, whether or not the op returns the tensor.
+    listed = np.zeros(len(tensors.size), bool)
+    listed[tensor[node == tensors.producer[tensor]]] = True
+    made = np.flatnonzero(~listed[: tensors.tracked_count])
+    tensor, node = np.append(tensor, made), np.append(node, tensors.producer[made])
+    return Uses(
+        tensor,
+        node,
+        take(nodes.begin, node, 0),
+        take(nodes.end, node, 0),
+        np.append(sum_by(group, writes, len(first)) > 0, np.ones(len(made), bool)),
+        np.arange(len(tensor)) < len(first),
+    )
+
+
+def _assumed_uses(
+    ledger: Ledger, points: Points, nodes: Nodes, node_of: Ints, edges: Edges | None, known: Uses
+) -> Uses:
+    """A last access for each storage, where one may have gone unrecorded."""
     trace, life = ledger.trace, ledger.lifetimes
     died = points.of_event[life.died]
     free = np.append(ledger.rows, -1)[life.died]
@@ -161,61 +199,28 @@ def _assumed_uses(
     if edges is not None and edges.covered_ns[1] < INT_MAX:
         horizon = np.searchsorted(points.host_ns[:-1], edges.covered_ns[1], "right")
         node, point = np.where(point > horizon, -1, node), np.minimum(point, horizon)
+    seen, tracked = np.zeros(len(died), np.int64), known.tensor < len(died)
+    np.maximum.at(seen, known.tensor[tracked], known.begin[tracked])
     tensor = np.flatnonzero(point > seen)
-    return tensor, node[tensor], point[tensor]
+    no = np.zeros(len(tensor), bool)
+    return Uses(tensor, node[tensor], point[tensor], died[tensor], no, no)
 
 
 def build(ledger: Ledger, edges: Edges | None) -> Graph:
-    trace, life = ledger.trace, ledger.lifetimes
-    rows = owners.graph_rows(trace)
+    rows = owners.graph_rows(ledger.trace)
     points, begin, end = _order(ledger, rows)
     nodes = _nodes(ledger, rows, begin, end, edges)
-    node_of = np.full(len(trace), -1, np.int64)
+    node_of = np.full(len(ledger.trace), -1, np.int64)
     node_of[rows] = np.arange(len(rows))
-
-    tracked, last = len(life.size), len(points.level) - 1
-    outside = np.array(edges.outside_sizes if edges else [], np.int64)
-    size = np.concatenate([life.size, outside])
-    born = np.concatenate([points.of_event[life.born], np.zeros(len(outside), np.int64)])
-    died = np.concatenate([points.of_event[life.died], np.full(len(outside), last)])
-    producer = np.full(len(size), -1, np.int64)
-    producer[:tracked] = take(node_of, producer_rows(ledger, edges))
-
-    row, tensor, writes = np.array(edges.uses if edges else [], np.int64).reshape(-1, 3).T
-    group, first = factorize(tensor, row)
-    tensor, node = tensor[first], node_of[row[first]]
-    writes = sum_by(group, writes, len(first)) > 0
-    # An allocation is a write by its op, whether or not the op returns the tensor.
-    listed = np.zeros(len(size), bool)
-    listed[tensor[node == producer[tensor]]] = True
-    made = np.flatnonzero(~listed[:tracked])
-    recorded = np.arange(len(tensor) + len(made)) < len(tensor)
-    tensor, node = np.append(tensor, made), np.append(node, producer[made])
-    writes = np.append(writes, np.ones(len(made), bool))
-    use_begin = np.where(node >= 0, take(begin, node), born[tensor])
-    use_end = np.where(node >= 0, take(end, node), born[tensor])
-
-    seen, done = np.zeros((2, len(size)), np.int64)
-    np.maximum.at(seen, tensor, use_begin)
-    np.maximum.at(done, tensor, use_end)
-    for made_outside, maker in edges.producer.items() if edges else ():
-        if made_outside >= tracked:  # its free is not recorded, so it may follow its last use
-            producer[made_outside], died[made_outside] = node_of[maker], done[made_outside]
-    more, more_node, more_point = _assumed_uses(
-        ledger, points, nodes, node_of, edges, seen[:tracked]
-    )
-    tensor, node = np.append(tensor, more), np.append(node, more_node)
-    use_begin = np.clip(np.append(use_begin, more_point), born[tensor], died[tensor])
-    use_end = np.clip(np.append(use_end, died[more]), use_begin, died[tensor])
-    writes, recorded = (np.append(flags, np.zeros(len(more), bool)) for flags in (writes, recorded))
-    order = np.lexsort((use_end, use_begin, tensor))
-    uses = Uses(*(column[order] for column in (tensor, node, use_begin, use_end, writes, recorded)))
-
-    evictable = np.arange(len(size)) < tracked
-    evictable &= take(~_holds_state(trace, rows), producer, False)
-    if edges is not None:
-        evictable &= np.isin(np.arange(len(size)), list(edges.known))
-    tensors = Tensors(tracked, size, born, died, producer, evictable)
+    tensors = _tensors(ledger, points, nodes, node_of, edges)
+    known = _known_uses(nodes, tensors, node_of, edges)
+    assumed = _assumed_uses(ledger, points, nodes, node_of, edges, known)
+    columns = {name: np.append(value, vars(assumed)[name]) for name, value in vars(known).items()}
+    born, died = tensors.born[columns["tensor"]], tensors.died[columns["tensor"]]
+    columns["begin"] = np.clip(columns["begin"], born, died)
+    columns["end"] = np.clip(columns["end"], columns["begin"], died)
+    order = np.lexsort((columns["end"], columns["begin"], columns["tensor"]))
+    uses = Uses(**{name: column[order] for name, column in columns.items()})
     return Graph(ledger, edges is not None, points, nodes, tensors, uses)
 
 

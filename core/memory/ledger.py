@@ -13,6 +13,7 @@ from tracegraph.core.model import Role, Trace, natural_key
 from tracegraph.core.selection import Scope
 
 UNNAMED = "unknown"
+_FEED = re.compile(r"^(_Arg|_Recv|Placeholder\w*)$")
 _HOST = re.compile(r"cpu|host|pinned", re.IGNORECASE)
 
 
@@ -22,6 +23,7 @@ class Ledger:
     allocator: str
     rows: Ints
     change: Ints  # as recorded: negative for a free
+    borrowed: Ints  # the rows of tensors that lie in the caller's buffers, and are not in `rows`
 
     @property
     def on_host(self) -> bool:
@@ -76,6 +78,10 @@ class Ledger:
         filled: Ints = reserved[np.append(latest[0], latest)]
         return filled
 
+    def borrowed_bytes(self, time_ns: int) -> int:
+        rows = self.borrowed[self.trace.start_ns[self.borrowed] <= time_ns]
+        return int(self.trace.arg("bytes").ints(rows, 0).sum())
+
     def before(self, times: Ints) -> Ints:
         """The number of events before each time, which is also a position in `level`."""
         return np.searchsorted(self.time_ns, times)
@@ -87,6 +93,17 @@ def highest(values: Ints, first: Ints, last: Ints) -> Ints:
     return np.maximum.reduceat(np.append(values, 0), bounds)[::2]
 
 
+def _ledger(trace: Trace, allocator: str, rows: Ints, change: Ints) -> Ledger:
+    """A fed tensor wraps the caller's array. The allocator never made it, so it has no address."""
+    placeless = trace.arg("addr").ints(rows, 0) < 0
+    fed = np.zeros(len(rows), bool)
+    if placeless.any() and not placeless.all():
+        op, address = trace.op[rows], trace.arg("addr").codes(rows)
+        made = placeless & (change > 0) & (op >= 0) & trace.named(_FEED, op)
+        fed = np.isin(address, address[made])
+    return Ledger(trace, allocator, rows[~fed], change[~fed], rows[fed])
+
+
 def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     rows = trace.rows(Role.MEMORY)
     change = trace.arg("bytes").ints(rows, 0)
@@ -96,7 +113,9 @@ def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     order = order[np.argsort(trace.start_ns[rows[order]], kind="stable")]
     rows, change, names = rows[order], change[order], trace.arg("allocator")
     found = [
-        Ledger(trace, UNNAMED if code == INT_MIN else str(names.decode(code)), rows[at], change[at])
+        _ledger(
+            trace, UNNAMED if code == INT_MIN else str(names.decode(code)), rows[at], change[at]
+        )
         for code, at in groups(names.codes(rows))
     ]
     return tuple(sorted(found, key=lambda ledger: (ledger.on_host, natural_key(ledger.allocator))))

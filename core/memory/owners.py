@@ -40,16 +40,21 @@ def graph_rows(trace: Trace) -> Ints:
     def compute() -> Ints:
         rows = trace.rows(Role.OP)
         rows = rows[node_rows(trace)[rows] == rows]
-        return rows[np.argsort(trace.start_ns[rows], kind="stable")]
+        ordered: Ints = rows[np.argsort(trace.start_ns[rows], kind="stable")]
+        return ordered
 
     return trace.memo("memory_graph_rows", compute)
 
 
 def in_backward(trace: Trace, rows: Ints) -> Bools:
-    named = [bool(_GRADIENT_NODE.search(str(node))) for node in trace.arg("node").values(rows)]
-    spans = trace.select(r"(?i)^backward$", Role.ANNOTATION)
+    named = np.zeros(len(rows), bool)
+    if len(nodes := trace.arg("node")):
+        named[:] = [bool(_GRADIENT_NODE.search(str(node))) for node in nodes.values(rows)]
+    spans = trace.rows(Role.ANNOTATION)
+    phased = np.array([phase == "backward" for phase in trace.arg("phase").values(spans)], bool)
+    spans = spans[phased | trace.named(r"(?i)^backward$", spans)]
     spanned = trace.stack_of(spans).innermost(trace.lane_id[rows], trace.start_ns[rows]) >= 0
-    found: Bools = (context.backward_node(trace)[rows] >= 0) | np.array(named, bool) | spanned
+    found: Bools = (context.backward_node(trace)[rows] >= 0) | named | spanned
     return found
 
 

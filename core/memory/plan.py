@@ -125,7 +125,7 @@ class _Places:
         return self._trace.name(self._rows[node])
 
     def module(self, node: int) -> str:
-        return self._names[self._id[node]]
+        return self._names[int(self._id[node])]
 
     def span(self, first: int, last: int) -> tuple[str, str, str]:
         """The innermost module around two nodes, and the call in it that holds each."""

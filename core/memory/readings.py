@@ -36,6 +36,11 @@ def reserved_series(ledger: Ledger) -> tuple[Ints, Ints] | None:
     return times, np.append(values[0], values)
 
 
+def peak_used_bytes(ledger: Ledger, start_ns: int, end_ns: int) -> int | None:
+    readings = _readings(ledger, "used_bytes")
+    return max((value for time, value in readings if start_ns <= time < end_ns), default=None)
+
+
 def capacity_bytes(ledger: Ledger) -> int | None:
     if readings := _readings(ledger, "capacity_bytes"):
         return readings[-1][1]

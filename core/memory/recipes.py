@@ -34,9 +34,9 @@ class Recipes:
         self._size, self._died = tensors.size.tolist(), tensors.died.tolist()
         self._producer, self._replayable = tensors.producer.tolist(), nodes.replayable.tolist()
         self._begin, self._cost = nodes.begin.tolist(), nodes.cost_ns.tolist()
+        self._born = tensors.born.tolist()
         self._scratch = _scratch_bytes(graph)
         self._reads: dict[int, list[int]] = defaultdict(list)
-        self._changes: dict[int, list[int]] = defaultdict(list)
         self._writers: dict[int, list[int]] = defaultdict(list)
         known = (uses.node >= 0) & (uses.recorded | uses.writes)
         columns = (column[known].tolist() for column in (uses.tensor, uses.node, uses.writes))
@@ -45,8 +45,6 @@ class Recipes:
                 self._writers[tensor].append(node)
             if self._producer[tensor] != node:
                 self._reads[node].append(tensor)
-                if writes:
-                    self._changes[node].append(tensor)
 
     def _written(self, tensor: int, first: int, last: int) -> list[int]:
         """The nodes that write a tensor and begin from point `first` to before `last`."""
@@ -65,6 +63,8 @@ class Recipes:
             if not self._replayable[node] or len(chosen) > MAX_OPS:
                 return None
             for source in self._reads[node]:
+                if self._producer[source] > node or self._born[source] > leave:
+                    return None  # the records contradict each other
                 if source == tensor:
                     continue
                 if self._died[source] > need:

@@ -111,7 +111,7 @@ def _schedule(stretch: Stretch, plan: Sequence[Eviction]) -> list[list[int]]:
     tensors, uses = stretch.graph.tensors, stretch.graph.uses
     own, used = np.arange(tensors.tracked_count), uses.tensor < tensors.tracked_count
     tensor, begin, end = uses.tensor[used], uses.begin[used], uses.end[used]
-    parts = [
+    parts: list[tuple[Ints, Ints | int, Ints]] = [
         (tensors.born[own], _Do.ALLOCATE, own),
         (tensors.died[own], _Do.RELEASE, own),
         (begin, _Do.ACCESS, tensor),
