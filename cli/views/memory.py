@@ -1,10 +1,10 @@
 """The view of memory."""
 
+import re
 from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.core import context
 from tracegraph.core.arrays import percent
 from tracegraph.core.memory.analysis import DeviceMemory, Holder, Memory
 from tracegraph.core.memory.plan import Plan, PlannedModule
@@ -15,11 +15,6 @@ BARS = "▁▂▃▄▅▆▇█"
 SPARK_WIDTH = 60
 ROWS = 10
 NOUNS = {"op": "op", "module": "module", "source": "source line"}
-LIFETIMES_ONLY = (
-    "This trace has lifetimes but no accesses, so the gaps are upper bounds and recomputation is "
-    "unknown. Record with execution_trace_observer=ExecutionTraceObserver().register_callback("
-    '"et.json") as well, and pass --execution-trace et.json.'
-)
 
 
 def sparkline(values: Sequence[int | None], low: int, high: int) -> str:
@@ -76,13 +71,13 @@ def _facts(device: DeviceMemory) -> Facts:
     if device.capacity_bytes:
         rows.append(("Capacity", format_bytes(device.capacity_bytes)))
     if device.floor_bytes is not None:
-        op = shorten(device.floor_op or "", 30)
+        op = shorten(device.floor_op or "", 38)
         rows.append(("Floor", f"{format_bytes(device.floor_bytes)}, the working set of {op}"))
     allocated = [sample.allocated_bytes for sample in device.timeline]
     planned = [sample.planned_bytes for sample in device.timeline]
     low = min(size for size in allocated + planned if size is not None)
     rows.append(("Timeline", sparkline(allocated, low, peak)))
-    if device.plan is not None and device.plan.tensors:
+    if device.plan is not None and device.plan.evictions:
         rows.append(("Planned", sparkline(planned, low, peak)))
     rows.append(("", f"from {format_bytes(low)} (▁) to {format_bytes(peak)} (█)"))
     return Facts(rows)
@@ -116,55 +111,32 @@ def _leak(device: DeviceMemory, by: str, top: int | None) -> list[Block]:
     return [Heading("Growth"), Text(text, "bad"), *kept]
 
 
-def _calls(row: PlannedModule) -> str | None:
-    return row.first if row.first == row.last else f"{row.first} to {row.last}"
+def _checkpoint(row: PlannedModule) -> list[str | int | None]:
+    # The profiler numbers modules across the whole model, so the end of such a path is enough.
+    names = [
+        re.sub(r".*/(?=\w+_\d+$)", "", path or "") for path in (row.module, row.first, row.last)
+    ]
+    return [*(name.removeprefix("aten::") for name in names), row.size_bytes, row.recompute_ns]
 
 
 def _verdict(plan: Plan) -> Text:
     limit, peak = format_bytes(plan.limit_bytes), format_bytes(plan.predicted_peak_bytes)
-    if plan.fits and not plan.tensors:
+    if plan.fits and not plan.evictions:
         return Text(f"The peak of {peak} is within {limit} already.", "good")
     if plan.fits:
         return Text(f"{'May fit' if plan.is_optimistic else 'Fits'} in {limit}.", "good")
-    over = format_bytes(plan.predicted_peak_bytes - plan.limit_bytes)
+    over = format_bytes(plan.excess_bytes)
     return Text(f"The limit of {limit} cannot be met. The best peak is {peak}, {over} over.", "bad")
-
-
-def _advice(device: DeviceMemory, plan: Plan) -> list[str]:
-    advice = []
-    if not plan.fits:
-        held = (device.baseline_bytes or 0) - device.baseline_freed_bytes
-        if held > plan.limit_bytes:
-            advice.append(
-                f"The baseline alone is {format_bytes(held)}, and no plan moves it: shard, "
-                "quantise or offload the weights and the optimiser's state."
-            )
-        elif (device.floor_bytes or 0) > plan.limit_bytes:
-            advice.append(
-                f"{device.floor_op} alone needs {format_bytes(device.floor_bytes or 0)}: use a "
-                "smaller batch, or split that op."
-            )
-        elif plan.strategy == "recompute":
-            advice.append("Swapping may get further: try --strategy both.")
-        elif not plan.allow_stalls:
-            advice.append("Swaps that make ops wait may get further: try --allow-stalls.")
-    if plan.is_optimistic and (plan.tensors or not plan.fits):
-        advice.append(LIFETIMES_ONLY)
-    if plan.swapped_bytes and "cpu" in device.device.lower():
-        advice.append("This is host memory, so a swap needs other storage of that bandwidth.")
-    if plan.modules and all(row.module == context.NO_MODULE for row in plan.modules):
-        advice.append("To see the modules, record with with_stack=True.")
-    return advice
 
 
 def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
     which = "" if plan.iteration is None else f", iteration {plan.iteration}"
     blocks: list[Block] = [Heading(f"Plan for {device.device}{which}"), _verdict(plan)]
-    if plan.tensors:
-        peaks = map(format_bytes, (plan.predicted_peak_bytes, plan.recorded_peak_bytes))
+    if plan.evictions:
+        peak, saved = map(format_bytes, (plan.predicted_peak_bytes, plan.saved_bytes))
         added = f"{format_ns(plan.added_ns)} ({plan.added_pct:.1f}%)" if plan.added_ns else "none"
         rows = [
-            ("Predicted peak", ", down from ".join(peaks)),
+            ("Predicted peak", f"{peak}, which is {saved} less"),
             ("Added time", f"{added} on {format_ns(plan.recorded_ns)}"),
         ]
         if plan.swapped_bytes:
@@ -175,19 +147,19 @@ def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
             size = format_bytes(plan.recomputed_bytes)
             rows.append(("Recompute", f"{size} in {format_ns(plan.recompute_ns)}"))
         blocks.append(Facts(rows))
-    blocks += map(Text, _advice(device, plan))
-    sizes = [Column("Tensors", "count", optional=True), Column("Size", "bytes")]
+    blocks += map(Text, plan.notes)
     if found := [row for row in plan.modules if row.action == "recompute"]:
         shown = head(found, top)
-        columns = [Column("In module", "name"), Column("Wrap the calls", "name"), *sizes]
-        cells = [(r.module, _calls(r), r.tensor_count, r.size_bytes, r.recompute_ns) for r in shown]
+        columns = [Column(title, "name") for title in ("In module", "From", "Through")]
+        columns += [Column("Size", "bytes"), Column("Cost", "ns")]
         title = f"Checkpoint: {counted(len(shown), len(found), 'place').lower()}"
-        blocks.append(Table(title, [*columns, Column("Cost", "ns")], cells))
+        blocks.append(Table(title, columns, list(map(_checkpoint, shown))))
     if found := [row for row in plan.modules if row.action == "swap"]:
         shown = head(found, top)
         title = f"Offload: {counted(len(shown), len(found), 'module').lower()}"
         swaps = [(row.module, row.tensor_count, row.size_bytes) for row in shown]
-        blocks.append(Table(title, [Column("Activations of", "name"), *sizes], swaps))
+        columns = [Column("Activations of", "name"), Column("Tensors", "count")]
+        blocks.append(Table(title, [*columns, Column("Size", "bytes")], swaps))
     return blocks
 
 

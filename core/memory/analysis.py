@@ -1,6 +1,6 @@
 """Per allocator: the peak, what is alive at it, what each op allocates, growth, and a plan."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,9 @@ from tracegraph.core.arrays import Ints, percent, sum_by, take
 from tracegraph.core.errors import UsageError, unknown_choice
 from tracegraph.core.memory import graph as graphs
 from tracegraph.core.memory import owners, usage
+from tracegraph.core.memory.advice import advice
 from tracegraph.core.memory.edges import Edges, named_edges
-from tracegraph.core.memory.execution import ExecutionTrace, Joined, join, joined_edges
+from tracegraph.core.memory.execution import ExecutionTrace, Joined, covered_ns, join, joined_edges
 from tracegraph.core.memory.ledger import Ledger, host_window, host_windows, ledgers
 from tracegraph.core.memory.plan import DEFAULT_BANDWIDTH, STRATEGIES, Plan, Request, make_plan
 from tracegraph.core.memory.readings import capacity_bytes, peak_used_bytes, reserved_series
@@ -205,7 +206,9 @@ class _Allocator:
         graph, tensors = self.graph, self.alive[self.life.died[self.alive] < len(self.ledger.rows)]
         peak = graph.points.of_event[self.at_peak - 1]
         needed = graph.uses.tensor[(graph.uses.end >= peak) & (graph.uses.node >= 0)]
-        seen = self.ledger.time_ns[self.life.died[tensors]] <= self.edges.covered_ns[1]
+        free = self.ledger.rows[self.life.died[tensors]]
+        # What an op frees is that op's business. The user can only drop what Python holds.
+        seen = (self.trace.start_ns[free] <= self.edges.covered_ns[1]) & (self.trace.op[free] < 0)
         unread = seen & graph.tensors.evictable[tensors] & ~np.isin(tensors, needed)
         return int(self.life.size[tensors[unread]].sum())
 
@@ -258,6 +261,11 @@ class _Allocator:
         baseline, live = int(ledger.level[0]), int(life.size[self.alive].sum())
         freed = min(int(life.older_freed[: self.at_peak].sum()), baseline)
         rows, working = self.working_sets
+        floor = int(working.max()) if working.size else None
+        floor_op = self.trace.name(rows[working.argmax()]) if working.size else None
+        if plan is not None:
+            notes = advice(ledger, plan, baseline - freed, floor, floor_op)
+            plan = replace(plan, notes=tuple(notes))
         newest = life.storage[self.at_peak - 1] if self.at_peak > self.first else -1
         peak_row = self.producer[newest] if newest >= 0 else -1
         return DeviceMemory(
@@ -284,8 +292,8 @@ class _Allocator:
             ),
             peak_used_bytes=peak_used_bytes(ledger, *host_window(self.scope)),
             capacity_bytes=capacity_bytes(ledger),
-            floor_bytes=int(working.max()) if working.size else None,
-            floor_op=self.trace.name(rows[working.argmax()]) if working.size else None,
+            floor_bytes=floor,
+            floor_op=floor_op,
             live=self.holders(self.alive),
             ops=self.ops(),
             iterations=self.iterations(),
@@ -325,11 +333,11 @@ def parse_request(
 def _notes(trace: Trace, joined: Joined | None, devices: tuple[DeviceMemory, ...]) -> list[str]:
     notes = list(joined.notes) if joined else []
     if joined:
-        rows = np.array(list(joined.nodes))
-        low, high = trace.start_ns[rows].min(), trace.end_ns[rows].max()
+        low, high = covered_ns(trace, joined.nodes)
+        count, ops = len(joined.nodes), len(trace.rows(Role.OP))
         if any(d.peak_op and not low <= d.peak_ns <= high for d in devices[:1]):
             notes.append(
-                f"The execution trace covers {len(rows):,} of {len(trace.rows(Role.OP)):,} ops, "
+                f"The execution trace covers {count:,} of {ops:,} ops, "
                 "and not the peak. Tensors outside it are never evicted."
             )
     events = trace.rows(Role.MEMORY)
@@ -363,7 +371,7 @@ def memory(
     request = parse_request(limit, strategy, link_bandwidth, allow_stalls)
     # An allocator need not be a device that did work, which is all that a Scope accepts.
     chosen = selection or Selection()
-    scope = Scope.of(trace, Selection(**vars(chosen) | {"device": None}))
+    scope = Scope.of(trace, replace(chosen, device=None))
     joined = join(trace, execution_trace) if execution_trace else None
     if not ledgers(trace):
         return Memory(by, (), (), NO_TENSORS if len(trace.arg("node")) else NO_EVENTS)

@@ -18,11 +18,15 @@ class Gap(NamedTuple):
     """A tensor's longest stretch without an access."""
 
     tensor: int
-    size: int
+    size: int  # the riders' bytes included
     leave: int  # the point at which the access before it ends
     need: int  # the point at which the access after it begins
-    last_node: int
-    next_node: int
+    is_read: bool  # else the gap ends at a free, or at the edge of what is known
+    riders: tuple[int, ...] = ()  # other outputs of its op, which go and return with it
+
+    @property
+    def tensors(self) -> tuple[int, ...]:
+        return (self.tensor, *self.riders)
 
 
 class Eviction(NamedTuple):
@@ -83,13 +87,6 @@ class Stretch:
         at = at[np.lexsort((leave[at] - need[at], -length, tensor[at]))]
         at = at[run_starts(tensor[at])]
         is_read = need[at] < np.minimum(tensors.died[tensor[at]], self.last)
-        next_node = np.where(is_read, uses.node[1:][at], -1)
-        columns = (
-            tensor[at],
-            tensors.size[tensor[at]],
-            leave[at],
-            need[at],
-            uses.node[at],
-            next_node,
-        )
-        return [Gap(*values) for values in np.column_stack(columns).tolist()]
+        is_read &= uses.node[1:][at] >= 0
+        columns = tensor[at], tensors.size[tensor[at]], leave[at], need[at], is_read
+        return list(map(Gap, *(column.tolist() for column in columns)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.arrays import INT_MAX, lookup, take
+from tracegraph.core.arrays import INT_MAX, INT_MIN, lookup, take
 from tracegraph.core.diagnostics import TraceWarning
 from tracegraph.core.errors import UsageError
 from tracegraph.core.memory.edges import Edges
@@ -97,6 +97,17 @@ def join(trace: Trace, execution: ExecutionTrace) -> Joined:
     return Joined(nodes, notes)
 
 
+def covered_ns(trace: Trace, nodes: dict[int, ExecutionNode]) -> tuple[int, int]:
+    """From the last op before the execution trace to the first op after it."""
+    rows, ops = list(nodes), trace.rows(Role.OP)
+    start, end = trace.start_ns[ops], trace.end_ns[ops]
+    earlier, later = start < trace.start_ns[rows].min(), end > trace.end_ns[rows].max()
+    # An op around the first or last node was open when the observer started or stopped.
+    low = min(end.max(where=earlier, initial=INT_MIN), trace.start_ns[rows].min())
+    high = max(start.min(where=later, initial=INT_MAX), trace.end_ns[rows].max())
+    return int(low), int(high)
+
+
 class _Binder:
     """Follows which allocation each storage id stands for, as the ops run."""
 
@@ -183,7 +194,7 @@ def joined_edges(ledger: Ledger, nodes: dict[int, ExecutionNode]) -> Edges:
     trace, binder = ledger.trace, _Binder(ledger)
     edges, rows = binder.edges, np.array(sorted(nodes), np.int64)
     start, end = trace.start_ns[rows], trace.end_ns[rows]
-    edges.covered_ns = int(start.min()), int(end.max())
+    edges.covered_ns = covered_ns(trace, nodes)
     is_node = (node_rows(trace)[rows] == rows).tolist()
     lane, starts, ends = trace.lane_id[rows].tolist(), start.tolist(), end.tolist()
 

@@ -197,7 +197,7 @@ def _assumed_uses(
         node = np.where((node < 0) & (free >= 0), previous, node)
     point = np.where(node >= 0, take(nodes.begin, node), died)
     if edges is not None and edges.covered_ns[1] < INT_MAX:
-        horizon = np.searchsorted(points.host_ns[:-1], edges.covered_ns[1], "right")
+        horizon = np.searchsorted(points.host_ns[:-1], edges.covered_ns[1])
         node, point = np.where(point > horizon, -1, node), np.minimum(point, horizon)
     seen, tracked = np.zeros(len(died), np.int64), known.tensor < len(died)
     np.maximum.at(seen, known.tensor[tracked], known.begin[tracked])
@@ -227,7 +227,10 @@ def build(ledger: Ledger, edges: Edges | None) -> Graph:
 def working_sets(graph: Graph) -> Ints:
     """For each node, the bytes of its inputs and outputs, while they are all there."""
     uses, tensors, count = graph.uses, graph.tensors, len(graph.nodes.row)
-    tensor, node = uses.tensor[uses.recorded], uses.node[uses.recorded]
+    # What an op leaves behind is an output even if it is not returned, as attention's scores are.
+    lasts = uses.writes & (tensors.died[uses.tensor] > take(graph.nodes.end, uses.node))
+    counts = uses.recorded | (lasts & np.isin(uses.node, uses.node[uses.recorded]))
+    tensor, node = uses.tensor[counts], uses.node[counts]
     moment = graph.nodes.begin.copy()
     np.maximum.at(moment, node, tensors.born[tensor])
     size = tensors.size[tensor] * (tensors.died[tensor] > moment[node])

@@ -10,6 +10,7 @@ import numpy as np
 from tracegraph.core.arrays import sum_by
 from tracegraph.core.memory.evictions import Eviction, Gap, Stretch
 from tracegraph.core.memory.link import Link, transfer_ns
+from tracegraph.core.memory.places import Places
 from tracegraph.core.memory.recipes import Recipe, Recipes
 
 # How many evicted tensors one recomputation may bring back early, as its sources and theirs.
@@ -30,6 +31,10 @@ class Draft:
         self._extras: dict[int, dict[int, int]] = defaultdict(dict)  # point: tensor: bytes
 
     @property
+    def chosen(self) -> list[Eviction]:
+        return [each for tensor, each in self.evictions.items() if tensor == each.gap.tensor]
+
+    @property
     def peak(self) -> int:
         return int(self.level.max())
 
@@ -44,8 +49,8 @@ class Draft:
         if change := max(extras.values()) - before:
             self.level[point] += change
 
-    def _put(self, gap: Gap, new: Eviction | None) -> Eviction | None:
-        """Add, move or remove a tensor's eviction. Returns the one that it had."""
+    def _put(self, gap: Gap, new: Eviction | None) -> None:
+        """Add, move or remove a gap's eviction."""
         old = self.evictions.get(gap.tensor)
         if old is not None and new is not None:
             low, high = sorted((old.back, new.back))
@@ -57,24 +62,25 @@ class Draft:
             for source in old.recipe.sources:
                 self._users[source].discard(gap.tensor)
         if new is None:
-            del self.evictions[gap.tensor]
-            return old
-        self.evictions[gap.tensor] = new
+            for tensor in gap.tensors:
+                del self.evictions[tensor]
+            return
+        self.evictions.update(dict.fromkeys(gap.tensors, new))
         if new.recipe is not None:
             self._set_extra(new.back, gap.tensor, new.recipe.extra_bytes)
             for source in new.recipe.sources:
                 self._users[source].add(gap.tensor)
-        return old
 
     def _due(self, gap: Gap) -> int:
         """When a tensor must be back: for its next access, or for a recomputation from it."""
-        backs = (self.evictions[user].back for user in self._users.get(gap.tensor, ()))
+        backs = (self.evictions[u].back for t in gap.tensors for u in self._users.get(t, ()))
         return min([gap.need, *(back for back in backs if back >= gap.leave)])
 
     def _open(self, gaps: Iterable[Gap]) -> Iterable[tuple[Gap, int]]:
         """The gaps that could still help, each with its due point."""
         for gap in gaps:
-            if gap.tensor not in self.evictions and self._is_over(gap.leave, due := self._due(gap)):
+            is_free = self.evictions.keys().isdisjoint(gap.tensors)
+            if is_free and self._is_over(gap.leave, due := self._due(gap)):
                 yield gap, due
 
     def swap_hidden(self, gaps: list[Gap]) -> None:
@@ -121,13 +127,13 @@ class Draft:
 
     def recompute(self, ranked: list[tuple[Gap, Recipe]]) -> None:
         """One that would itself pass the limit is tried again once others have made room."""
-        recipes, waiting = {gap.tensor: recipe for gap, recipe in ranked}, [g for g, _ in ranked]
+        recipes, waiting = dict(ranked), [g for g, _ in ranked]
         for _ in range(MAX_PASSES):
             before = len(self.evictions)
             waiting = [
                 gap
                 for gap, due in self._open(waiting)
-                if not self._try(Eviction(gap, gap.leave, due, recipes[gap.tensor]))
+                if not self._try(Eviction(gap, gap.leave, due, recipes[gap]))
             ]
             if len(self.evictions) == before:
                 return
@@ -139,7 +145,7 @@ class Draft:
             recipe = waiting.pop().recipe
             for source in recipe.sources if recipe else ():
                 old = self.evictions.get(source)
-                if old is None or source in pulled:
+                if old is None or old.gap.tensor in pulled:
                     continue
                 if old.recipe is None:
                     if old.gap.leave <= new.back < old.gap.need:
@@ -147,7 +153,7 @@ class Draft:
                 elif old.gone <= new.back < old.back:
                     if old.gone == new.back or len(pulled) == MAX_PULLED:
                         return None
-                    pulled[source] = old
+                    pulled[old.gap.tensor] = old
                     waiting.append(old)
         return list(pulled.values())
 
@@ -175,9 +181,18 @@ class Draft:
 
     def prune(self, ceiling: int) -> None:
         """Drop what later choices made needless, the last and so the worst choice first."""
-        for eviction in reversed(list(self.evictions.values())):
+        for eviction in reversed(self.chosen):
             if self.level[eviction.gone : eviction.back].max() + eviction.gap.size <= ceiling:
                 self._put(eviction.gap, None)
+
+
+def _bundle(gaps: list[Gap]) -> Gap:
+    return gaps[0]._replace(
+        size=sum(gap.size for gap in gaps),
+        leave=max(gap.leave for gap in gaps),
+        need=min(gap.need for gap in gaps),
+        riders=tuple(gap.tensor for gap in gaps[1:]),
+    )
 
 
 class Planner:
@@ -185,29 +200,42 @@ class Planner:
         self._stretch, self._bandwidth, self._allow_stalls = stretch, bandwidth, allow_stalls
         self._swaps, self._recomputes = strategy != "recompute", strategy != "swap"
         self._clock: list[int] = stretch.clock_ns.tolist()
+        self.places = Places(stretch)
 
     @cached_property
     def ranked(self) -> list[tuple[Gap, Recipe]]:
-        """What can be recomputed, the most bytes saved per second of recomputation first."""
+        """What can be recomputed, the most bytes saved per second of recomputation first.
+
+        A tensor that passes from one block of the model to the next comes last: it is where one
+        checkpoint would end and the next begin.
+        """
         if not (self._recomputes and self._stretch.graph.has_edges):
             return []
         recipes = Recipes(self._stretch.graph)
         found = [
             (gap, recipe)
             for gap in self._stretch.gaps
-            if gap.next_node >= 0 and (recipe := recipes.find(gap.tensor, gap.leave, gap.need))
+            if gap.is_read and (recipe := recipes.find(gap.tensors, gap.leave, gap.need))
         ]
-        return sorted(found, key=lambda pair: pair[1].cost_ns / pair[0].size)
+        # What the same ops make is also offered as one bundle, for the cost of one run.
+        siblings = defaultdict(list)
+        for gap, recipe in found:
+            siblings[tuple(step.node for step in recipe.steps)].append(gap)
+        for gap in (_bundle(gaps) for gaps in siblings.values() if len(gaps) > 1):
+            if gap.leave < gap.need and (both := recipes.find(gap.tensors, gap.leave, gap.need)):
+                found.append((gap, both))
+        return sorted(found, key=lambda p: (self.places.straddles(*p), p[1].cost_ns / p[0].size))
 
     def _bound(self) -> int:
         """The peak that would be left if every eviction were free and instant."""
         level = self._stretch.level
-        gaps = self._stretch.gaps if self._swaps else [gap for gap, _ in self.ranked]
-        _, size, leave, need, _, _ = np.array(gaps, np.int64).reshape(-1, len(Gap._fields)).T
+        gaps = self._stretch.gaps if self._swaps else [g for g, _ in self.ranked if not g.riders]
+        spans = [(gap.size, gap.leave, gap.need) for gap in gaps]
+        size, leave, need = np.array(spans, np.int64).reshape(-1, 3).T
         away = np.cumsum(sum_by(leave, size, len(level)) - sum_by(need, size, len(level)))
         return int((level - away).max())
 
-    def _draft(self, target: int, swap_first: bool) -> Draft:
+    def _in_order(self, target: int, swap_first: bool) -> Draft:
         draft, gaps = Draft(self._stretch, self._clock, target, self._bandwidth), self._stretch.gaps
         phases: list[Callable[[], None]] = [lambda: draft.recompute(self.ranked)]
         if self._swaps:
@@ -218,24 +246,24 @@ class Planner:
                 phase()
         return draft
 
-    def _best_for(self, target: int) -> Draft:
-        draft = self._draft(target, swap_first=True)
+    def draft(self, target: int) -> Draft:
+        draft = self._in_order(target, swap_first=True)
         # Nothing is recomputed from a swapped tensor, so the other order can get further.
         if draft.peak > target and self._swaps and self.ranked:
-            return min(draft, self._draft(target, swap_first=False), key=lambda each: each.peak)
+            return min(draft, self._in_order(target, swap_first=False), key=lambda each: each.peak)
         return draft
 
     def plan(self, limit: int) -> list[Eviction]:
         """Evictions that meet the limit or, failing that, give the lowest peak that was found."""
         low = max(limit, self._bound())
-        best = self._best_for(low)
+        best = self.draft(low)
         # Aiming too low refuses recomputations whose temporaries pass the target, so aim higher.
         high = best.peak
         for _ in range(SEARCH_ROUNDS if self.ranked else 0):
             if best.peak <= low:
                 break
-            draft = self._best_for(target := (low + high) // 2)
+            draft = self.draft(target := (low + high) // 2)
             best = min(best, draft, key=lambda each: each.peak)
             low, high = (low if draft.peak <= target else target), best.peak
         best.prune(max(limit, best.peak))
-        return list(best.evictions.values())
+        return best.chosen

@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     steps: tuple[Step, ...]
     sources: frozenset[int]  # read where they are. The steps make everything else.
     cost_ns: int
-    extra_bytes: int  # the most that it holds beyond the tensor itself
+    extra_bytes: int  # the most that it holds beyond what it is meant to make
 
 
 class Recipes:
@@ -51,10 +51,10 @@ class Recipes:
         writers, key = self._writers.get(tensor, []), self._begin.__getitem__
         return writers[bisect_left(writers, first, key=key) : bisect_left(writers, last, key=key)]
 
-    def find(self, tensor: int, leave: int, need: int) -> Recipe | None:
-        """Remake at point `need` what the tensor held at point `leave`. None if that cannot be."""
-        made, sources, chosen = {tensor}, set[int](), set[int]()
-        waiting = self._written(tensor, 0, leave)
+    def find(self, targets: tuple[int, ...], leave: int, need: int) -> Recipe | None:
+        """Remake at point `need` what the tensors held at point `leave`. None if that cannot be."""
+        made, sources, chosen = set(targets), set[int](), set[int]()
+        waiting = [node for target in targets for node in self._written(target, 0, leave)]
         while waiting:
             node = waiting.pop()
             if node in chosen:
@@ -65,7 +65,7 @@ class Recipes:
             for source in self._reads[node]:
                 if self._producer[source] > node or self._born[source] > leave:
                     return None  # the records contradict each other
-                if source == tensor:
+                if source in targets:
                     continue
                 if self._died[source] > need:
                     # Overwritten since, as weights are by the optimiser, or by this very op.
@@ -89,9 +89,11 @@ class Recipes:
             for node in sorted(chosen)
         )
         cost_ns = sum(self._cost[node] for node in chosen)
-        return Recipe(steps, frozenset(sources), cost_ns, self._extra_bytes(tensor, steps, made))
+        return Recipe(steps, frozenset(sources), cost_ns, self._extra_bytes(targets, steps, made))
 
-    def _extra_bytes(self, tensor: int, steps: tuple[Step, ...], made: set[int]) -> int:
+    def _extra_bytes(
+        self, targets: tuple[int, ...], steps: tuple[Step, ...], made: set[int]
+    ) -> int:
         readers = Counter(each for step in steps for each in step.reads if each in made)
         held = most = 0
         for step in steps:
@@ -100,9 +102,9 @@ class Recipes:
             held += outputs
             for each in step.reads:
                 readers[each] -= 1
-                if each != tensor and readers[each] == 0:
+                if each not in targets and readers[each] == 0:
                     held -= self._size[each]
-        return max(most - int(self._size[tensor]), 0)
+        return max(most - sum(int(self._size[target]) for target in targets), 0)
 
 
 def _scratch_bytes(graph: Graph) -> list[int]:

@@ -85,7 +85,7 @@ class _Machine:
             raise InvalidPlanError(f"tensor {tensor} is used while it is evicted")
         self.wait(tensor, clock_ns)
 
-    def recompute(self, tensor: int, recipe: Recipe, clock_ns: int) -> int:
+    def recompute(self, targets: tuple[int, ...], recipe: Recipe, clock_ns: int) -> int:
         """Returns the most that was held on the way."""
         references = Counter(each for step in recipe.steps for each in step.reads)
         made, held, most = set[int](), self.held, self.held
@@ -96,13 +96,14 @@ class _Machine:
             most = max(most, held + max(step.scratch_bytes, outputs))
             made.update(step.makes)
             references.subtract(step.reads)
-            spent = {each for each in made if each != tensor and not references[each]}
+            spent = {each for each in made if each not in targets and not references[each]}
             held += outputs - sum(self.size[each] for each in spent)
             made -= spent
             self.recompute_ns += self.cost_ns[step.node]
-        if made != {tensor}:
-            raise InvalidPlanError(f"tensor {tensor} is not what its recipe leaves")
-        self.arrive(tensor)
+        if made != set(targets):
+            raise InvalidPlanError(f"the recipe for tensors {targets} leaves {made}")
+        for target in targets:
+            self.arrive(target)
         return most
 
 
@@ -118,9 +119,9 @@ def _schedule(stretch: Stretch, plan: Sequence[Eviction]) -> list[list[int]]:
         (end, np.where(end > begin, _Do.RELEASE, _Do.FINISH), tensor),
     ]
     recorded = [np.column_stack(np.broadcast_arrays(at, do, 0, which)) for at, do, which in parts]
-    planned = []
+    planned: list[tuple[int, int, int, int]] = []
     for each in plan:
-        planned.append((each.gone, _Do.DROP, 0, each.gap.tensor))
+        planned += [(each.gone, _Do.DROP, 0, tensor) for tensor in each.gap.tensors]
         if each.recipe is None:
             planned.append((each.send, _Do.SEND, each.sent_ns, each.gap.tensor))
             planned.append((each.back, _Do.FETCH, each.fetched_ns, each.gap.tensor))
@@ -154,7 +155,7 @@ def replay(stretch: Stretch, plan: Sequence[Eviction]) -> Replay:
             start = max(clock[point] + machine.delay_ns, machine.in_free_ns)
             machine.copied_ns[tensor] = machine.in_free_ns = start + evictions[tensor].transfer_ns
         elif recipe := evictions[tensor].recipe:
-            most = machine.recompute(tensor, recipe, clock[point])
+            most = machine.recompute(evictions[tensor].gap.tensors, recipe, clock[point])
             spikes[point] = max(spikes.get(point, 0), most)
         held[point] = machine.held
     # What outlives the stretch has to be back by its end, like everything else.

@@ -1,0 +1,41 @@
+"""What to tell the user beside a plan: why it falls short, and what it could not know."""
+
+from collections.abc import Iterator
+
+from tracegraph.core.memory.ledger import Ledger
+from tracegraph.core.memory.plan import Plan
+from tracegraph.core.model import Role
+from tracegraph.core.units import format_bytes
+
+LIFETIMES_ONLY = (
+    "This trace has lifetimes but no accesses, so the gaps are upper bounds and recomputation is "
+    "unknown. For the rest, give profile() an execution_trace_observer, and pass its file to "
+    "--execution-trace."
+)
+
+
+def advice(
+    ledger: Ledger, plan: Plan, held_bytes: int, floor_bytes: int | None, floor_op: str | None
+) -> Iterator[str]:
+    """`held_bytes` is what is left of the baseline at the peak."""
+    if not plan.fits:
+        if held_bytes > plan.limit_bytes:
+            yield (
+                f"The baseline alone is {format_bytes(held_bytes)}, and no plan moves it: shard, "
+                "quantise or offload the weights and the optimiser's state."
+            )
+        elif floor_bytes is not None and floor_bytes > plan.limit_bytes:
+            yield (
+                f"{floor_op} alone needs {format_bytes(floor_bytes)}: use a smaller batch, or "
+                "split that op."
+            )
+        elif plan.strategy == "recompute":
+            yield "Swapping may get further: try --strategy both."
+        elif not plan.allow_stalls:
+            yield "Swaps that make ops wait may get further: try --allow-stalls."
+    if plan.is_optimistic:
+        yield LIFETIMES_ONLY
+    if plan.swapped_bytes and ledger.on_host:
+        yield "This is host memory, so a swap needs other storage of that bandwidth."
+    if plan.modules and not len(ledger.trace.arg("node")) + len(ledger.trace.rows(Role.PYTHON)):
+        yield "To see the modules, record with with_stack=True."
