@@ -57,7 +57,7 @@ def memory(
 ) -> None:
     """Show what is alive at the memory peak, and plan to fit under a limit.
 
-    Example: tracegraph memory trace.json.gz --execution-trace et.json --limit 8GiB
+    Example: tracegraph memory trace.json.gz --limit 8GiB
     """
     from dataclasses import replace
 
@@ -66,10 +66,11 @@ def memory(
     from tracegraph.cli.views import memory as view
     from tracegraph.core.errors import UsageError
     from tracegraph.core.memory import analysis as core
+    from tracegraph.core.memory.request import parse_request
     from tracegraph.parsers.execution_trace import load_execution_trace
 
     selection = filters.selection
-    core.parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
+    parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
     plotting.check_plot(plot)
     if plot and output.output and plot.resolve() == output.output.resolve():
         raise UsageError("--plot and --output name the same file")

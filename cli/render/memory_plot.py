@@ -6,7 +6,7 @@ from typing import Any
 
 from tracegraph.cli import streams
 from tracegraph.cli.render import plotting
-from tracegraph.core.memory.analysis import DeviceMemory, Memory
+from tracegraph.core.memory.results import DeviceMemory, Memory
 from tracegraph.core.names import shorten
 from tracegraph.core.units import format_bytes, format_ns
 

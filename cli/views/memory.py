@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.core.arrays import percent
-from tracegraph.core.memory.analysis import DeviceMemory, Holder, Memory
-from tracegraph.core.memory.plan import Plan, PlannedModule
+from tracegraph.core.memory.results import DeviceMemory, Holder, Memory, Plan, PlannedModule
 from tracegraph.core.names import shorten
 from tracegraph.core.units import format_bytes, format_ns, plural
 
@@ -111,12 +110,17 @@ def _leak(device: DeviceMemory, by: str, top: int | None) -> list[Block]:
     return [Heading("Growth"), Text(text, "bad"), *kept]
 
 
-def _checkpoint(row: PlannedModule) -> list[str | int | None]:
-    # The profiler numbers modules across the whole model, so the end of such a path is enough.
-    names = [
-        re.sub(r".*/(?=\w+_\d+$)", "", path or "") for path in (row.module, row.first, row.last)
-    ]
-    return [*(name.removeprefix("aten::") for name in names), row.size_bytes, row.recompute_ns]
+def _checkpoints(places: Sequence[PlannedModule]) -> list[list[str | int | None]]:
+    """Each module on a line of its own, since names need the room, and its calls below it."""
+    rows: list[list[str | int | None]] = []
+    for module in dict.fromkeys(place.module for place in places):
+        rows.append([module, "", ""])
+        for place in (place for place in places if place.module == module):
+            # The profiler numbers modules across the model, so the end of such a path is enough.
+            ends = (re.sub(r".*/(?=\w+_\d+$)", "", end or "") for end in (place.first, place.last))
+            calls = " through ".join(dict.fromkeys(ends))
+            rows.append([f"  {calls}", place.size_bytes, place.recompute_ns])
+    return rows
 
 
 def _verdict(plan: Plan) -> Text:
@@ -150,10 +154,10 @@ def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
     blocks += map(Text, plan.notes)
     if found := [row for row in plan.modules if row.action == "recompute"]:
         shown = head(found, top)
-        columns = [Column(title, "name") for title in ("In module", "From", "Through")]
+        columns = [Column("Module, and the calls in it to wrap", "name")]
         columns += [Column("Size", "bytes"), Column("Cost", "ns")]
         title = f"Checkpoint: {counted(len(shown), len(found), 'place').lower()}"
-        blocks.append(Table(title, columns, list(map(_checkpoint, shown))))
+        blocks.append(Table(title, columns, _checkpoints(shown)))
     if found := [row for row in plan.modules if row.action == "swap"]:
         shown = head(found, top)
         title = f"Offload: {counted(len(shown), len(found), 'module').lower()}"

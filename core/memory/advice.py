@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracegraph.core.memory.ledger import Ledger
-from tracegraph.core.memory.plan import Plan
+from tracegraph.core.memory.results import DeviceMemory, Plan
 from tracegraph.core.model import Role
 from tracegraph.core.units import format_bytes
 
@@ -14,10 +14,10 @@ LIFETIMES_ONLY = (
 )
 
 
-def advice(
-    ledger: Ledger, plan: Plan, held_bytes: int, floor_bytes: int | None, floor_op: str | None
-) -> Iterator[str]:
-    """`held_bytes` is what is left of the baseline at the peak."""
+def advice(ledger: Ledger, device: DeviceMemory, plan: Plan, evictable_bytes: int) -> Iterator[str]:
+    """`evictable_bytes` is the part of the peak that a plan may move."""
+    held_bytes = (device.baseline_bytes or 0) - device.baseline_freed_bytes
+    fixed_bytes, floor_bytes = device.peak_allocated_bytes - evictable_bytes, device.floor_bytes
     if not plan.fits:
         if held_bytes > plan.limit_bytes:
             yield (
@@ -26,8 +26,13 @@ def advice(
             )
         elif floor_bytes is not None and floor_bytes > plan.limit_bytes:
             yield (
-                f"{floor_op} alone needs {format_bytes(floor_bytes)}: use a smaller batch, or "
+                f"{device.floor_op} alone needs {format_bytes(floor_bytes)}: use a smaller batch, or "
                 "split that op."
+            )
+        elif fixed_bytes > plan.limit_bytes:
+            yield (
+                "A plan moves only activations. The baseline, gradients, inputs and other "
+                f"tensors come to {format_bytes(fixed_bytes)} at the peak."
             )
         elif plan.strategy == "recompute":
             yield "Swapping may get further: try --strategy both."

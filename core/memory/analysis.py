@@ -1,6 +1,6 @@
 """Per allocator: the peak, what is alive at it, what each op allocates, growth, and a plan."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,13 +14,21 @@ from tracegraph.core.memory.advice import advice
 from tracegraph.core.memory.edges import Edges, named_edges
 from tracegraph.core.memory.execution import ExecutionTrace, Joined, covered_ns, join, joined_edges
 from tracegraph.core.memory.ledger import Ledger, host_window, host_windows, ledgers
-from tracegraph.core.memory.plan import DEFAULT_BANDWIDTH, STRATEGIES, Plan, Request, make_plan
+from tracegraph.core.memory.plan import make_plan
 from tracegraph.core.memory.readings import capacity_bytes, peak_used_bytes, reserved_series
-from tracegraph.core.memory.timeline import Sample, bin_edges, binned
+from tracegraph.core.memory.request import Request, parse_request
+from tracegraph.core.memory.results import (
+    DeviceMemory,
+    Holder,
+    IterationMemory,
+    Leak,
+    Memory,
+    OpMemory,
+    Sample,
+)
+from tracegraph.core.memory.timeline import bin_edges, binned
 from tracegraph.core.model import Role, Trace
-from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Scope, Selection
-from tracegraph.core.units import parse_size
 
 GROUPINGS = ("op", "module", "source")
 
@@ -29,81 +37,6 @@ NO_TENSORS = (
     "this trace has no memory events. Record it with show_memory=True in "
     "generate_chrome_trace_format(), or in PyTorch with profile_memory=True."
 )
-
-
-@dataclass(frozen=True)
-class Holder:
-    """Tensors that one op, module or source line allocated."""
-
-    name: str
-    tensor_count: int
-    size_bytes: int
-    share_pct: float  # of the peak
-
-
-@dataclass(frozen=True)
-class OpMemory:
-    name: str
-    allocation_count: int
-    allocated_bytes: int
-    net_bytes: int  # allocated less freed
-    working_set_bytes: int | None  # inputs plus outputs, in its largest call
-
-
-@dataclass(frozen=True)
-class IterationMemory:
-    index: int
-    partial: bool
-    peak_allocated_bytes: int
-    end_allocated_bytes: int
-
-
-@dataclass(frozen=True)
-class Leak:
-    per_iteration_bytes: int
-    iteration_count: int
-    holders: tuple[Holder, ...] = field(metadata=RANKED)  # of what is never freed
-
-
-@dataclass(frozen=True)
-class DeviceMemory:
-    """peak = baseline - baseline_freed + live + untracked, with an unknown baseline as 0."""
-
-    device: str
-    peak_allocated_bytes: int
-    peak_ns: int
-    peak_iteration: int | None
-    peak_op: str | None
-    has_totals: bool  # else the figures are sums of the events, and so lower bounds
-    has_accesses: bool
-    baseline_bytes: int | None
-    baseline_freed_bytes: int
-    live_bytes: int
-    live_count: int
-    untracked_bytes: int
-    borrowed_bytes: int  # fed inputs in the caller's own buffers, which are not part of the peak
-    live_requested_bytes: int | None
-    live_unread_bytes: int | None  # not accessed again before they are freed
-    peak_reserved_bytes: int | None
-    reserved_at_peak_bytes: int | None
-    peak_used_bytes: int | None  # the whole device's, where the trace has such readings
-    capacity_bytes: int | None
-    floor_bytes: int | None
-    floor_op: str | None
-    live: tuple[Holder, ...] = field(metadata=RANKED)
-    ops: tuple[OpMemory, ...] = field(metadata=RANKED)
-    iterations: tuple[IterationMemory, ...]
-    leak: Leak | None
-    plan: Plan | None
-    timeline: tuple[Sample, ...]
-
-
-@dataclass(frozen=True)
-class Memory:
-    by: str
-    devices: tuple[DeviceMemory, ...]
-    notes: tuple[str, ...]
-    missing: str | None
 
 
 class _Allocator:
@@ -263,12 +196,9 @@ class _Allocator:
         rows, working = self.working_sets
         floor = int(working.max()) if working.size else None
         floor_op = self.trace.name(rows[working.argmax()]) if working.size else None
-        if plan is not None:
-            notes = advice(ledger, plan, baseline - freed, floor, floor_op)
-            plan = replace(plan, notes=tuple(notes))
         newest = life.storage[self.at_peak - 1] if self.at_peak > self.first else -1
         peak_row = self.producer[newest] if newest >= 0 else -1
-        return DeviceMemory(
+        device = DeviceMemory(
             device=ledger.allocator,
             peak_allocated_bytes=self.peak,
             peak_ns=self.peak_ns,
@@ -303,31 +233,11 @@ class _Allocator:
                 map(Sample, bins[:-1].tolist(), allocated, reserved or unknown, planned)
             ),
         )
-
-
-def _size(value: int | str, option: str) -> int:
-    size = parse_size(value, option) if isinstance(value, str) else int(value)
-    if not 0 < size < 2**62:
-        raise UsageError(f"{option} must be above 0 and below 4 EiB, not {value!r}")
-    return size
-
-
-def parse_request(
-    limit: int | str | None, strategy: str, link_bandwidth: int | str | None, allow_stalls: bool
-) -> Request | None:
-    """None without a limit. The command line calls this too, to fail before a long read."""
-    if strategy not in STRATEGIES:
-        raise unknown_choice("strategy", strategy, STRATEGIES)
-    if limit is None:
-        if strategy != "both" or link_bandwidth is not None or allow_stalls:
-            raise UsageError("--strategy, --link-bandwidth and --allow-stalls need a --limit")
-        return None
-    if isinstance(link_bandwidth, str):
-        link_bandwidth = link_bandwidth.strip().removesuffix("/s")
-    speed = DEFAULT_BANDWIDTH if link_bandwidth is None else link_bandwidth
-    return Request(
-        _size(limit, "--limit"), strategy, _size(speed, "--link-bandwidth"), allow_stalls
-    )
+        if plan is None:
+            return device
+        evictable = int(life.size[self.alive[self.graph.tensors.evictable[self.alive]]].sum())
+        notes = tuple(advice(ledger, device, plan, evictable))
+        return replace(device, plan=replace(plan, notes=notes))
 
 
 def _notes(trace: Trace, joined: Joined | None, devices: tuple[DeviceMemory, ...]) -> list[str]:

@@ -69,10 +69,10 @@ class Ledger:
 
     @cached_property
     def reserved(self) -> Ints | None:
-        """Like `level`. None for an allocator that keeps no pool, and so reports 0."""
+        """Like `level`. None unless the allocations lie in a pool: PyTorch's CPU reports 0."""
         reserved = self.trace.arg("total_reserved").ints(self.rows)
         known = reserved >= 0
-        if not (reserved > 0).any():
+        if reserved.max() < self.level[1:].max() or not (reserved > 0).any():
             return None
         latest = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
         filled: Ints = reserved[np.append(latest[0], latest)]

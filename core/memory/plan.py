@@ -1,7 +1,6 @@
 """A plan as the user gets it: replayed, and grouped by the places in the model to change."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,79 +12,14 @@ from tracegraph.core.memory.ledger import host_window, host_windows
 from tracegraph.core.memory.places import Places
 from tracegraph.core.memory.planner import Planner
 from tracegraph.core.memory.replay import replay
+from tracegraph.core.memory.request import Request
+from tracegraph.core.memory.results import Plan, PlannedEviction, PlannedModule
 from tracegraph.core.memory.timeline import binned
 from tracegraph.core.memory.usage import peaks_of
-from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Scope
 
-STRATEGIES = ("both", "swap", "recompute")
-# About what PCIe 3.0 x16 carries to pinned memory.
-DEFAULT_BANDWIDTH = 12 << 30
 # An iteration this close to the peak stands for it, if only that one has an execution trace.
 NEAR_PEAK = 0.99
-
-
-@dataclass(frozen=True)
-class Request:
-    limit_bytes: int
-    strategy: str
-    link_bytes_per_second: int
-    allow_stalls: bool
-
-
-@dataclass(frozen=True)
-class PlannedEviction:
-    """One tensor, or several outputs of one op that are recomputed together."""
-
-    action: str  # "swap" or "recompute"
-    module: str
-    op: str  # that made it
-    tensor_count: int
-    size_bytes: int
-    evicted_ns: int  # in the recording's time
-    restored_ns: int
-    recompute_ns: int | None
-    recomputed_ops: tuple[str, ...] | None
-    transfer_ns: int | None  # one way
-
-
-@dataclass(frozen=True)
-class PlannedModule:
-    """Where to offload, or to checkpoint the calls from `first` to `last` inside `module`."""
-
-    action: str
-    module: str
-    first: str | None
-    last: str | None
-    tensor_count: int
-    size_bytes: int
-    recompute_ns: int | None
-
-
-@dataclass(frozen=True)
-class Plan:
-    limit_bytes: int
-    strategy: str
-    link_bytes_per_second: int
-    allow_stalls: bool
-    iteration: int | None  # the one that was planned; None for the whole selection
-    fits: bool
-    is_optimistic: bool  # accesses are unknown, so the gaps are upper bounds
-    recorded_peak_bytes: int
-    predicted_peak_bytes: int  # if it does not fit, the lowest that was reached
-    saved_bytes: int
-    excess_bytes: int  # over the limit
-    recorded_ns: int
-    predicted_ns: int
-    added_ns: int
-    added_pct: float
-    recompute_ns: int
-    stall_ns: int
-    swapped_bytes: int
-    recomputed_bytes: int
-    modules: tuple[PlannedModule, ...] = field(metadata=RANKED)
-    evictions: tuple[PlannedEviction, ...] = field(metadata=RANKED)
-    notes: tuple[str, ...] = ()
 
 
 def peak_stretch(scope: Scope, graph: Graph, edges: Edges | None) -> tuple[Stretch, int | None]:

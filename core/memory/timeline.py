@@ -1,23 +1,11 @@
 """Bytes over time in a few bins, each with its highest value, so that no peak is lost."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracegraph.core.arrays import Ints
 from tracegraph.core.memory.ledger import highest
 
 BINS = 240
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The most that was held from `start_ns` until the next sample."""
-
-    start_ns: int
-    allocated_bytes: int
-    reserved_bytes: int | None
-    planned_bytes: int | None  # under the plan, where there is one for this time
 
 
 def bin_edges(start_ns: int, end_ns: int) -> Ints:

@@ -128,6 +128,11 @@ def test_freed_baseline_and_unseen_allocations_are_accounted_for(load):
     assert (device.live_bytes, device.untracked_bytes, device.peak_ns) == (400, 50, 29_000)
 
 
+def test_a_reserved_total_below_the_allocated_one_is_no_pool(load):
+    totals = {"Total Allocated": 900, "Total Reserved": 100}
+    assert first_device(load(memory_events((8, totals)))).peak_reserved_bytes is None
+
+
 def test_the_peak_can_be_the_baseline(load):
     device = first_device(load(memory_events((-200, {"Addr": 1, "Total Allocated": 800}))), limit=9)
     assert (device.peak_allocated_bytes, device.live, device.peak_op) == (1000, (), None)

@@ -254,6 +254,17 @@ def test_an_unreachable_limit_gives_the_best_peak_and_the_reason(tmp_path):
     assert "baseline alone" in plan.notes[0]
 
 
+def test_gradients_stay_and_the_plan_says_so(tmp_path):
+    program = Program()
+    weight = program.weight(MIB)
+    with program.backward():
+        gradients = [program.op("aten::mm", [weight], 4 * MIB, micros=9000) for _ in range(4)]
+    for gradient in gradients:
+        program.op("aten::sub_", [weight, gradient], in_place=True)
+    plan = plan_of(program, tmp_path, limit=9 * MIB)
+    assert not plan.evictions and "come to 17.0 MiB" in plan.notes[0]
+
+
 def test_a_limit_above_the_peak_needs_no_plan(tmp_path):
     plan = plan_of(chain(3), tmp_path, limit="1GiB")
     assert plan.fits and not plan.evictions and plan.predicted_ns == plan.recorded_ns
