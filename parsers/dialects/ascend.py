@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.arrays import Bools, Ints
+from tracegraph.core.arrays import Ints
 from tracegraph.core.model import Kind, Lane, Role, Trace, natural_key
 from tracegraph.parsers.columns import Signature, label
 from tracegraph.parsers.dialects import ascend_rules as rules
 from tracegraph.parsers.dialects.chrome import Chrome, Placement, mark_steps, set_correlation
 from tracegraph.parsers.dialects.kineto import PROFILER_STEP
 from tracegraph.parsers.draft import Draft, Header
-from tracegraph.parsers.edits import derive_arg, discard, link_launches, stream_lane
+from tracegraph.parsers.edits import derive_arg, discard, stream_lane
 from tracegraph.parsers.events import Events
 from tracegraph.parsers.times import NO_TIME, to_ns
 
@@ -104,7 +104,7 @@ class Ascend(Chrome):
         return Placement(role, self.host_lane(event), name)
 
     def keeps_flow(self, event: Signature) -> bool:
-        return event.category in (FROM_OP, FROM_CALL, "fwdbwd", "async_task_queue")
+        return event.category in (FROM_OP, FROM_CALL, "fwdbwd", rules.TASK_QUEUE)
 
     def refine(self, draft: Draft) -> None:
         discard(draft, draft.role == Role.BOOKKEEPING)
@@ -122,37 +122,18 @@ class Ascend(Chrome):
 
     def link(self, trace: Trace) -> Trace:
         """A task's launch is the op that its arrow comes from, else the CANN call."""
-        tasks = trace.rows(Role.WORK, Role.WAIT)
-        from_op, from_call = _arrows(trace, FROM_OP), _arrows(trace, FROM_CALL)
-        by_op, by_call = (_sources(trace, arrows)[tasks] for arrows in (from_op, from_call))
+        by_op, by_call = (rules.arrow_sources(trace, kind) for kind in (FROM_OP, FROM_CALL))
         # In some versions the connection ids of tasks and of calls are unrelated.
-        by_id = trace.launch[tasks]
-        both = (by_id >= 0) & (by_call >= 0)
-        trusted = np.sum(by_id[both] == by_call[both]) * 2 >= np.sum(by_call >= 0)
-        correlation = np.full(len(trace), -1, np.int64)
-        for launch in (by_op, by_call, by_id) if trusted else (by_op, by_call):
-            link_launches(correlation, tasks, launch)
-        other = ~(from_op | from_call)
+        drawn = by_call >= 0
+        trusted = 2 * np.count_nonzero(trace.launch[drawn] == by_call[drawn]) >= drawn.sum()
+        linked = rules.with_launches(trace, by_op, by_call, *([trace.launch] if trusted else []))
+        other = ~(rules.arrows(trace, FROM_OP) | rules.arrows(trace, FROM_CALL))
         return replace(
-            trace,
-            correlation=correlation,
+            linked,
             flow_source=trace.flow_source[other],
             flow_target=trace.flow_target[other],
             flow_category_id=trace.flow_category_id[other],
         )
-
-
-def _arrows(trace: Trace, category: str) -> Bools:
-    is_category = np.array([name == category for name in trace.categories], bool)
-    return is_category[trace.flow_category_id]
-
-
-def _sources(trace: Trace, arrows: Bools) -> Ints:
-    """For each row, the host row that such an arrow to it comes from, or -1."""
-    arrows = arrows & trace.on_host[trace.flow_source]
-    source = np.full(len(trace), -1, np.int64)
-    source[trace.flow_target[arrows]] = trace.flow_source[arrows]
-    return source
 
 
 def _mark_iterations(draft: Draft) -> None:

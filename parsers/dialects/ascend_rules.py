@@ -1,17 +1,20 @@
 """What Ascend's names mean, for its JSON and its databases alike."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tracegraph.core.arrays import Ints
-from tracegraph.core.model import Kind, Lane, Role
+from tracegraph.core.arrays import Bools, Ints, take
+from tracegraph.core.model import Kind, Lane, Role, Trace
+from tracegraph.core.nesting import nearest
 from tracegraph.parsers.draft import Draft
-from tracegraph.parsers.edits import coded_column, derive_arg, discard
+from tracegraph.parsers.edits import coded_column, derive_arg, discard, link_launches
 
 VENDOR = "Ascend NPU"
 NO_MODEL = 4294967295  # single operators, outside any compiled graph
+TASK_QUEUE = "async_task_queue"  # the category of the arrows from Enqueue to Dequeue
 
 # By name, since a task's type changes between versions. A task that matches none is a kernel.
 TASKS = {
@@ -115,3 +118,32 @@ def mark_models(draft: Draft, source: str) -> None:
     work = np.flatnonzero(draft.role == Role.WORK)
     work = work[~np.isin(draft.arg(source).ints(work), (-1, NO_MODEL))]
     derive_arg(draft, "step_model", source, work, str)
+
+
+def arrows(trace: Trace, category: str) -> Bools:
+    is_category = np.array([name == category for name in trace.categories], bool)
+    return is_category[trace.flow_category_id]
+
+
+def arrow_sources(trace: Trace, category: str) -> Ints:
+    """For each row, the host row that such an arrow to it comes from, or -1."""
+    chosen = arrows(trace, category) & trace.on_host[trace.flow_source]
+    source = np.full(len(trace), -1, np.int64)
+    source[trace.flow_target[chosen]] = trace.flow_source[chosen]
+    return source
+
+
+def with_launches(trace: Trace, *candidates: Ints) -> Trace:
+    """The trace with each task tied to the first launch that is given for its row.
+
+    torch_npu makes its calls from a queue on another thread, outside any op and perhaps in the
+    next step. So the launch of such a call's task is the Enqueue.
+    """
+    tasks = trace.rows(Role.WORK, Role.WAIT)
+    queued_by = arrow_sources(trace, TASK_QUEUE)
+    enqueue = take(queued_by, nearest(trace.parent, queued_by >= 0))
+    correlation = np.full(len(trace), -1, np.int64)
+    for launch in (candidate[tasks] for candidate in candidates):
+        link_launches(correlation, tasks, take(enqueue, launch))
+        link_launches(correlation, tasks, launch)
+    return replace(trace, correlation=correlation)

@@ -11,7 +11,7 @@ from tracegraph.core.model import DeviceProperties, Kind, Lane, Role, Trace
 from tracegraph.parsers.dialects import ascend_rules as rules
 from tracegraph.parsers.dialects.chrome import mark_steps
 from tracegraph.parsers.dialects.kineto import PROFILER_STEP
-from tracegraph.parsers.draft import Draft, Header
+from tracegraph.parsers.draft import Draft, FlowEnds, Header
 from tracegraph.parsers.edits import coded_column, join, latest_before, link_launches, stream_lane
 from tracegraph.parsers.plausibility import drop_implausible
 from tracegraph.parsers.readers.sqlite import ABSENT, Database
@@ -69,7 +69,8 @@ def read(database: Database, source: Source, draft: Draft, request: ArgRequest) 
     if not mark_steps(draft, PROFILER_STEP):
         export.add_steps()
     drop_implausible(draft, {})
-    return draft.finish(request)
+    trace = draft.finish(request)
+    return rules.with_launches(trace, trace.launch)
 
 
 def _host_lane(global_tid: int) -> Lane:
@@ -81,7 +82,7 @@ class Export:
         self.database, self.draft = database, draft
         self.strings = database.texts("STRING_IDS", "id! value!")
         self._types = API_TYPES | database.texts("ENUM_API_TYPE", "id name")
-        columns = "startNs! endNs! deviceId connectionId globalTaskId taskType streamId modelId"
+        columns = "startNs! endNs! deviceId connectionId globalTaskId taskType streamId"
         self._tasks = database.ints("TASK", columns)
         devices = self._tasks["deviceId"]
         self._device = max(int(devices[0]), 0) if devices.size else 0
@@ -109,8 +110,24 @@ class Export:
         self._set_text("input_type", rows, found["inputDtypes"], rules.split_types)
         # An op's connectionId stands for a list of the ids that tasks have.
         links = self.database.ints("CONNECTION_IDS", "id connectionId")
-        op = take(rows, join(np.where(role == Role.OP, found["connectionId"], -1), links["id"]))
+        op, queued = (
+            take(rows, join(np.where(role == wanted, found["connectionId"], -1), links["id"]))
+            for wanted in (Role.OP, Role.RUNTIME)
+        )
+        self._add_queue(queued[queued >= 0], links["connectionId"][queued >= 0])
         return op[op >= 0], links["connectionId"][op >= 0]
+
+    def _add_queue(self, rows: Ints, ids: Ints) -> None:
+        """An Enqueue and its Dequeue share an id."""
+        draft = self.draft
+        enqueues = draft.where_name(lambda name: name.startswith("Enqueue"))[rows]
+        source = take(rows[enqueues], join(ids[enqueues], ids[~enqueues]))
+        draft.flow_sources, draft.flow_targets = (
+            FlowEnds(draft.lane_id[end[source >= 0]], draft.start_ns[end[source >= 0]])
+            for end in (source, rows[~enqueues])
+        )
+        category = draft.categories.id(rules.TASK_QUEUE)
+        draft.flow_category_id = np.full(np.count_nonzero(source >= 0), category, np.int32)
 
     def add_calls(self) -> Keyed:
         draft, table = self.draft, "CANN_API"

@@ -1,0 +1,51 @@
+"""Every command, on a fixture of every producer: a result, or a sentence on what is lacking."""
+
+import json
+
+import pytest
+
+import tracegraph
+from tests.support import FIXTURES, HEALTHY
+from tracegraph.cli.main import COMMANDS
+from tracegraph.parsers.dialects import DIALECTS
+
+TRACES = [HEALTHY, *sorted(p for p in (FIXTURES / "producers").iterdir() if p.suffix != ".md")]
+READ_A_TRACE = [name for panel in COMMANDS.values() for name in panel if name != "cache"]
+WRITE_A_FILE = {"baseline": "baseline.json", "report": "report.html"}
+OPTIONS = {"check": ["--budget", "iteration.wall<=1000s"]}
+
+
+def sentences(value):
+    """Every `missing` in a command's JSON."""
+    if isinstance(value, dict):
+        yield from [value["missing"]] if isinstance(value.get("missing"), str) else []
+        value = list(value.values())
+    for item in value if isinstance(value, list) else []:
+        yield from sentences(item)
+
+
+def test_every_format_has_a_fixture():
+    others = {"ascend-db", "ascend-step-trace", "candle-graph", "nsight-systems"}
+    assert {tracegraph.load(path).format for path in TRACES} == {
+        d.format for d in DIALECTS
+    } | others
+
+
+@pytest.mark.parametrize("path", TRACES, ids=lambda path: path.name)
+@pytest.mark.parametrize("command", READ_A_TRACE)
+def test_a_result_or_a_reason(cli, tmp_path, command, path):
+    arguments = [command, *[path] * (2 if command == "diff" else 1), *OPTIONS.get(command, [])]
+    output = tmp_path / WRITE_A_FILE[command] if command in WRITE_A_FILE else None
+    run = cli(*arguments, *(["-o", output] if output else []))
+    if run.code != 0:
+        # A gate cannot pass on a figure that the trace lacks, and must say which that is.
+        assert command in ("check", "baseline"), run.err
+        assert (run.code, "has no" in run.err) == (2, True), run.err
+    elif output:
+        assert output.stat().st_size > 0
+    else:
+        assert run.out.strip()
+        as_json = cli(*arguments, "--json")
+        assert as_json.code == 0, as_json.err
+        for sentence in sentences(json.loads(as_json.out)):
+            assert " no " in f" {sentence.lower()}" or "only one" in sentence, sentence
