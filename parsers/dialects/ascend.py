@@ -91,7 +91,7 @@ class Ascend(Chrome):
         if process in COLLECTIVES:
             group = thread.removesuffix(" Communication").lower() or event.tid
             lane = Lane(device, group, thread, device)
-            if "Communication" in thread or (not thread and name.startswith("hcom_")):
+            if "Communication" in thread or (name.startswith("hcom_") and "Plane" not in thread):
                 return Placement(Role.WORK, lane, name, Kind.COMMUNICATION)
             return Placement(Role.BOOKKEEPING, lane, name)
         if process in HOST or event.category == "cpu_op":
