@@ -77,6 +77,10 @@ def _host_lane(global_tid: int) -> Lane:
     return rules.host_lane(str(global_tid >> 32), str(global_tid & 0xFFFFFFFF))
 
 
+def _pool_name(pool: int) -> str:
+    return f"npu:{pool // 2}" + " (graph engine)" * (pool % 2)
+
+
 class Export:
     def __init__(self, database: Database, draft: Draft) -> None:
         self.database, self.draft = database, draft
@@ -220,7 +224,7 @@ class Export:
         draft, table = self.draft, "OP_MEMORY"
         totals = [f"{end}Total{what}" for end in ("allocation", "release") for what in _TOTALS]
         found = self.database.ints(
-            table, f"name size deviceId allocationTime releaseTime {' '.join(totals)}"
+            table, f"name size deviceId streamPtr allocationTime releaseTime {' '.join(totals)}"
         )
         found = where(found, found["size"] > 0)
         # The table names the op that allocated, but not its thread.
@@ -230,6 +234,9 @@ class Export:
         no_thread = draft.lanes.id(Lane("memory", "0", "memory"))
         found["lane"] = take(draft.lane_id[ops], op, no_thread)
         found["block"] = np.arange(len(op))
+        # The graph engine has an allocator of its own, with its own totals. It names no stream.
+        on_stream = found["streamPtr"] != ABSENT
+        found["pool"] = 2 * np.maximum(found["deviceId"], 0) + (~on_stream & on_stream.any())
         for end, sign in (("allocation", 1), ("release", -1)):
             part = where(found, found[f"{end}Time"] > 0)
             time, name = part[f"{end}Time"], draft.names.id("[memory]")
@@ -238,6 +245,5 @@ class Export:
             set_ints(draft, "addr", rows, part["block"] + 1)
             for what in _TOTALS:
                 set_ints(draft, f"total_{what.lower()}", rows, part[f"{end}Total{what}"])
-            device = np.maximum(part["deviceId"], 0)
-            allocator = coded_column("allocator", rows, device, "npu:{}".format)
+            allocator = coded_column("allocator", rows, part["pool"], _pool_name)
             draft.set_arg("allocator", rows, allocator)

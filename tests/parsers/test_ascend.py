@@ -208,3 +208,11 @@ def test_a_database_without_its_kernels_says_so(tmp_path):
     tables = without(make.ascend_db(), "COMPUTE_TASK_INFO")
     trace = tracegraph.load(make.write_database(tmp_path / "msprof.db", tables))
     assert codes(trace) == {"launches_without_kernels": 2}
+
+
+def test_the_graph_engines_memory_is_another_allocator(tmp_path):
+    tables = without(make.ascend_db(), "OP_MEMORY")
+    time = (make.ASCEND_US + 12) * 1000
+    tables["OP_MEMORY(size, allocation_time, stream_ptr)"] = [(512, time, 77), (64, time + 1, None)]
+    trace = tracegraph.load(make.write_database(tmp_path / "x.db", tables))
+    assert trace.arg("allocator").values() == ["npu:0", "npu:0 (graph engine)"]
