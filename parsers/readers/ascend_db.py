@@ -11,7 +11,7 @@ from tracegraph.core.model import DeviceProperties, Kind, Lane, Role, Trace
 from tracegraph.parsers.dialects import ascend_rules as rules
 from tracegraph.parsers.dialects.chrome import mark_steps
 from tracegraph.parsers.dialects.kineto import PROFILER_STEP
-from tracegraph.parsers.draft import Draft, Header
+from tracegraph.parsers.draft import Draft, FlowEnds, Header
 from tracegraph.parsers.edits import coded_column, join, latest_before, link_launches, stream_lane
 from tracegraph.parsers.plausibility import drop_implausible
 from tracegraph.parsers.readers.sqlite import ABSENT, Database
@@ -69,11 +69,16 @@ def read(database: Database, source: Source, draft: Draft, request: ArgRequest) 
     if not mark_steps(draft, PROFILER_STEP):
         export.add_steps()
     drop_implausible(draft, {})
-    return draft.finish(request)
+    trace = draft.finish(request)
+    return rules.with_launches(trace, trace.launch)
 
 
 def _host_lane(global_tid: int) -> Lane:
     return rules.host_lane(str(global_tid >> 32), str(global_tid & 0xFFFFFFFF))
+
+
+def _pool_name(pool: int) -> str:
+    return f"npu:{pool // 2}" + " (graph engine)" * (pool % 2)
 
 
 class Export:
@@ -81,7 +86,7 @@ class Export:
         self.database, self.draft = database, draft
         self.strings = database.texts("STRING_IDS", "id! value!")
         self._types = API_TYPES | database.texts("ENUM_API_TYPE", "id name")
-        columns = "startNs! endNs! deviceId connectionId globalTaskId taskType streamId modelId"
+        columns = "startNs! endNs! deviceId connectionId globalTaskId taskType streamId"
         self._tasks = database.ints("TASK", columns)
         devices = self._tasks["deviceId"]
         self._device = max(int(devices[0]), 0) if devices.size else 0
@@ -109,8 +114,24 @@ class Export:
         self._set_text("input_type", rows, found["inputDtypes"], rules.split_types)
         # An op's connectionId stands for a list of the ids that tasks have.
         links = self.database.ints("CONNECTION_IDS", "id connectionId")
-        op = take(rows, join(np.where(role == Role.OP, found["connectionId"], -1), links["id"]))
+        op, queued = (
+            take(rows, join(np.where(role == wanted, found["connectionId"], -1), links["id"]))
+            for wanted in (Role.OP, Role.RUNTIME)
+        )
+        self._add_queue(queued[queued >= 0], links["connectionId"][queued >= 0])
         return op[op >= 0], links["connectionId"][op >= 0]
+
+    def _add_queue(self, rows: Ints, ids: Ints) -> None:
+        """An Enqueue and its Dequeue share an id."""
+        draft = self.draft
+        enqueues = draft.where_name(lambda name: name.startswith("Enqueue"))[rows]
+        source = take(rows[enqueues], join(ids[enqueues], ids[~enqueues]))
+        draft.flow_sources, draft.flow_targets = (
+            FlowEnds(draft.lane_id[end[source >= 0]], draft.start_ns[end[source >= 0]])
+            for end in (source, rows[~enqueues])
+        )
+        category = draft.categories.id(rules.TASK_QUEUE)
+        draft.flow_category_id = np.full(np.count_nonzero(source >= 0), category, np.int32)
 
     def add_calls(self) -> Keyed:
         draft, table = self.draft, "CANN_API"
@@ -203,7 +224,7 @@ class Export:
         draft, table = self.draft, "OP_MEMORY"
         totals = [f"{end}Total{what}" for end in ("allocation", "release") for what in _TOTALS]
         found = self.database.ints(
-            table, f"name size deviceId allocationTime releaseTime {' '.join(totals)}"
+            table, f"name size deviceId streamPtr allocationTime releaseTime {' '.join(totals)}"
         )
         found = where(found, found["size"] > 0)
         # The table names the op that allocated, but not its thread.
@@ -213,6 +234,9 @@ class Export:
         no_thread = draft.lanes.id(Lane("memory", "0", "memory"))
         found["lane"] = take(draft.lane_id[ops], op, no_thread)
         found["block"] = np.arange(len(op))
+        # The graph engine has an allocator of its own, with its own totals. It names no stream.
+        on_stream = found["streamPtr"] != ABSENT
+        found["pool"] = 2 * np.maximum(found["deviceId"], 0) + (~on_stream & on_stream.any())
         for end, sign in (("allocation", 1), ("release", -1)):
             part = where(found, found[f"{end}Time"] > 0)
             time, name = part[f"{end}Time"], draft.names.id("[memory]")
@@ -221,6 +245,5 @@ class Export:
             set_ints(draft, "addr", rows, part["block"] + 1)
             for what in _TOTALS:
                 set_ints(draft, f"total_{what.lower()}", rows, part[f"{end}Total{what}"])
-            device = np.maximum(part["deviceId"], 0)
-            allocator = coded_column("allocator", rows, device, "npu:{}".format)
+            allocator = coded_column("allocator", rows, part["pool"], _pool_name)
             draft.set_arg("allocator", rows, allocator)
