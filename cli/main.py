@@ -23,6 +23,7 @@ COMMANDS = {
         "spans": "attribution",
         "idle": "attribution",
         "launches": "attribution",
+        "memory": "memory",
     },
     "What would help": {"critical-path": "graph", "what-if": "graph"},
     "Across ranks": {"ranks": "job", "collectives": "job"},

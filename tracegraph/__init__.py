@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tracegraph.core.job.ranks import ranks as ranks
     from tracegraph.core.kernels import kernels as kernels
     from tracegraph.core.launches import launches as launches
+    from tracegraph.core.memory.analysis import memory as memory
     from tracegraph.core.model import Kind as Kind
     from tracegraph.core.model import Role as Role
     from tracegraph.core.model import Trace as Trace
@@ -64,6 +65,7 @@ _MODULES = {
     "collectives": "core.job.collectives",
     "critical_path": "core.graph.critical_path",
     "what_if": "core.graph.what_if",
+    "memory": "core.memory.analysis",
 }
 
 __all__ = list(_MODULES)
