@@ -23,6 +23,7 @@ COMMANDS = {
         "spans": "attribution",
         "idle": "attribution",
         "launches": "attribution",
+        "roofline": "roofline",
     },
     "Data": {"cache": "cache"},
 }

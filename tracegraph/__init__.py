@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tracegraph.core.model import Trace as Trace
     from tracegraph.core.ops import ops as ops
     from tracegraph.core.results import to_dict as to_dict
+    from tracegraph.core.roofline.analysis import roofline as roofline
     from tracegraph.core.selection import Selection as Selection
     from tracegraph.core.spans import spans as spans
     from tracegraph.parsers.loading import load as load
@@ -46,6 +47,7 @@ _MODULES = {
     "spans": "core.spans",
     "idle": "core.idle",
     "launches": "core.launches",
+    "roofline": "core.roofline.analysis",
 }
 
 __all__ = list(_MODULES)

@@ -1,0 +1,147 @@
+"""roofline."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+
+if TYPE_CHECKING:
+    from tracegraph.core.roofline.analysis import Request
+    from tracegraph.core.roofline.results import Roofline, Roofs
+    from tracegraph.parsers.batch import Batch
+    from tracegraph.parsers.discovery import Discovery
+
+
+class Mode(StrEnum):
+    OVERVIEW = "overview"
+    TOP = "top"
+    ALL = "all"
+
+
+def _roof(flag: str, metavar: str, help: str) -> Any:
+    return option(flag, metavar=metavar, help=help, rich_help_panel="Roofs")
+
+
+def roofline(
+    traces: Traces,
+    filters: Filters,
+    output: Output,
+    reading: Reading,
+    mode: Annotated[
+        Mode, option("--mode", metavar="MODE", help="all (default), top or overview.")
+    ] = Mode.ALL,
+    min_share: Annotated[
+        float, option("--min-share", metavar="PCT", help="Only ops with this share of the time.")
+    ] = 0.0,
+    plot: Annotated[
+        Path | None, option("--plot", metavar="FILE", help="Draw a chart: .png, .svg or .pdf.")
+    ] = None,
+    accelerator: Annotated[
+        str | None, _roof("--accelerator", "NAME", "Use this device's peaks, as in h100-sxm.")
+    ] = None,
+    peak_tflops: Annotated[
+        float | None, _roof("--peak-tflops", "N", "One compute roof for every op.")
+    ] = None,
+    bandwidth_gbs: Annotated[
+        float | None, _roof("--bandwidth-gbs", "N", "The memory roof, in GB/s.")
+    ] = None,
+    roofs: Annotated[
+        str | None, _roof("--roofs", "FILE", "A CSV of roofs, as Intel Advisor exports it.")
+    ] = None,
+    scale: Annotated[
+        float, _roof("--scale", "N", "Divide the roofs by this: 2 for half the machine.")
+    ] = 1.0,
+    precision: Annotated[
+        str | None,
+        _roof("--precision", "TYPE", "Hold every op against this roof: bf16, tf32, sp, dp..."),
+    ] = None,
+) -> None:
+    """Show how far each op is from what the hardware can do.
+
+    Takes traces recorded with record_shapes=True, or an Intel Advisor survey CSV.
+
+    Example: tracegraph roofline trace.json.gz --plot roofline.png
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.render.plotting import check_plot
+    from tracegraph.cli.views import roofline as view
+    from tracegraph.core.roofline import analysis
+
+    check_plot(plot)
+    selection = filters.selection
+    request = analysis.Request(
+        accelerator=accelerator,
+        peak_tflops=peak_tflops,
+        bandwidth_gbs=bandwidth_gbs,
+        roofs=None if roofs is None else _read_roofs(roofs, output.output, plot),
+        scale=scale,
+        precision=precision,
+        mode=mode.value,
+        min_share=min_share,
+    )
+    found = pipeline.find(traces, output.output, plot)
+    batch = _surveys(found, filters, request) or pipeline.read(
+        found, reading, partial(analysis.of_trace, selection=selection, request=request)
+    )
+    pipeline.show("roofline", batch, output, view.roofline, "points")
+    if plot is not None:
+        _plot(batch, plot)
+    pipeline.finish(reading, batch)
+
+
+def _read_roofs(path: str, *targets: Path | None) -> "Roofs":
+    from tracegraph.cli import streams
+    from tracegraph.core.errors import ReadError
+    from tracegraph.parsers import advisor
+    from tracegraph.parsers.sources import Source
+
+    for target in targets:
+        streams.check_target(target, [path])
+    try:
+        return advisor.read_roofs(Source.of_file(path))
+    except ReadError as error:
+        raise ReadError(f"{path}: {error}") from None
+
+
+def _surveys(found: "Discovery", filters: Filters, request: "Request") -> "Batch[Roofline] | None":
+    """The results for Advisor's surveys, or None if the inputs are traces."""
+    from tracegraph.cli import pipeline
+    from tracegraph.core.errors import ReadError, UsageError
+    from tracegraph.core.roofline.analysis import of_survey
+    from tracegraph.parsers import advisor
+    from tracegraph.parsers.batch import Batch, Entry
+
+    reports = [not source.discovered and advisor.is_report(source) for source in found.sources]
+    if not any(reports):
+        return None
+    if not all(reports):
+        path = found.sources[reports.index(True)].path
+        raise UsageError(
+            f"{path}: is an Advisor report. Give a survey alone, and roofs with --roofs."
+        )
+    if filters != Filters():
+        raise UsageError("a survey has no iterations or devices to select")
+    parts: list[Batch[Roofline]] = []
+    for source in found.sources:
+        try:
+            result = of_survey(advisor.read_survey(source), request)
+            parts.append(Batch([Entry(source.path, None, (), result)]))
+        except ReadError as error:
+            parts.append(Batch.of_error(source, error))
+    return pipeline.report_problems(Batch.join(found, parts))
+
+
+def _plot(batch: "Batch[Roofline]", target: Path) -> None:
+    from tracegraph.cli import streams
+    from tracegraph.cli.render import roofline_plot
+    from tracegraph.cli.render.plotting import save_figure
+
+    entry = next((e for e in batch.entries if roofline_plot.can_draw(e.result)), None)
+    if entry is None:
+        streams.say("note", f"{target}: not written, as no point has an intensity and a rate")
+        return
+    if len(batch.entries) > 1:
+        streams.say("note", f"the chart shows {entry.path}. Pick another with --rank.")
+    save_figure(roofline_plot.draw(entry.result, Path(entry.path).name), target)

@@ -1,0 +1,191 @@
+"""The view of a roofline."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
+from tracegraph.cli.views.common import counted, head, missing
+from tracegraph.core.arrays import percent
+from tracegraph.core.roofline.results import Overview, Point, Roofline, Roofs
+from tracegraph.core.units import format_bytes, format_flops, format_ns, plural
+
+DEFAULT_POINTS, DEFAULT_OTHERS, MAX_ITERATIONS = 10, 5, 8
+ABOVE, APPROXIMATE, UNCONFIRMED = "!", "~", "?"
+LEGEND = {
+    ABOVE: "above its roof: the data came from a cache, or the roof or formula does not fit",
+    APPROXIMATE: "the FLOPs or bytes rest on an assumption",
+}
+
+
+def number(value: float) -> str:
+    return Column("", "number").format(value)
+
+
+def flop_rate(tflops: float) -> str:
+    return f"{number(tflops)} TFLOP/s" if tflops >= 1 else f"{number(1000 * tflops)} GFLOP/s"
+
+
+def op_name(point: Point) -> str:
+    """An ATen op's name is cut down, to leave room for its shape."""
+    if not point.name.startswith("aten::"):
+        return point.name
+    name = re.sub(r"^aten::(native_|_scaled_dot_product_)?", "", point.name)
+    return name.replace("convolution", "conv").replace("_backward", "_bwd")
+
+
+def _roofs(roofs: Roofs) -> list[tuple[str, str]]:
+    def marked(text: str, unconfirmed: bool) -> str:
+        return text + UNCONFIRMED * unconfirmed
+
+    used = [roof for roof in roofs.compute if roof.in_use]
+    compute = [marked(f"{r.name} {flop_rate(r.peak_tflops)}", r.unconfirmed) for r in used]
+    memory = [
+        marked(f"{r.name} {number(r.bandwidth_gbs)} GB/s", r.unconfirmed) for r in roofs.memory
+    ]
+    notes = [f"divided by {roofs.scale:g}"] * (roofs.scale != 1)
+    if any(roof.unconfirmed for roof in used) or any(roof.unconfirmed for roof in roofs.memory):
+        notes.append(f"{UNCONFIRMED} marks an unconfirmed figure")
+    listed = ", ".join(compute + memory) + (f" ({'; '.join(notes)})" if notes else "")
+    # The address or commit of a source is in the JSON.
+    sources = (s.removeprefix("https://").split("@")[0] for s in roofs.sources)
+    short = dict.fromkeys(s.split("/")[0] if "." in s.split("/")[0] else s for s in sources)
+    rows = [("Device", roofs.accelerator or ""), ("Roofs", listed), ("Source", ", ".join(short))]
+    return [row for row in rows if row[1]]
+
+
+def _coverage(result: Roofline) -> list[tuple[str, str]]:
+    coverage = result.coverage
+    if coverage is None:
+        return []
+    kind = (
+        "self" if result.source == "advisor" else "op" if result.timed_on == "host" else "compute"
+    )
+    text = f"{coverage.modelled_pct:.1f}% of {format_ns(coverage.time_ns)} of {kind} time"
+    if result.timed_on == "host":
+        text += ", on the host"
+    if coverage.unlaunched_ns:
+        text += f"; another {format_ns(coverage.unlaunched_ns)} has no recorded launch"
+    return [("Modelled", text)]
+
+
+def _totals(total: Overview) -> list[tuple[str, str]]:
+    def joined(*parts: tuple[Any, Any]) -> str:
+        return ", ".join(spell(value) for value, spell in parts if value is not None)
+
+    work = joined(
+        (total.total_flops, lambda flops: f"{format_flops(flops)}FLOP"),
+        (total.total_bytes, format_bytes),
+        (total.intensity, lambda value: f"{number(value)} FLOP/byte"),
+    )
+    rate = joined(
+        (total.tflops, flop_rate),
+        (total.gbs, lambda value: f"{number(value)} GB/s"),
+        (total.attainable_pct, "{:.1f}% of attainable".format),
+        (total.recoverable_ns, lambda ns: f"{format_ns(ns)} to win"),
+    )
+    used = joined((total.flop_utilisation_pct, "{:.1f}% of peak FLOP/s over wall time".format))
+    return [row for row in (("Work", work), ("Rate", rate), ("Utilisation", used)) if row[1]]
+
+
+def _table(title: str, columns: Sequence[tuple[Column, Sequence[Any]]]) -> Table:
+    """Without the columns that have nothing to show."""
+    kept = [(column, cells) for column, cells in columns if any(c is not None for c in cells)]
+    rows = list(zip(*(cells for _, cells in kept), strict=True))
+    return Table(title, [column for column, _ in kept], rows)
+
+
+def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
+    shown = head(result.points, top, DEFAULT_POINTS)
+    if not shown:
+        return [] if result.mode == "overview" else [Text("No point reaches --min-share.")]
+
+    def each(field: str) -> list[Any]:
+        return [getattr(point, field) for point in shown]
+
+    noun = {"advisor": "loop", "counters": "kernel"}.get(result.source or "", "op")
+    title = counted(len(shown), total.point_count, noun + " shape" * (result.source == "shapes"))
+    order = "FLOPs" if total.time_ns is None else "time"
+    title += f", by {order if total.recoverable_ns is None else 'time to win'}"
+    if result.coverage:
+        share = percent(sum(p.time_ns or 0 for p in shown), result.coverage.time_ns)
+        title += f": {share:.0f}% of the time"
+    ranks = (Column("#", "count"), range(1, len(shown) + 1))
+    names = [f"{op_name(point)} {point.shape or ''}".strip() for point in shown]
+    marks = [ABOVE * bool(p.above_roof) + APPROXIMATE * p.approximate for p in shown]
+    reached = [
+        None if point.attainable_pct is None else f"{mark}{point.attainable_pct:.1f}%"
+        for point, mark in zip(shown, marks, strict=True)
+    ]
+    is_counted, nothing = result.source == "counters", [None] * len(shown)
+    ranking: list[tuple[Column, Sequence[Any]]] = [
+        ranks,
+        (Column("Loop" if noun == "loop" else "Op", "name"), names),
+        (Column("Kernel", "name"), each("kernel") if is_counted else nothing),
+        (Column("Time", "ns"), each("time_ns")),
+        (Column("Share", "pct"), each("share_pct")),
+        (Column("Of roof", "pct"), reached),
+        (Column("To win", "ns"), each("recoverable_ns")),
+    ]
+    unit, factor = ("GFLOP/s", 1000) if result.timed_on == "host" else ("TFLOP/s", 1)
+    work = [
+        (Column("Calls", "count"), nothing if noun == "loop" else each("count")),
+        (Column("Type"), each("precision")),
+        (Column("FLOPs", "flops"), each("flops")),
+        (Column("Bytes", "bytes"), each("bytes")),
+        (Column("FLOP/B", "number"), each("intensity")),
+        (Column(unit, "number"), [rate and rate * factor for rate in each("tflops")]),
+        (Column("GB/s", "number"), each("gbs")),
+        (Column("Bound"), each("bound")),
+    ]
+    if total.time_ns is None:
+        return [_table(f"{title} (figures per call)", ranking + work)]
+    second = "Their work" + ", per call" * (noun != "loop")
+    legend = [
+        Text(f"{mark} {meaning}", "faint")
+        for mark, meaning in LEGEND.items()
+        if any(mark in (cell or "") for cell in reached)
+    ]
+    return [_table(title, ranking), *legend, _table(second, [ranks, *work])]
+
+
+def _unmodelled(result: Roofline, top: int | None) -> list[Block]:
+    shown = head(result.unmodelled, top, DEFAULT_OTHERS)
+    columns = [Column("Name", "name"), Column("Calls", "count"), Column("Time", "ns")]
+    columns += [Column("Share", "pct"), Column("Why")]
+    cut = counted(len(shown), len(result.unmodelled), "name")
+    rows = [list(vars(row).values()) for row in shown]
+    return [Table(f"Not modelled: {cut[0].lower()}{cut[1:]}", columns, rows)] if shown else []
+
+
+def _iterations(result: Roofline, top: int | None) -> list[Block]:
+    shown = head(result.iterations, 0 if top == 0 else None, MAX_ITERATIONS)
+    if not shown:
+        return []
+    title = plural(len(result.iterations), "iteration")
+    columns = [
+        (Column("Iteration"), [f"{row.index}{' (partial)' * row.partial}" for row in shown]),
+        (Column("Wall", "ns"), [row.wall_ns for row in shown]),
+        (Column("FLOPs", "flops"), [row.total_flops for row in shown]),
+        (Column("TFLOP/s", "number"), [row.tflops for row in shown]),
+        (Column("Utilisation", "pct"), [row.flop_utilisation_pct for row in shown]),
+    ]
+    is_cut = len(shown) < len(result.iterations)
+    return [_table(f"First {len(shown)} of {title}" if is_cut else title, columns)]
+
+
+def roofline(result: Roofline, top: int | None) -> list[Block]:
+    total, notes = result.overview, [Text(note) for note in result.notes]
+    if total is None:
+        return [*missing(result.missing), *notes, *_unmodelled(result, top)]
+    facts = [*_roofs(result.roofs), *_coverage(result), *_totals(total)]
+    if result.counter_ranges:
+        facts.append(("Counters", plural(len(result.counter_ranges), "range")))
+    return [
+        Facts(facts),
+        *missing(result.roofs.missing),
+        *notes,
+        *_points(result, total, top),
+        *_unmodelled(result, top),
+        *_iterations(result, top),
+    ]

@@ -1,0 +1,1 @@
+"""The roofline model: how far each op is from what the hardware can do."""
