@@ -64,8 +64,9 @@ _STYLES = {
     ".": re.compile(r"([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?"),
     ",": re.compile(r"([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?"),
 }
-_SURVEY_SIGN = re.compile(rb"(?i)function\W?.?call\W?.?sites.{0,3}and.{0,3}loops")
-_ROOFS_SIGN = re.compile(rb"(?im)^\W*name\W+bandwidth\b")
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum")
+_SURVEY_SIGN = re.compile(rb"(?i)function\W?.?call\W?.?sites.{0,3}and.{0,3}loops|\bself time\b")
+_ROOFS_SIGN = re.compile(rb"(?im)(^|\r)\W*name\W+bandwidth\b")
 
 NOT_A_SURVEY = (
     "the survey's header needs the columns 'Function Call Sites and Loops' and 'Self Time'. "
@@ -92,7 +93,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
+            yield reader.line_num, [cell.replace("\0", "").strip() for cell in cells]
     except csv.Error as error:
         raise ReadError(f"line {reader.line_num} is not CSV: {error}.") from None
 
@@ -197,7 +198,7 @@ def _loop_precision(types: str) -> str | None:
 def _is_loop(row: _Row) -> bool:
     """Child rows repeat their parent's time, and so does a total that someone added."""
     name, number = row.cells["name"], row.cells.get("id", "")
-    is_total = re.fullmatch(r"(?i)(grand |sub)?totals?:?|sum", name) and not number.isdigit()
+    is_total = _TOTAL.fullmatch(name) and not number.isdigit()
     return bool(name) and not name.startswith("[child]") and not is_total
 
 
@@ -223,7 +224,9 @@ def parse_survey(text: str) -> list[Loop]:
 def parse_roofs(text: str, source: str) -> Roofs:
     """Roofs for a single thread are left out, unless there are no others."""
     rows = _rows(text, ROOF_COLUMNS, {"name", "rate"}, NOT_ROOFS)
-    rows = [row for row in rows if row.cells["name"] and row.cells["rate"].lower() not in _ABSENT]
+    # A row with nothing but a name is someone's remark.
+    rows = [row for row in rows if row.cells["rate"] or row.cells.get("kind")]
+    rows = [row for row in rows if row.cells["name"] and not _TOTAL.fullmatch(row.cells["name"])]
     rows = [r for r in rows if not re.search(r"(?i)single.thread", r.cells["name"])] or rows
     numbers = _Numbers.of(rows, ["rate"])
     compute, memory = [], []
@@ -232,6 +235,10 @@ def parse_roofs(text: str, source: str) -> Roofs:
         if kind not in ("", "memory", "compute"):
             raise ReadError(f"line {row.line}: the type is {kind!r}, not memory or compute.")
         rate = numbers.read(row, "rate", _RATE_UNITS)
+        if rate is None:
+            raise ReadError(
+                f"line {row.line}: the roof {name!r} has no rate. Add it, or drop the row."
+            )
         if not rate:  # a unit that this processor lacks
             continue
         if rate < _LEAST_RATE:

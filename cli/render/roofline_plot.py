@@ -1,20 +1,26 @@
 """The roofline chart: log-log axes, labelled roofs, and points sized by time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracegraph.cli.render.plotting import COLOURS, literal, new_figure
-from tracegraph.cli.views.roofline import UNCONFIRMED, flop_rate, number, op_name
+from tracegraph.cli.views.roofline import UNCONFIRMED, flop_rate, number, op_name, rate_unit
 from tracegraph.core.names import shorten
 from tracegraph.core.roofline.results import Roofline, Roofs
 from tracegraph.core.units import plural
 
 LABELLED, LABEL_WIDTH, FONT_SIZE = 8, 44, 8
 LEAST_AREA, MOST_AREA = 14, 520  # of a marker, in square points
-# An unlabelled point with less of the time than this is drawn only if it falls inside the axes.
-FITTED_SHARE_PCT = 2.0
+# A point this many times slower than every labelled one would only flatten the chart.
+DEPTH = 30
 ROOF_COLOUR = "#444444"
+LABEL_STYLE = {
+    "textcoords": "offset points",
+    "fontsize": FONT_SIZE,
+    "zorder": 5,
+    "bbox": {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
+}
 
 
 class Dot(NamedTuple):
@@ -23,7 +29,6 @@ class Dot(NamedTuple):
     time_ns: int
     group: str
     label: str
-    share_pct: float = 100
     above_roof: bool = False
 
 
@@ -40,7 +45,6 @@ def _dots(result: Roofline) -> list[Dot]:
             point.time_ns or 0,
             point.precision or "unknown type",
             f"{rank}. {op_name(point)} {point.shape or ''}".strip(),
-            point.share_pct or 0,
             bool(point.above_roof),
         )
         for rank, point in enumerate(result.points, 1)
@@ -53,12 +57,11 @@ def can_draw(result: Roofline) -> bool:
 
 
 def _fit_axes(axes: Any, dots: Sequence[Dot], roofs: Roofs) -> None:
-    """Wide enough for the points that matter, and for every ridge."""
-    fitted = [*dots[:LABELLED], *(dot for dot in dots if dot.share_pct >= FITTED_SHARE_PCT)]
+    """Wide enough for every point and every ridge."""
     peaks = [roof.peak_tflops for roof in roofs.compute if roof.in_use]
     slopes = [roof.bandwidth_gbs / 1000 for roof in roofs.memory]
-    xs = [dot.x for dot in fitted] + [peak / slope for peak in peaks for slope in slopes]
-    ys = [dot.y for dot in fitted] + (peaks or [slope * max(xs) for slope in slopes])
+    xs = [dot.x for dot in dots] + [peak / slope for peak in peaks for slope in slopes]
+    ys = [dot.y for dot in dots] + (peaks or [slope * max(xs) for slope in slopes])
     axes.set(xscale="log", yscale="log")
     axes.set(xlim=(min(xs) / 3, max(xs) * 6), ylim=(min(ys) / 3, max(ys) * 2.5))
 
@@ -86,13 +89,10 @@ class _Labels:
         self.axes = axes
         self.taken: list[Any] = [axes.get_legend().get_window_extent()]
 
-    def put(self, text: str, places: Iterator[dict[str, Any]], avoid: Sequence[Any] = ()) -> Any:
+    def put(self, text: str, places: Iterable[dict[str, Any]], avoid: Sequence[Any] = ()) -> Any:
         frame = self.axes.get_window_extent()
         for place in places:
-            label = self.axes.annotate(
-                literal(text), textcoords="offset points", fontsize=FONT_SIZE, zorder=5, **place
-            )
-            label.set_in_layout(False)
+            label = self.axes.annotate(literal(text), **LABEL_STYLE, **place)
             box = label.get_window_extent().padded(1.5)
             inside = frame.contains(*box.min) and frame.contains(*box.max)
             parts = _along(box, place.get("rotation", 0))
@@ -159,7 +159,7 @@ def _label_roofs(labels: _Labels, roofs: Roofs, markers: Sequence[Any]) -> None:
 
 def _around(dot: Dot, radius: float) -> Iterator[dict[str, Any]]:
     """Ever further from the marker, to the right and below first, where the chart is emptiest."""
-    for distance in (4, 16, 30, 48, 70, 100):
+    for distance in (4, 16, 30, 44, 58, 72, 86, 100, 120):
         for degrees in (0, -30, -60, -90, 30, -150, 180, -120, 150, 60, 120, 90):
             dx, dy = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
             yield {
@@ -167,31 +167,40 @@ def _around(dot: Dot, radius: float) -> Iterator[dict[str, Any]]:
                 "xytext": (dx * (radius + distance), dy * (radius + distance)),
                 "ha": "left" if dx > -0.1 else "right",
                 "va": "center" if abs(dy) < 0.6 else "bottom" if dy > 0 else "top",
-                "bbox": {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
             }
 
 
 def _label_dots(
     labels: _Labels, dots: Sequence[Dot], radii: Sequence[float], markers: Sequence[Any]
 ) -> None:
-    lines = [
-        type(markers[0]).from_bounds(x0 + (x1 - x0) * step / 100, y0 + (y1 - y0) * step / 100, 1, 1)
-        for line in labels.axes.lines
-        for (x0, y0), (x1, y1) in [labels.axes.transData.transform(line.get_xydata())]
-        for step in range(101)
-    ]
+    axes, box = labels.axes, type(markers[0])
+    to_pixels, scale = axes.transData.transform, axes.figure.dpi / 72
+
+    def dotted(start: Any, end: Any, steps: int) -> list[Any]:
+        return [box.from_bounds(*(start + (end - start) * i / steps), 1, 1) for i in range(steps)]
+
+    def leader(xy: Any, offset: Any) -> list[Any]:
+        return dotted(to_pixels(xy), to_pixels(xy) + [scale * part for part in offset], 20)
+
+    def is_clear(place: dict[str, Any]) -> bool:
+        return not any(p.count_overlaps(labels.taken) for p in leader(place["xy"], place["xytext"]))
+
+    ends = (to_pixels(line.get_xydata()) for line in axes.lines)
+    lines = [part for start, end in ends for part in dotted(start, end, 100)]
     for dot, radius in zip(dots[:LABELLED], radii, strict=False):
-        # In a crowd, cover a roof or the lesser markers. Failing that, the number alone finds the row.
-        text = shorten(dot.label, LABEL_WIDTH)
-        tries = [(text, avoid) for avoid in ([*markers, *lines], markers, markers[:LABELLED])]
-        tries.append((text.partition(".")[0], []))
-        for attempt, avoid in tries:
-            if label := labels.put(attempt, _around(dot, radius), avoid):
-                leader = {"arrowstyle": "-", "linewidth": 0.5, "shrinkA": 1, "shrinkB": 0}
-                labels.axes.annotate(
-                    "", label.xy, label.xyann, textcoords="offset points", arrowprops=leader
-                ).set_in_layout(False)
-                break
+        text, places = shorten(dot.label, LABEL_WIDTH), list(_around(dot, radius))
+        clear = list(filter(is_clear, places))
+        # In a crowd, cover a line, then the lesser markers. Last, the number alone finds the row.
+        label = (
+            labels.put(text, clear, [*markers, *lines])
+            or labels.put(text, clear, markers)
+            or labels.put(text, places, markers[:LABELLED])
+            or labels.put(text.partition(".")[0], places)
+        )
+        if label:
+            lines += leader(label.xy, label.xyann)
+            style = {"arrowstyle": "-", "linewidth": 0.5, "shrinkA": 1, "shrinkB": 0}
+            axes.annotate("", label.xy, label.xyann, textcoords="offset points", arrowprops=style)
 
 
 def _draw_dots(axes: Any, dots: Sequence[Dot], areas: Sequence[float]) -> None:
@@ -216,18 +225,17 @@ def _draw_dots(axes: Any, dots: Sequence[Dot], areas: Sequence[float]) -> None:
     axes.legend(loc="lower right", fontsize=FONT_SIZE, title="Area: time", title_fontsize=FONT_SIZE)
 
 
-def _caption(result: Roofline, dots: Sequence[Dot], axes: Any) -> str:
-    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    outside = sum(not (left <= dot.x <= right and bottom <= dot.y <= top) for dot in dots)
-    unplaced = max(len(result.points) - len(dots), 0)
+def _caption(unplaced: int, outside: int) -> str:
     left_out = [f"{plural(unplaced, 'point')} without FLOPs, bytes or time"] * bool(unplaced)
-    left_out += [f"{plural(outside, 'small point')} beyond the axes"] * bool(outside)
-    return f"Not shown: {', '.join(left_out)}" if left_out else ""
+    left_out += [f"{plural(outside, 'lesser point')} far below the rest"] * bool(outside)
+    return f"Not shown: {'; '.join(left_out)}" if left_out else ""
 
 
 def draw(result: Roofline, title: str) -> Any:
     """The figure, for a result of which `can_draw` holds."""
-    dots, roofs = _dots(result), result.roofs
+    placed, roofs = _dots(result), result.roofs
+    floor = min(dot.y for dot in placed[:LABELLED]) / DEPTH
+    dots = [dot for dot in placed if dot.y >= floor]
     figure = new_figure(10, 6.5)
     axes = figure.subplots()
     _fit_axes(axes, dots, roofs)
@@ -236,7 +244,7 @@ def draw(result: Roofline, title: str) -> Any:
     _draw_roofs(axes, roofs)
     _draw_dots(axes, dots, areas)
 
-    unit, factor = ("GFLOP/s", 1000) if result.timed_on == "host" else ("TFLOP/s", 1)
+    unit, factor = rate_unit(result)
     axes.set(xlabel="Arithmetic intensity (FLOP/byte)", ylabel=unit)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
     axes.yaxis.set_major_formatter(lambda value, _: f"{value * factor:g}")
@@ -245,7 +253,8 @@ def draw(result: Roofline, title: str) -> Any:
     axes.set_axisbelow(True)
     heading = f"{title} on {roofs.accelerator}" if roofs.accelerator else title
     axes.set_title(literal(heading), loc="left", fontsize=11)
-    figure.supxlabel(_caption(result, dots, axes), x=0.99, ha="right", fontsize=FONT_SIZE)
+    caption = _caption(max(len(result.points) - len(placed), 0), len(placed) - len(dots))
+    figure.supxlabel(caption, x=0.99, ha="right", fontsize=FONT_SIZE)
 
     # Labels are placed in pixels, so the layout must be final first.
     figure.draw_without_rendering()

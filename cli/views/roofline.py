@@ -26,6 +26,16 @@ def flop_rate(tflops: float) -> str:
     return f"{number(tflops)} TFLOP/s" if tflops >= 1 else f"{number(1000 * tflops)} GFLOP/s"
 
 
+def rate_unit(result: Roofline) -> tuple[str, int]:
+    """The unit that suits the processor, and how many of it make a TFLOP/s."""
+    return ("GFLOP/s", 1000) if result.timed_on == "host" else ("TFLOP/s", 1)
+
+
+def _rates(result: Roofline, tflops: Sequence[float | None]) -> tuple[Column, Sequence[Any]]:
+    unit, factor = rate_unit(result)
+    return Column(unit, "number"), [rate and rate * factor for rate in tflops]
+
+
 def op_name(point: Point) -> str:
     """An ATen op's name is cut down, to leave room for its shape."""
     if not point.name.startswith("aten::"):
@@ -127,14 +137,13 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
         (Column("Of roof", "pct"), reached),
         (Column("To win", "ns"), each("recoverable_ns")),
     ]
-    unit, factor = ("GFLOP/s", 1000) if result.timed_on == "host" else ("TFLOP/s", 1)
     work = [
         (Column("Calls", "count"), nothing if noun == "loop" else each("count")),
         (Column("Type"), each("precision")),
         (Column("FLOPs", "flops"), each("flops")),
         (Column("Bytes", "bytes"), each("bytes")),
         (Column("FLOP/B", "number"), each("intensity")),
-        (Column(unit, "number"), [rate and rate * factor for rate in each("tflops")]),
+        _rates(result, each("tflops")),
         (Column("GB/s", "number"), each("gbs")),
         (Column("Bound"), each("bound")),
     ]
@@ -163,11 +172,11 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
     if not shown:
         return []
     title = plural(len(result.iterations), "iteration")
-    columns = [
+    columns: list[tuple[Column, Sequence[Any]]] = [
         (Column("Iteration"), [f"{row.index}{' (partial)' * row.partial}" for row in shown]),
         (Column("Wall", "ns"), [row.wall_ns for row in shown]),
         (Column("FLOPs", "flops"), [row.total_flops for row in shown]),
-        (Column("TFLOP/s", "number"), [row.tflops for row in shown]),
+        _rates(result, [row.tflops for row in shown]),
         (Column("Utilisation", "pct"), [row.flop_utilisation_pct for row in shown]),
     ]
     is_cut = len(shown) < len(result.iterations)

@@ -64,8 +64,8 @@ def _times(trace: Trace, ranges: Ints, launch: Ints) -> list[int | None]:
     work = work[trace.launch[work] >= 0]
     of_kernel = take(sum_by(trace.launch[work], trace.duration_ns[work], len(trace)), launch, 0)
     own = trace.duration_ns[ranges]
-    # Evenly spread ranges differ only by the rounding of their ends.
-    measured = int(np.ptp(own)) > 1000 or (int(own.max()) < 10**5 and int(np.ptp(own)) > 1)
+    # Evenly spread ranges differ only by the rounding of their ends, to 1 ns or to 1 us.
+    measured = int(np.ptp(own)) > (1 if (own % 1000).any() else 1000)
     return [time or None for time in np.where(of_kernel > 0, of_kernel, own * measured).tolist()]
 
 

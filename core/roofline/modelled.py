@@ -31,6 +31,8 @@ from tracegraph.core.units import plural
 NO_FORMULA, UNRECORDED, MALFORMED = "no formula", "inputs not recorded", "malformed shapes"
 IN_GRAPH, NO_OP = "replayed in a graph", "outside any op"
 
+GRAPH_NOTE = "Kernels replayed in a graph have no shapes. To place them, record with graphs off."
+
 SHAPE_ARGS = ("input_dims", "input_type", "input_strides", "concrete_inputs")
 # These are limited by the link, not by the device's memory.
 _TRANSFER = r"[HP]to[DHP]|DtoH|[HP]2[DHP]|D2H|^dma_request"
@@ -229,7 +231,7 @@ def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
     if not count:
         return ()
     name = next(f.inputs.name for f in forms if f.cost == MALFORMED)
-    return (f"Left out for shapes that do not fit the op: {plural(count, 'call')}, as of {name}.",)
+    return (f"Left out for shapes that do not fit the op: {plural(count, 'call')} ({name}).",)
 
 
 def on_device(trace: Trace, work: Ints) -> Samples:
@@ -250,6 +252,7 @@ def on_device(trace: Trace, work: Ints) -> Samples:
     samples, sample = _samples(trace, found, form, forms)
     left = (take(sample, lookup(found.row, owner)) < 0) & (trace.kind[work] == Kind.COMPUTE)
     gaps = _op_gaps(trace, op[left], trace.duration_ns[work[left]], form, forms)
+    is_replayed = any(gap.reason == IN_GRAPH for gap in loose)
     return Samples(
         source="shapes",
         timed_on="device",
@@ -258,7 +261,7 @@ def on_device(trace: Trace, work: Ints) -> Samples:
         unlaunched_ns=int(trace.duration_ns[unlaunched].sum()),
         call_sample=sample[sample >= 0],
         call_row=found.placed_by[sample >= 0],
-        notes=_notes(form, forms),
+        notes=_notes(form, forms) + (GRAPH_NOTE,) * is_replayed,
     )
 
 

@@ -1,5 +1,6 @@
 """Which roofs apply: the catalogue's, a file's, or the user's own figures."""
 
+import difflib
 import re
 from dataclasses import dataclass, replace
 
@@ -32,8 +33,10 @@ def known_device(name: str) -> KnownDevice:
     """By id or model, else by the name that a driver would give it."""
     exact = [d for d in catalogue() if _plain(name) in (_plain(d.id), _plain(d.model))]
     found = exact or [d for d in catalogue() if re.search(d.pattern, name, re.IGNORECASE)]
-    if not found:
-        raise unknown_choice("accelerator", name, [device.id for device in catalogue()])
+    ids = [device.id for device in catalogue()]
+    # A mistyped "h100-pci" fits the pattern of the SXM card, which must not stand in for it.
+    if not found or (not exact and difflib.get_close_matches(name, ids, cutoff=0.87)):
+        raise unknown_choice("accelerator", name, ids)
     if len(found) > 1:
         raise UsageError(f"--accelerator {name!r} could be {' or '.join(d.id for d in found)}")
     return found[0]
