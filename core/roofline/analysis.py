@@ -129,7 +129,12 @@ def _kept(points: Sequence[Point], request: Request, all_ns: int) -> tuple[Point
 
 
 def _marked(roofs: Roofs, placed: Sequence[Placed], everything: bool) -> Roofs:
-    used = {one.roof.precision for one in placed if one.roof}
+    # A stray op on indices or masks borrows the fp32 roof, which is no reason to draw it.
+    used = {
+        one.roof.precision
+        for one in placed
+        if one.roof and (one.sample.matrix or "f" in (one.sample.precision or "fp32"))
+    }
     compute = (
         replace(roof, in_use=everything or not used or roof.precision in used)
         for roof in roofs.compute
