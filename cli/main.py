@@ -24,6 +24,7 @@ COMMANDS = {
         "idle": "attribution",
         "launches": "attribution",
         "memory": "memory",
+        "roofline": "roofline",
     },
     "What would help": {"critical-path": "graph", "what-if": "graph"},
     "Across ranks": {"ranks": "job", "collectives": "job"},

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tracegraph.core.model import Trace as Trace
     from tracegraph.core.ops import ops as ops
     from tracegraph.core.results import to_dict as to_dict
+    from tracegraph.core.roofline.analysis import roofline as roofline
     from tracegraph.core.selection import Selection as Selection
     from tracegraph.core.spans import spans as spans
     from tracegraph.parsers.baselines import load_baseline as load_baseline
@@ -66,6 +67,7 @@ _MODULES = {
     "critical_path": "core.graph.critical_path",
     "what_if": "core.graph.what_if",
     "memory": "core.memory.analysis",
+    "roofline": "core.roofline.analysis",
 }
 
 __all__ = list(_MODULES)
