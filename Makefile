@@ -18,7 +18,7 @@ format: .venv/.dev
 	$(BIN)/ruff format -q .
 	$(BIN)/ruff check -q --fix .
 
-bench: .venv/.run
+bench: .venv/.dev
 	$(BIN)/python -m benchmarks.run $(TRACE)
 
 $(BIN)/python:

@@ -16,15 +16,20 @@ import tracegraph
 
 # Each panel's commands, with the module under cli/commands that has the function of that name.
 COMMANDS = {
-    "Overview": {"analyze": "overview", "info": "overview", "iterations": "overview"},
+    "Overview": {
+        "analyze": "overview",
+        "info": "overview",
+        "iterations": "overview",
+        "report": "report",
+    },
     "Where the time goes": {
         "kernels": "attribution",
         "ops": "attribution",
         "spans": "attribution",
         "idle": "attribution",
         "launches": "attribution",
-        "memory": "memory",
         "roofline": "roofline",
+        "memory": "memory",
     },
     "What would help": {"critical-path": "graph", "what-if": "graph"},
     "Across ranks": {"ranks": "job", "collectives": "job"},

@@ -13,7 +13,7 @@ from tracegraph.core.nesting import nearest
 
 MODULE_PREFIX = "nn.Module: "
 NO_MODULE, NO_SOURCE = "(outside any module)", "(no user frame)"
-NO_STACKS = "this trace has no Python stacks. Record it with with_stack=True."
+NO_STACKS = "this trace has no Python stacks. In PyTorch, record with with_stack=True."
 
 _FRAME = re.compile(r"(?:.*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\])?(.*\.py)\(\d+\): ")
 _FRAMEWORK = sys.stdlib_module_names | {"torch", "torch_npu", "triton", "numpy"}

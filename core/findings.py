@@ -17,11 +17,13 @@ from tracegraph.core.host import Cause, blocking_calls
 from tracegraph.core.idle import IdlePieces, IdleTime, busiest_device, enclosing_frame, stalls
 from tracegraph.core.kernels import PAGEABLE, KernelRow, kernel_rows
 from tracegraph.core.launches import blocking_rows
+from tracegraph.core.model import Role
 from tracegraph.core.names import shorten
 from tracegraph.core.results import time_by_name
+from tracegraph.core.roofline.shortfall import largest_shortfall
 from tracegraph.core.selection import Scope
 from tracegraph.core.split import Activity
-from tracegraph.core.units import format_ns, plural
+from tracegraph.core.units import format_bytes, format_ns, plural
 
 # The least share of the judged time that each finding must cost.
 THRESHOLDS = {
@@ -36,7 +38,7 @@ THRESHOLDS = {
     "pageable_copy": 0.02,
     "no_tensor_cores": 0.10,
     "dominant_kernel": 0.40,
-    "step_outlier": 0.0,
+    "below_roofline": 0.10,
 }
 # Idle time in gaps below this is the cost of dispatching op by op, not of one slow piece of code.
 SHORT_GAP_NS = 1_000_000
@@ -63,6 +65,9 @@ REMEDIES = {
     "no_tensor_cores": "Use autocast with bf16 or fp16, or allow TF32 with "
     'torch.set_float32_matmul_precision("high"). Keep sizes multiples of 8.',
     "dominant_kernel": "Tune or replace this kernel first: nothing else can win as much.",
+    "below_roofline": "Check its layout, alignment and precision, or fuse it with torch.compile.",
+    "memory_leak": "Look for tensors that are kept with their graph, such as losses appended to a "
+    "list without .detach().",
     "step_outlier": "Look for what is periodic there: logging, checkpoints, garbage collection, "
     "a new shape.",
 }
@@ -274,6 +279,35 @@ def _step_outlier(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def _below_roofline(evidence: Evidence) -> Iterator[Finding]:
+    # No op can be worth more than all the compute, and the model is not free.
+    if not evidence.is_large(
+        "below_roofline", int(evidence.trace.duration_ns[evidence.work].sum())
+    ):
+        return
+    found = largest_shortfall(evidence.scope)
+    if found and evidence.is_large("below_roofline", cost := found.recoverable_ns):
+        message = (
+            f"{found.name} reaches {found.attainable_pct:.0f}% of its {found.bound} roof; "
+            f"at the roof it would save {evidence.amount(cost)}."
+        )
+        facts = [f"{format_ns(found.time_ns)} in {found.count} x {found.name} on {found.shape}"]
+        yield evidence.finding("below_roofline", cost, message, facts, "roofline")
+
+
+def _memory_leak(evidence: Evidence) -> Iterator[Finding]:
+    """It costs no time, and so comes last."""
+    if not len(evidence.trace.rows(Role.MEMORY)):
+        return
+    from tracegraph.core.memory.usage import steady_growth
+
+    if growth := steady_growth(evidence.scope):
+        size = format_bytes(growth.per_iteration_bytes)
+        message = f"Memory on {growth.allocator} grows by {size} every iteration."
+        facts = [f"over {plural(growth.iteration_count, 'iteration')}"]
+        yield evidence.finding("memory_leak", 0, message, facts, "memory")
+
+
 RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     _waits,
     _slow_host,
@@ -283,6 +317,8 @@ RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     _no_tensor_cores,
     _dominant_kernel,
     _step_outlier,
+    _below_roofline,
+    _memory_leak,
 )
 
 

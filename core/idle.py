@@ -130,6 +130,13 @@ def busiest_device(scope: Scope) -> Device | None:
     )
 
 
+def main_thread(trace: Trace, start: Ints, end: Ints) -> IdlePieces:
+    """What the main thread does in these windows. Each window is one gap."""
+    host = Host.of(trace)
+    doing = host.on_lane(host.main_lane, start, end)
+    return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
+
+
 def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, Ints, tuple[str, ...]]:
     """The time that the host decides in the whole iterations: pieces, their windows, and names.
 
@@ -139,13 +146,8 @@ def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, Ints, tuple
     if device is not None:
         time = IdleTime.of(trace, device)
         return *time.pieces.within(start, end), time.names
-    host = Host.of(trace)
-    doing = host.on_lane(host.main_lane, start, end)
-    return (
-        IdlePieces(*doing, host.cause(doing.row), host.label(doing.row)),
-        doing.source,
-        host.names,
-    )
+    pieces = main_thread(trace, start, end)
+    return pieces, pieces.gap, Host.of(trace).names
 
 
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:

@@ -11,8 +11,8 @@ from tracegraph.core.split import DeviceSplit, step_splits
 from tracegraph.core.steps import all_series
 
 NO_ITERATIONS = (
-    "this trace has no iterations. Call prof.step() in the loop, with a profiler schedule, "
-    "or name a slice that marks them with --step-marker."
+    "this trace has no iterations. Name a slice that marks them with --step-marker, "
+    "or in PyTorch call prof.step() in the loop, with a profiler schedule."
 )
 
 

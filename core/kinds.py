@@ -42,7 +42,7 @@ FAMILIES = tuple(
 )
 
 TENSOR_CORE_NAMES = re.compile(
-    r"[hsi](884|1688|16816|16832|8816)|tensorop|tensor\d+x\d+|[whi]mma|gmma|nvjet|tf32|warpgroup"
+    r"[hsi](884|1688|16816|16832|8816)|(?<!sub)tensorop|tensor\d+x\d+|[whi]mma|gmma|nvjet|tf32|warpgroup"
     r"|_MI\d+x\d+|mfma|xdl|flash_?(fwd|bwd)|flash::|fmha|sm100.*gemm",
     re.IGNORECASE,
 )

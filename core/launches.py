@@ -16,7 +16,7 @@ FULL_QUEUE = 1000
 
 NO_LAUNCHES = (
     "this trace has no launches that link to device work. "
-    "Record it with both ProfilerActivity.CPU and ProfilerActivity.CUDA."
+    "In PyTorch, record with both ProfilerActivity.CPU and ProfilerActivity.CUDA."
 )
 
 

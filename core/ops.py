@@ -19,7 +19,7 @@ GROUPINGS = ("name", "shape", "module", "source")
 SORT_KEYS = ("self-device", "total-device", "self-host", "total-host", "count", "name")
 
 NO_LAUNCH = "(launch not recorded)"
-NO_SHAPES = "this trace has no shapes. Record it with record_shapes=True."
+NO_SHAPES = "this trace has no shapes. In PyTorch, record with record_shapes=True."
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _inclusive(trace: Trace, labels: context.Labels, *times: tuple[Ints, Ints]) 
 
 def _missing(trace: Trace, by: str) -> str | None:
     if not len(trace.rows(Role.OP)):
-        return "this trace has no host ops. Record it with ProfilerActivity.CPU."
+        return "this trace has no host ops. In PyTorch, record with ProfilerActivity.CPU."
     if by == "shape" and not len(trace.arg("input_dims")):
         return NO_SHAPES
     if by in ("module", "source") and not len(trace.rows(Role.PYTHON)):

@@ -130,6 +130,6 @@ class Scope:
         if self.trace.devices:
             return None
         return (
-            "this trace has no device work. Record it with ProfilerActivity.CUDA, "
-            "or see the host side with `tracegraph ops`."
+            "this trace has no device work. In PyTorch, record with ProfilerActivity.CUDA. "
+            "`tracegraph ops` shows the host side."
         )

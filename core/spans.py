@@ -15,7 +15,7 @@ from tracegraph.core.nesting import ancestors, nearest
 from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Scope, Selection
 
-NO_SPANS = 'this trace has no annotations. Wrap parts of the step in record_function("name").'
+NO_SPANS = "this trace has no annotations. In PyTorch, wrap parts of the step in record_function."
 
 
 @dataclass(frozen=True)

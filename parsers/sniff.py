@@ -32,6 +32,9 @@ FOREIGN = {
         "this is an HTML or XML page, probably a failed download. Fetch the raw file again."
     ),
     rb"\A\x80[\x02-\x05]": PICKLE,
+    rb"\A[^{\[]{0,2000}?Function Call Sites and Loops": (
+        "this is an Intel Advisor survey, which only `tracegraph roofline` reads."
+    ),
     rb"\ANVIDIA Tegra Profiler Report": NSIGHT,
     rb'\A\s*\{\s*"rocprofiler-sdk-tool"': (
         "this is rocprofv3's own JSON, which is not read. Record with torch.profiler or rocprof v1."

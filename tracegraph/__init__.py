@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tracegraph.core.spans import spans as spans
     from tracegraph.parsers.baselines import load_baseline as load_baseline
     from tracegraph.parsers.baselines import save_baseline as save_baseline
+    from tracegraph.parsers.execution_trace import load_execution_trace as load_execution_trace
     from tracegraph.parsers.loading import load as load
     from tracegraph.parsers.loading import load_all as load_all
 
@@ -66,6 +67,7 @@ _MODULES = {
     "collectives": "core.job.collectives",
     "critical_path": "core.graph.critical_path",
     "what_if": "core.graph.what_if",
+    "load_execution_trace": "parsers.execution_trace",
     "memory": "core.memory.analysis",
     "roofline": "core.roofline.analysis",
 }

@@ -76,9 +76,16 @@ def _bar(console: Console, bar: Bar) -> None:
 
 
 def _fit_names(cells: list[str], width: int) -> list[str]:
-    indents = [min(len(cell) - len(cell.lstrip(" ")), width // 3) for cell in cells]
-    short = shorten_all([cell.lstrip(" ") for cell in cells], width - max(indents, default=0))
-    return [" " * indent + name for indent, name in zip(indents, short, strict=True)]
+    """Names at one depth of a tree are shortened together, to what their indent leaves."""
+    depths = [len(cell) - len(cell.lstrip(" ")) for cell in cells]
+    fitted: dict[str, str] = {}
+    for depth in set(depths):
+        level = [cell for cell, own in zip(cells, depths, strict=True) if own == depth]
+        longest = max(map(len, level)) - depth
+        indent = min(depth, max(width // 2, width - longest))
+        short = shorten_all([cell[depth:] for cell in level], width - indent)
+        fitted |= {cell: " " * indent + name for cell, name in zip(level, short, strict=True)}
+    return [fitted[cell] for cell in cells]
 
 
 def _table(console: Console, table: Table) -> None:

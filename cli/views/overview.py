@@ -1,6 +1,7 @@
 """Views of analyze, iterations and info."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,12 +21,12 @@ PART_COLUMNS = [Column(title, "ns") for title in ("Compute", "Exp. comm", "Exp. 
 SCREEN_FINDINGS, SCREEN_ROWS = 3, 5
 
 
-def split_parts(split: DeviceSplit) -> list[int]:
+def split_parts(device: DeviceSplit) -> list[int]:
     return [
-        split.compute_ns,
-        split.exposed_communication_ns,
-        split.exposed_memory_ns,
-        split.idle_ns,
+        device.compute_ns,
+        device.exposed_communication_ns,
+        device.exposed_memory_ns,
+        device.idle_ns,
     ]
 
 
@@ -39,13 +40,16 @@ def step_fact(step: StepTime | None, listed: int) -> tuple[str, str]:
     return "Step time", text + (f", {listed - step.count} partial left out" * (listed > step.count))
 
 
-def finding_blocks(findings: Sequence[Finding], top: int | None) -> list[Block]:
+def finding_blocks(
+    findings: Sequence[Finding], top: int | None, with_evidence: bool = False
+) -> list[Block]:
     shown = head(findings, top, SCREEN_FINDINGS)
     blocks: list[Block] = []
     for number, finding in enumerate(shown, 1):
         blocks += [
             Text(f"{number}. {finding.code}", "bad" if number == 1 else "strong"),
             Text(finding.message, indent=3),
+            *(Text(f"- {fact[:200]}", indent=3) for fact in finding.evidence if with_evidence),
             Text(finding.remedy, "faint", indent=3),
             Text(finding.next_command, "faint", indent=3, is_command=True),
         ]
@@ -54,7 +58,7 @@ def finding_blocks(findings: Sequence[Finding], top: int | None) -> list[Block]:
     return blocks
 
 
-def _split(result: Analysis) -> list[Block]:
+def split(result: Analysis) -> list[Block]:
     """Of the whole iterations where there are any, since warm-up and tails would mislead."""
     whole = [step for step in result.iterations if not step.partial] or result.iterations
     parts = [split_parts(device) for device in result.devices]
@@ -87,7 +91,8 @@ def iteration_table(steps: Sequence[Iteration], title: str) -> list[Block]:
     overlaps = any(step.overlaps for step in steps)
     columns = [Column("Step"), Column("Wall", "ns"), Column("Host", "ns", optional=True)]
     columns += [Column("Device")] * several
-    columns += [*PART_COLUMNS, Column("Launched", "count", optional=True)] * has_devices
+    parts = [replace(column, optional=phases or overlaps) for column in PART_COLUMNS]
+    columns += [*parts, Column("Launched", "count", optional=True)] * has_devices
     columns += [Column("Fwd+bwd", "ns"), Column("Refresh", "ns")] * phases
     columns += [Column("Overlaps (model:step)", "name")] * overlaps
     rows = []
@@ -121,20 +126,23 @@ def _top(result: Analysis, top: int | None) -> list[Block]:
     return []
 
 
-def analysis(result: Analysis, top: int | None) -> list[Block]:
+def overview_facts(result: Analysis) -> list[tuple[str, str]]:
     name = accelerator_name(result.accelerator)
     coverage = {"none": ", no device work recorded", "partial": ", device timing is partial"}
-    facts = [
+    return [
         ("Accelerator", name + coverage.get(result.device_coverage, "")),
         ("Recording", f"{format_ns(result.window_ns)}, {result.format}"),
         step_fact(result.step_time, len(result.iterations)),
     ]
-    blocks: list[Block] = [Facts(facts)]
+
+
+def analysis(result: Analysis, top: int | None) -> list[Block]:
+    blocks: list[Block] = [Facts(overview_facts(result))]
     if result.findings:
         blocks += [Heading("Findings"), *finding_blocks(result.findings, top)]
     elif result.devices:
         blocks.append(Heading("No findings: nothing passes a threshold."))
-    blocks += _split(result)
+    blocks += split(result)
     if len(result.iterations) > 1 and len(result.devices) <= 2:
         steps = head(result.iterations, top, 2 * SCREEN_ROWS)
         title = counted(len(steps), len(result.iterations), "iteration").replace("Top", "First")

@@ -109,7 +109,7 @@ def _require_metric(metric: Metric, sides: dict[str, Baseline]) -> None:
     for which, side in sides.items():
         if side.samples(metric) is None:
             hint = " Record with profile_memory=True." * (metric.text == "memory.peak")
-            raise UsageError(f"{which} cannot give {metric.text}: it was not recorded.{hint}")
+            raise UsageError(f"{which} has no {metric.text}: it was not recorded.{hint}")
     if metric.table and not any(run.matching(metric) for s in sides.values() for run in s.runs):
         raise UsageError(
             f"{metric.text} matches nothing in {' or '.join(sides)}. "

@@ -12,6 +12,7 @@ from tracegraph.core.compare import metrics
 from tracegraph.core.host import Cause
 from tracegraph.core.idle import stalls
 from tracegraph.core.intervals import union_lengths
+from tracegraph.core.memory.usage import window_peaks
 from tracegraph.core.model import Kind, Trace
 from tracegraph.core.names import stable_name
 from tracegraph.core.nesting import ancestors, is_outermost
@@ -141,6 +142,11 @@ class _Sampler:
                 found[name] = self.per_device(np.array(totals))
             sample = self.sample(scope.work[trace.kind[scope.work] != Kind.MEMORY])
             found["kernel.count"] = np.bincount(sample[sample >= 0], minlength=self.size)
+        peaks = window_peaks(scope)
+        # Host memory counts only where no accelerator's was recorded.
+        on_device = [peak for name, peak in peaks.items() if "cpu" not in name.lower()]
+        if peaks:
+            found["memory.peak"] = np.max(on_device or list(peaks.values()), axis=0).clip(0)
         return found
 
 

@@ -6,8 +6,8 @@ from tracegraph.core.dtypes import DType, dtype_of
 from tracegraph.core.kinds import uses_tensor_cores
 
 _TF32 = re.compile(r"(?i:[tx]f32|tfloat32)|^Cijk_\w+?_S_MX_")
-# AMD's matrix cores do true fp32, and MIOpen's SubTensorOp is a fill.
-_NOT_TF32 = re.compile(r"^Cijk_|_MI\d+x\d+|mfma|xdl|SubTensorOp", re.IGNORECASE)
+# AMD's matrix cores do true fp32.
+_NOT_TF32 = re.compile(r"^Cijk_|_MI\d+x\d+|mfma|xdl", re.IGNORECASE)
 _OPAQUE = re.compile(r"OpaqueType<([0-9]{1,2})u?>")
 _TEMPLATE_TYPE = re.compile(r"<(c10::\w+|float|double|long|int|bool|(?:un)?signed char)[,>]")
 

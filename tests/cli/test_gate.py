@@ -191,7 +191,7 @@ def test_limits_on_growth(cli, rule, code):
         ([HEALTHY, "--baseline", FORMAT_1, "--rule", "op[absent].host<=+1%"], "matches nothing"),
         ([HEALTHY, "--baseline", FORMAT_1, "--max-regression", "0.05"], "percentage"),
         ([HEALTHY, "absent.json", "--baseline", FORMAT_1], "no such file"),
-        ([CPU_TRAIN, "--budget", "device.busy<=1s"], "cannot give device.busy"),
+        ([CPU_TRAIN, "--budget", "device.busy<=1s"], "has no device.busy"),
         ([FIXTURES / "malformed/clean.json", "--budget", "memory.peak<=1GiB"], "profile_memory"),
         (
             [FIXTURES / "malformed/truncated_mid_event.json", "--budget", "device.busy<=1s"],

@@ -58,6 +58,19 @@ def allocation_stall(built, step):
     built.call("cudaMalloc", 6000)
 
 
+def below_roofline(built, step):
+    with built.op(
+        "aten::add",
+        {"Input Dims": [[4096], [4096], []], "Input type": ["float", "float", "Scalar"]},
+    ):
+        built.launch("add", 1500)
+
+
+def memory_leak(built, step):
+    built.memory(step + 1 << 32, 1 << 20)
+    built.host(1)
+
+
 @pytest.mark.parametrize(
     "problem",
     [
@@ -71,6 +84,8 @@ def allocation_stall(built, step):
         dominant_kernel,
         step_outlier,
         allocation_stall,
+        below_roofline,
+        memory_leak,
     ],
 )
 def test_each_problem_leads_and_its_next_command_runs(cli, tmp_path, problem):
@@ -81,7 +96,9 @@ def test_each_problem_leads_and_its_next_command_runs(cli, tmp_path, problem):
             problem(built, step)
     first = cli("analyze", built.write(tmp_path / "my trace.json"), "--json").trace["findings"][0]
     assert first["code"] == problem.__name__
-    assert first["cost_ns"] > 0 and first["evidence"] and first["remedy"]
+    assert (
+        (first["cost_ns"] > 0 or problem is memory_leak) and first["evidence"] and first["remedy"]
+    )
     assert cli(*shlex.split(first["next_command"])[1:]).code == 0
 
 

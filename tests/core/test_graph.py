@@ -72,8 +72,14 @@ def recorded_edges(trace):
 
 
 def test_sync_rows_give_their_edges():
-    assert recorded_edges(kineto("a100_event_sync")) == [[(1511, 1512), (1526, 1536), (1526, 1549)], []]
-    assert recorded_edges(kineto("a100_event_sync_streams")) == [[(27, 1424), (57, 1424), (1413, 1424)], [(27, 1411)]]
+    assert recorded_edges(kineto("a100_event_sync")) == [
+        [(1511, 1512), (1526, 1536), (1526, 1549)],
+        [],
+    ]
+    assert recorded_edges(kineto("a100_event_sync_streams")) == [
+        [(27, 1424), (57, 1424), (1413, 1424)],
+        [(27, 1411)],
+    ]
 
 
 def two_streams(sync_rows, side_us=100):
