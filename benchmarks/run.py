@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.measure import TRACEGRAPH, WORK, Command, measure, prepare, print_table
@@ -60,9 +61,7 @@ def layouts(trace: Path) -> dict[str, Command]:
     cuts = [0, *names[:: -(-len(names) // DAMAGED_EVENTS)], len(text)]
     variants = {
         "compact, on one line": json.dumps(json.loads(text), separators=(",", ":")).encode(),
-        f"{DAMAGED_EVENTS} damaged events": b'a "b" '.join(
-            text[a:b] for a, b in zip(cuts, cuts[1:], strict=False)
-        ),
+        f"{DAMAGED_EVENTS} damaged events": b'a "b" '.join(text[a:b] for a, b in pairwise(cuts)),
     }
     commands = {"as recorded": uncached(trace)}
     for number, (name, data) in enumerate(variants.items()):

@@ -1,6 +1,7 @@
 """The entry point: builds the command line, and maps every failure to a message and exit code."""
 
 import functools
+import gc
 import importlib
 import inspect
 import os
@@ -146,6 +147,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         arguments = sys.argv[1:]
         # Nothing here is linear algebra, and a BLAS thread pool is slow to start.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # The default has the collector run hundreds of times during imports alone.
+        gc.set_threshold(50_000)
         # A cancelled CI job should clean up as Ctrl-C does.
         signal.signal(signal.SIGTERM, _interrupt)
     try:

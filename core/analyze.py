@@ -8,7 +8,7 @@ import numpy as np
 from tracegraph.core.accelerators import Accelerator, infer_accelerator
 from tracegraph.core.findings import Finding, findings
 from tracegraph.core.iterations import Iteration, StepTime, iterations
-from tracegraph.core.kernels import kernel_rows
+from tracegraph.core.kernels import all_kernel_rows
 from tracegraph.core.model import HOST_ROLES, Trace
 from tracegraph.core.results import time_by_name
 from tracegraph.core.selection import Scope, Selection
@@ -68,7 +68,7 @@ def analyze(
 ) -> Analysis:
     """The split, the iterations, the `top` largest kernels (0 for all), and the findings."""
     scope = Scope.of(trace, selection)
-    steps, kernels = iterations(trace, selection), kernel_rows(scope, scope.work)
+    steps, kernels = iterations(trace, selection), all_kernel_rows(scope)
     host = [] if trace.devices else _host_slices(scope)
     return Analysis(
         format=trace.format,
@@ -96,8 +96,10 @@ def analyze_rank(
     trace: Trace, selection: Selection | None, top: int, in_job: bool
 ) -> "tuple[Analysis, RankSummary | None]":
     """The analysis, and what a job's overview needs of the trace if it may be one of several."""
+    analysis = analyze(trace, selection, top=top)
+    # The ranks of a merged file come from one source, and know no world size.
+    if not in_job and (trace.rank is None or trace.world_size is not None):
+        return analysis, None
     from tracegraph.core.job.summary import summarise
 
-    # The ranks of a merged file come from one source, and know no world size.
-    in_job = in_job or (trace.rank is not None and trace.world_size is None)
-    return analyze(trace, selection, top=top), summarise(trace, selection) if in_job else None
+    return analysis, summarise(trace, selection)

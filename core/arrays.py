@@ -29,7 +29,7 @@ def take(values: NDArray[Any], rows: Ints, missing: int = -1) -> NDArray[Any]:
     """`values[rows]`, with `missing` wherever a row is -1."""
     if not len(values):
         return np.full(len(rows), missing, values.dtype)
-    result: NDArray[Any] = values[rows]
+    result: NDArray[Any] = values.take(rows)
     result[rows < 0] = missing
     return result
 
@@ -55,14 +55,25 @@ def distinct(values: Ints) -> Ints:
     return ordered[run_starts(ordered)]
 
 
+def _codes(values: Ints | Bools) -> tuple[Ints, int]:
+    """Each value's place among the distinct ones, and their number. Small ranges need no sort."""
+    values = values.astype(np.int64, copy=False)
+    if len(values) and int(values.max()) - (low := int(values.min())) <= 4 * len(values):
+        used = np.cumsum(np.bincount(values - low) > 0)
+        return used[values - low] - 1, int(used[-1])
+    found, codes = np.unique(values, return_inverse=True)
+    return codes, len(found)
+
+
 def factorize(*columns: Ints | Bools) -> tuple[Ints, Ints]:
     """Number the distinct tuples across `columns`: each row's group, and each group's first row."""
-    key: Ints = columns[0].astype(np.int64)
+    key, size = _codes(columns[0])
     for column in columns[1:]:
-        values, codes = np.unique(column, return_inverse=True)
-        key = np.unique(key, return_inverse=True)[1] * len(values) + codes
-    _, first, group = np.unique(key, return_index=True, return_inverse=True)
-    return group, first
+        codes, count = _codes(column)
+        key, size = _codes(key * count + codes)
+    first = np.empty(size, np.int64)
+    first[key[::-1]] = np.arange(len(key) - 1, -1, -1)
+    return key, first
 
 
 def groups(key: Ints) -> Iterator[tuple[int, Ints]]:
@@ -87,3 +98,8 @@ def median(values: Ints | Sequence[int]) -> int:
 
 def percent(part: float, whole: float) -> float:
     return round(100 * float(part) / float(whole), 2) if whole else 0.0
+
+
+def blocks(count: int, size: int = 1 << 16) -> Iterator[slice]:
+    """Slices that cover `count` items. Temporaries of this size stay in the processor's cache."""
+    return (slice(start, start + size) for start in range(0, count, size))

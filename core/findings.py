@@ -14,8 +14,8 @@ import numpy as np
 from tracegraph.core.accelerators import infer_accelerator
 from tracegraph.core.arrays import Ints, median, no_rows, percent, sum_by, take
 from tracegraph.core.host import Cause, blocking_calls
-from tracegraph.core.idle import IdlePieces, IdleTime, busiest_device, enclosing_frame, stalls
-from tracegraph.core.kernels import PAGEABLE, KernelRow, kernel_rows
+from tracegraph.core.idle import IdleTime, busiest_device, enclosing_frame, stalls
+from tracegraph.core.kernels import PAGEABLE, KernelRow, all_kernel_rows, kernel_rows
 from tracegraph.core.launches import blocking_rows
 from tracegraph.core.model import Role
 from tracegraph.core.names import shorten
@@ -42,6 +42,7 @@ THRESHOLDS = {
 }
 # Idle time in gaps below this is the cost of dispatching op by op, not of one slow piece of code.
 SHORT_GAP_NS = 1_000_000
+_HOST_WORK = (Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
 OUTLIER_RATIO, OUTLIER_MIN_STEPS = 1.5, 4
 
 REMEDIES = {
@@ -92,23 +93,35 @@ class Evidence:
         self.start, self.end = scope.windows(scope.whole_steps)
         self.judged_ns = int((self.end - self.start).sum())
         self.device = busiest_device(scope)
-        self.stalls, _, self._names = stalls(scope, self.device)
+        self.stalls, self._names = stalls(scope, self.device)
+        self._by_cause = self.stalls.by_cause()
 
     @cached_property
     def work(self) -> Ints:
         if self.device is None:
             return no_rows()
-        return self.scope.steady_work[np.isin(self.scope.steady_work, self.device.rows)]
+        work = self.scope.steady_work
+        return work if len(self.scope.devices) == 1 else work[np.isin(work, self.device.rows)]
 
     @cached_property
     def kernels(self) -> list[KernelRow]:
-        return kernel_rows(self.scope, self.work)
+        whole = len(self.work) == len(self.scope.work)
+        return all_kernel_rows(self.scope) if whole else kernel_rows(self.scope, self.work)
 
-    def caused_by(self, *causes: Cause) -> IdlePieces:
-        return self.stalls.where(np.array([c in causes for c in Cause])[self.stalls.cause])
+    def cost_of(self, *causes: Cause) -> int:
+        return int(self._by_cause[list(causes)].sum())
 
-    def top_names(self, pieces: IdlePieces) -> list[str]:
-        found = time_by_name(self._names, pieces.label, pieces.duration)[:3]
+    def caused_by(self, *causes: Cause) -> Ints:
+        """The length of each stall that has one of these causes, and 0 for the others."""
+        wanted = np.array([cause in causes for cause in Cause])
+        return np.where(wanted.take(self.stalls.cause), self.stalls.duration, 0)
+
+    def by_gap(self, length_ns: Ints) -> Ints:
+        assert self.device is not None
+        return sum_by(self.stalls.gap, length_ns, len(IdleTime.of(self.trace, self.device).gaps))
+
+    def top_names(self, length_ns: Ints) -> list[str]:
+        found = time_by_name(self._names, self.stalls.label, length_ns)[:3]
         return [f"{format_ns(entry.time_ns)} in {entry.name}" for entry in found]
 
     def is_large(self, code: str, cost_ns: int) -> bool:
@@ -142,32 +155,30 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
         ("compilation", Cause.COMPILATION, "compilation"),
         ("host_communication", Cause.HOST_COMMUNICATION, "communication on the host"),
     ):
-        pieces = evidence.caused_by(cause)
-        if evidence.is_large(code, cost := int(pieces.duration.sum())):
+        if evidence.is_large(code, cost := evidence.cost_of(cause)):
+            facts = evidence.top_names(evidence.caused_by(cause))
             message = f"{waiter} waits {evidence.amount(cost)} for {what}."
-            yield evidence.finding(code, cost, message, evidence.top_names(pieces), command)
+            yield evidence.finding(code, cost, message, facts, command)
 
 
 def _slow_host(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.device is None:
+    cost = evidence.cost_of(*_HOST_WORK)
+    if evidence.device is None or not evidence.is_large("host_bound", cost):
         return
-    trace, gaps = evidence.trace, IdleTime.of(evidence.trace, evidence.device).gaps
-    pieces = evidence.caused_by(Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
-    if not evidence.is_large("host_bound", cost := int(pieces.duration.sum())):
-        return
-    short = sum_by(pieces.gap, pieces.duration, len(gaps))[pieces.gap] < SHORT_GAP_NS
+    trace, lengths = evidence.trace, evidence.caused_by(*_HOST_WORK)
+    by_gap = evidence.by_gap(lengths)
     idle = f"The device is idle {evidence.amount(cost)}"
-    if 2 * pieces.duration[short].sum() > cost and evidence.work.size:
+    if 2 * by_gap[by_gap < SHORT_GAP_NS].sum() > cost and evidence.work.size:
         typical = format_ns(median(trace.duration_ns[evidence.work]))
         message = (
             f"{idle} because the host cannot launch its kernels (median {typical}) fast enough."
         )
-        facts = [f"{plural(len(evidence.work), 'kernel')} and copies", *evidence.top_names(pieces)]
+        facts = [f"{plural(len(evidence.work), 'kernel')} and copies", *evidence.top_names(lengths)]
         yield evidence.finding("launch_bound", cost, message, facts, "launches")
         return
-    long = pieces.where(~short)
-    facts = evidence.top_names(long)
-    frame = enclosing_frame(trace, long)
+    lengths *= by_gap[evidence.stalls.gap] >= SHORT_GAP_NS
+    facts = evidence.top_names(lengths)
+    frame = enclosing_frame(trace, evidence.stalls.where(lengths > 0))
     where = f", mostly in {shorten(frame, 90)}" if frame else ""
     if not frame and facts:
         where = f", led by {shorten(facts[0].partition(' in ')[2], 90)}"
@@ -199,15 +210,16 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
     waited = take(time.gaps.start, gap) - trace.start_ns[calls]
     stalled = (gap >= 0) & (waited > 0) & (take(time.next_work, gap) >= 0)
     calls, gap, waited = calls[stalled], gap[stalled], waited[stalled]
-    pieces = evidence.caused_by(Cause.SYNC, Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
     # Without the call, the host would have been ahead by at most the time that it waited.
     lead = sum_by(gap, waited, len(time.gaps))
-    lost = np.minimum(sum_by(pieces.gap, pieces.duration, len(time.gaps)), lead)
+    if not evidence.is_large("sync_stall", int(lead.sum()) + evidence.cost_of(Cause.SYNC)):
+        return
     synced = evidence.caused_by(Cause.SYNC)
-    lost = np.maximum(lost, sum_by(synced.gap, synced.duration, len(time.gaps)))
+    lost = np.minimum(evidence.by_gap(evidence.caused_by(Cause.SYNC, *_HOST_WORK)), lead)
+    lost = np.maximum(lost, evidence.by_gap(synced))
     lost[time.next_work < 0] = 0
     if evidence.is_large("sync_stall", cost := int(lost.sum())):
-        calls = np.union1d(calls[lost[gap] > 0], np.intersect1d(synced.row, blocking_calls(trace)))
+        calls = np.union1d(calls[lost[gap] > 0], evidence.stalls.row[synced > 0])
         rows = blocking_rows(trace, calls)
         facts = [
             f"{row.count} x {row.name} from {row.op or 'no op'} at {row.source or 'an unknown line'}"

@@ -1,6 +1,7 @@
 """What the host was doing at any moment: the ground for idle causes and the critical path."""
 
 import re
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegraph.core import calls
-from tracegraph.core.arrays import Bools, Ints, groups, no_rows, sum_by, take
+from tracegraph.core.arrays import Bools, Ints, blocks, groups, no_rows, sum_by, take
 from tracegraph.core.intervals import overlaps
 from tracegraph.core.model import HOST_ROLES, Role, Trace
 from tracegraph.core.nesting import nearest
@@ -45,6 +46,7 @@ CONTEXTS = {
         r"next[ _]batch|get[ _]batch)( ?##)?$"
     ),
 }
+_ANY_CONTEXT = "|".join(pattern.pattern for pattern in CONTEXTS.values())
 BETWEEN_OPS = "(between ops)"
 
 
@@ -129,15 +131,16 @@ class Host:
         cause = np.array([by_role.get(role, Cause.PYTHON) for role in Role], np.uint8)[trace.role]
         cause[trace.select(calls.ALLOCATION, Role.RUNTIME)] = Cause.ALLOCATION
         cause[blocking_calls(trace)] = Cause.SYNC
-        label = np.arange(len(trace), dtype=np.int32)
+        label = trace.name_id.copy()
+        # One search finds the few rows that any context could claim.
+        claimed = self.stack.rows[trace.named(_ANY_CONTEXT, self.stack.rows)]
         for context, pattern in CONTEXTS.items():
-            rows = self.stack.rows[trace.named(pattern, self.stack.rows)]
-            if rows.size:
+            if (rows := claimed[trace.named(pattern, claimed)]).size:
                 marked = np.zeros(len(trace), bool)
                 marked[rows] = True
                 inside = nearest(trace.parent, marked)
                 found = np.flatnonzero(inside >= 0)
-                cause[found], label[found] = context, inside[found]
+                cause[found], label[found] = context, trace.name_id[inside[found]]
         return cause, label
 
     def cause(self, rows: Ints) -> Ints:
@@ -146,32 +149,30 @@ class Host:
 
     def label(self, rows: Ints) -> Ints:
         """What to call that activity, as an index into `names`."""
-        return take(self.trace.name_id, take(self._activity[1], rows), len(self.names) - 1)
+        return take(self._activity[1], rows, len(self.names) - 1)
 
     def on_lane(self, lane: int, start: Ints, end: Ints) -> Pieces:
         """Cut intervals by what one thread was doing. The pieces tile them."""
-        segments = self.stack.segments
-        low, high = np.searchsorted(segments.lane, np.array([lane, lane + 1], np.int32))
-        # The stretches with nothing running are tiles too, between and around the segments.
-        edges = np.empty(2 * (high - low) + 2, np.int64)
-        edges[0], edges[-1] = -(2**62), 2**62
-        edges[1:-1:2], edges[2:-1:2] = segments.start[low:high], segments.end[low:high]
-        row = np.full(len(edges) - 1, -1, np.int64)
-        row[1::2] = segments.row[low:high]
-        kept = np.flatnonzero(edges[1:] > edges[:-1])
-        source, tile, piece_start, piece_end = overlaps(start, end, edges[kept], edges[kept + 1])
-        return Pieces(source, piece_start, piece_end, row[kept][tile])
+        return Pieces.join(list(self._cut(lane, start, end)))
 
-    def doing(self, lanes: Ints, start: Ints, end: Ints) -> Pieces:
-        """Like `on_lane`, but a thread with nothing to do is waiting for the main thread."""
-        trace, main, parts = self.trace, self.main_lane, []
+    def _cut(self, lane: int, start: Ints, end: Ints) -> Iterator[Pieces]:
+        edges, row = self.stack.tiles(lane)
+        for block in blocks(len(start), 1 << 12):
+            source, tile, low, high = overlaps(start[block], end[block], edges[:-1], edges[1:])
+            yield Pieces(source + block.start, low, high, row[tile])
+
+    def doing(self, lanes: Ints, start: Ints, end: Ints) -> Iterator[Pieces]:
+        """Like `on_lane`, in parts, but a thread with nothing to do waits for the main thread."""
+        trace, main = self.trace, self.main_lane
         for lane, at in groups(lanes):
-            pieces = self.on_lane(lane, start[at], end[at])
-            pieces = pieces._replace(source=at[pieces.source])
-            if lane != main and trace.lanes[lane].process == trace.lanes[main].process:
-                empty = pieces.where(pieces.row < 0)
-                filled = self.on_lane(main, empty.start, empty.end)
-                parts.append(filled._replace(source=empty.source[filled.source]))
-                pieces = pieces.where(pieces.row >= 0)
-            parts.append(pieces)
-        return Pieces.join(parts)
+            helps = lane != main and trace.lanes[lane].process == trace.lanes[main].process
+            empty = []
+            for pieces in self._cut(lane, start[at], end[at]):
+                pieces = pieces._replace(source=at[pieces.source])
+                if helps:
+                    empty.append(pieces.where(np.flatnonzero(pieces.row < 0)))
+                    pieces = pieces.where(np.flatnonzero(pieces.row >= 0))
+                yield pieces
+            waiting = Pieces.join(empty)
+            for filled in self._cut(main, waiting.start, waiting.end) if helps else ():
+                yield filled._replace(source=waiting.source[filled.source])

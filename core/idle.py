@@ -7,8 +7,8 @@ import numpy as np
 
 from tracegraph.core import context
 from tracegraph.core.arrays import Bools, Ints, groups, lookup, percent, sum_by, take
-from tracegraph.core.host import Cause, Host, Pieces
-from tracegraph.core.intervals import overlaps
+from tracegraph.core.host import Cause, Host
+from tracegraph.core.intervals import overlaps, union
 from tracegraph.core.model import TRACE_CLOCK, Device, Role, Trace
 from tracegraph.core.nesting import subtree_sums
 from tracegraph.core.results import RANKED, NamedTime, time_by_name
@@ -74,13 +74,31 @@ class IdlePieces(NamedTuple):
     def duration(self) -> Ints:
         return self.end - self.start
 
+    @staticmethod
+    def of(*columns: Ints) -> "IdlePieces":
+        """There are about two pieces for every host slice, so they are kept narrow."""
+        types = (np.int32, np.int64, np.int64, np.int32, np.uint8, np.int32)
+        return IdlePieces(*(c.astype(t, copy=False) for c, t in zip(columns, types, strict=True)))
+
+    @staticmethod
+    def join(parts: "list[IdlePieces]") -> "IdlePieces":
+        return IdlePieces(*map(np.concatenate, zip(*parts, strict=True)))
+
     def where(self, keep: Bools | Ints) -> "IdlePieces":
         return IdlePieces(*(column[keep] for column in self))
 
-    def within(self, start: Ints, end: Ints) -> tuple["IdlePieces", Ints]:
-        """The pieces cut to sorted, disjoint windows, and the window of each."""
+    def by_window(self, start: Ints, end: Ints) -> tuple["IdlePieces", Ints]:
+        """The pieces cut at sorted, disjoint windows, and the window of each."""
         source, window, low, high = overlaps(self.start, self.end, start, end)
         return self.where(source)._replace(start=low, end=high), window
+
+    def within(self, start: Ints, end: Ints) -> "IdlePieces":
+        """The pieces clipped to these windows. One that lies outside may stay, with no length."""
+        windows = union(start, end)
+        if len(windows) != 1:
+            return self.by_window(windows.start, windows.end)[0]
+        low, high = windows.start[0], windows.end[0]
+        return self._replace(start=self.start.clip(low, high), end=self.end.clip(low, high))
 
     def by_cause(self) -> Ints:
         return sum_by(self.cause, self.duration, len(Cause))
@@ -104,20 +122,19 @@ class IdleTime:
         returned = np.clip(returned, gaps.start, gaps.end)
         at = np.flatnonzero(returned > gaps.start)
         lanes = take(trace.lane_id, launch[at], host.main_lane)
-        doing = host.doing(lanes, gaps.start[at], returned[at])
-        doing = doing._replace(source=at[doing.source])
+        parts = [
+            IdlePieces.of(at[p.source], p.start, p.end, p.row, host.cause(p.row), host.label(p.row))
+            for p in host.doing(lanes, gaps.start[at], returned[at])
+        ]
 
         rest = np.flatnonzero(returned < gaps.end)
         known = (launch[rest] >= 0) | np.isin(self.next_work[rest], queued_before_recording(trace))
         tests = [returned[rest] > gaps.start[rest], known]
         cause = np.select(tests, [Cause.LAUNCH_OVERHEAD, Cause.KERNEL_GAP], Cause.UNKNOWN)
         label = np.select(tests, [latency, queued], not_recorded)
-        after = Pieces(rest, returned[rest], gaps.end[rest], np.full(len(rest), -1))
-        self.pieces = IdlePieces(
-            *Pieces.join([doing, after]),
-            np.concatenate([host.cause(doing.row), cause]),
-            np.concatenate([host.label(doing.row), label]),
-        )
+        nothing = np.full(len(rest), -1)
+        parts.append(IdlePieces.of(rest, returned[rest], gaps.end[rest], nothing, cause, label))
+        self.pieces = IdlePieces.join(parts)
 
     @staticmethod
     def of(trace: Trace, device: Device) -> "IdleTime":
@@ -137,22 +154,21 @@ def main_thread(trace: Trace, start: Ints, end: Ints) -> IdlePieces:
     return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
 
 
-def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, Ints, tuple[str, ...]]:
-    """The time that the host decides in the whole iterations: pieces, their windows, and names.
+def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, tuple[str, ...]]:
+    """The time that the host decides in the whole iterations, and the names for its labels.
 
     That is the device's idle time, or without a device all of the main thread's time.
     """
     trace, (start, end) = scope.trace, scope.windows(scope.whole_steps)
-    if device is not None:
-        time = IdleTime.of(trace, device)
-        return *time.pieces.within(start, end), time.names
-    pieces = main_thread(trace, start, end)
-    return pieces, pieces.gap, Host.of(trace).names
+    if device is None:
+        return main_thread(trace, start, end), Host.of(trace).names
+    time = IdleTime.of(trace, device)
+    return time.pieces.within(start, end), time.names
 
 
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
     """The innermost annotation or frame of user code that holds most of these pieces' time."""
-    running = pieces.where(pieces.row >= 0)
+    running = pieces.where((pieces.row >= 0) & (pieces.end > pieces.start))
     rows, at = np.unique(running.row, return_inverse=True)
     # Only these rows and their ancestors can hold any of the time.
     found = level = rows
@@ -208,7 +224,7 @@ def _longest_gaps(scope: Scope, time: IdleTime, pieces: IdlePieces) -> tuple[Gap
 
 def _device_idle(scope: Scope, device: Device) -> DeviceIdle:
     time = IdleTime.of(scope.trace, device)
-    pieces, _ = time.pieces.within(np.array([scope.start_ns]), np.array([scope.end_ns]))
+    pieces, _ = time.pieces.by_window(np.array([scope.start_ns]), np.array([scope.end_ns]))
     total, causes = int(pieces.duration.sum()), []
     for cause, at in groups(pieces.cause):
         own = pieces.duration[at]

@@ -139,6 +139,10 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
     return sorted(found, key=lambda row: (-row.total_ns, row.name))
 
 
+def all_kernel_rows(scope: Scope) -> list[KernelRow]:
+    return scope.trace.memo(("kernels", scope.selection), lambda: kernel_rows(scope, scope.work))
+
+
 def _copies(trace: Trace, rows: Ints) -> tuple[CopyRow, ...]:
     rows = rows[trace.kind[rows] == Kind.MEMORY]
     variant, first = factorize(trace.name_id[rows])

@@ -222,7 +222,7 @@ class Trace:
         """The innermost host slice that wholly contains each host row, or -1."""
         reach = np.where(self.role <= Role.RUNTIME, self.end_ns, INT_MIN)
         opens = run_starts(self.lane_id) | ~self.on_host
-        return nesting.previous_reaching(self.end_ns, reach, opens).astype(np.int32)
+        return nesting.previous_reaching(self.end_ns, reach, opens)
 
     @cached_property
     def launch(self) -> Ints:

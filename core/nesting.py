@@ -1,11 +1,12 @@
 """Which slice lies inside which, and which one is innermost at a given time."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.arrays import Bools, Ints, distinct, run_starts, sum_by, take
+from tracegraph.core.arrays import Bools, Ints, blocks, distinct, run_starts, sum_by, take
+
+FOREVER = 2**62
 
 
 def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
@@ -14,9 +15,9 @@ def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
     Slices are in order of lane, start and falling duration, so this is the parent. Each round
     replaces a candidate that ends too soon by that candidate's own, which halves long chains.
     """
-    parent = np.arange(-1, len(end) - 1)
+    parent = np.arange(-1, len(end) - 1, dtype=np.int32)
     parent[opens_lane] = -1
-    active = np.flatnonzero((parent >= 0) & (reach[parent] < end))
+    active = 1 + np.flatnonzero(~opens_lane[1:] & (reach[:-1] < end[1:]))
     while active.size:
         candidate = parent[parent[active]]
         parent[active] = candidate
@@ -48,15 +49,6 @@ def ancestors(parent: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return np.concatenate(positions), np.concatenate(found)
 
 
-class Segments(NamedTuple):
-    """Stretches of a lane's time, in order of lane and start, each with its innermost row."""
-
-    start: Ints
-    end: Ints
-    row: Ints
-    lane: Ints
-
-
 class Stack:
     """Some of a trace's slices, as the call stacks of their lanes.
 
@@ -66,7 +58,6 @@ class Stack:
 
     def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
         self.rows = rows
-        self._lane = lane
         opens = run_starts(lane)
         first = np.flatnonzero(opens)
         self._lanes = lane[first]
@@ -75,7 +66,7 @@ class Stack:
         # Lanes are laid end to end on one axis, so that one search serves them all.
         width = self._high - self._low + 1
         self._shift = np.cumsum(width) - width - self._low
-        shift = self._shift[np.cumsum(opens) - 1]
+        shift = np.repeat(self._shift, np.diff(first, append=len(rows)))
         self._start, self._end = start + shift, end + shift
         self._parent = previous_reaching(self._end, self._end, opens)
 
@@ -97,19 +88,28 @@ class Stack:
         return take(self.rows, self._innermost(np.where(inside, times + self._shift[at], -1)))
 
     @cached_property
-    def segments(self) -> Segments:
+    def _tiles(self) -> tuple[Ints, Ints]:
+        """The times at which the innermost row may change, and that row (or -1) from each on."""
         points = distinct(np.concatenate([self._start, self._end]))
-        found = self._innermost(points[:-1])
-        kept = np.flatnonzero(found >= 0)
-        found = found[kept]
-        lane = self._lane[found]
-        shift = self._shift[np.searchsorted(self._lanes, lane)]
-        return Segments(points[kept] - shift, points[kept + 1] - shift, self.rows[found], lane)
+        row = np.empty(len(points), np.int32)
+        for block in blocks(len(points)):
+            row[block] = take(self.rows, self._innermost(points[block]))
+        return points, row
+
+    def tiles(self, lane: int) -> tuple[Ints, Ints]:
+        """All time on a lane: rising edges, and the innermost row (or -1) between each two."""
+        at = int(np.searchsorted(self._lanes, lane))
+        if at == len(self._lanes) or self._lanes[at] != lane:
+            return np.array([-FOREVER, FOREVER]), np.array([-1], np.int32)
+        (points, row), shift = self._tiles, self._shift[at]
+        low, high = np.searchsorted(points, [self._low[at] + shift, self._high[at] + shift + 1])
+        edges = np.concatenate([[-FOREVER], points[low:high] - shift, [FOREVER]])
+        return edges, np.insert(row[low:high], 0, -1)
 
     def self_ns(self, size: int) -> Ints:
         """For each of the trace's `size` rows, the time during which it is innermost."""
-        segments = self.segments
-        return sum_by(segments.row, segments.end - segments.start, size)
+        points, row = self._tiles
+        return sum_by(row[:-1], np.diff(points), size + 1)[:-1]
 
 
 def subtree_sums(parent: Ints, values: Ints) -> Ints:

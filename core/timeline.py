@@ -80,7 +80,7 @@ def _work_lane(scope: Scope, device: Device, edges: Ints) -> Lane:
 
 
 def _cause_lane(name: str, pieces: IdlePieces, names: tuple[str, ...], edges: Ints) -> Lane:
-    pieces, at = pieces.within(edges[:-1], edges[1:])
+    pieces, at = pieces.by_window(edges[:-1], edges[1:])
     size = len(edges) - 1
     sums = sum_by(pieces.cause.astype(np.int64) * size + at, pieces.duration, len(Cause) * size)
     times = {

@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from tracegraph.core.args import MODEL_ARGS, ArgColumn, ArgRequest
-from tracegraph.core.arrays import Bools, Ints, groups
+from tracegraph.core.arrays import Ints, groups
 from tracegraph.parsers.times import NO_TIME, InexactError, to_ns
 
 K = TypeVar("K", bound=Hashable)
@@ -27,6 +27,8 @@ FLOW_PHASES = frozenset("stf")
 _PHASES_WITH_ID = frozenset("stfbeSFNOD")
 # These arrows only restate correlation ids, and are a third of a Kineto file's events.
 _LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
+_SKIPPED, _PLAIN, _SLICE, _METADATA, _COUNTER, _WITH_ID, _NO_PHASE = range(7)
+_NEEDS = {"X": _SLICE, "M": _METADATA, "C": _COUNTER, "": _NO_PHASE}
 MAX_DURATION_NS = 30 * 86400 * 10**9
 
 _ROUNDED_INTEGER = re.compile(r"[0-9]e\+?(1[89]|[2-9][0-9])")
@@ -46,7 +48,7 @@ class Signature(NamedTuple):
 class Chunk:
     """One batch as columns. Nothing in it refers to another batch."""
 
-    signatures: list[Signature]
+    signatures: list[tuple[str, ...]]  # plain tuples, which cross a pipe much faster
     counts: Ints  # of each signature's events, kept or not
     signature: Ints
     start_ns: Ints
@@ -86,7 +88,7 @@ def label(value: Any) -> str:
     """A name or id as text, the same whether the file has 7, 7.0 or "7"."""
     if type(value) is str:
         return value
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))
     return "" if value is None else _json_text(value)
 
@@ -108,7 +110,7 @@ def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
         return _column(key, rows[np.array(present, bool)], list(compress(values, present)), exact)
     if types <= {int}:
         try:
-            return ArgColumn(key, rows, np.array(values, np.int64))
+            return ArgColumn(key, rows, np.fromiter(values, np.int64, len(values)))
         except OverflowError:
             pass
     texts: Iterable[bytes]
@@ -123,9 +125,14 @@ def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
     return ArgColumn(key, rows, data, table)
 
 
-def _field(events: list[Any], key: str) -> list[Any]:
+def _field(events: list[Any], key: str, default: Any = None) -> list[Any]:
     # Here and below, map() keeps the loop over events in C.
-    return list(map(dict.get, events, repeat(key)))
+    return list(map(dict.get, events, repeat(_as_decoded(events, key)), repeat(default)))
+
+
+def _as_decoded(events: list[Any], key: str) -> str:
+    """The decoder's own object for a key, which a dict finds without comparing text."""
+    return next((own for own in events[0] if own == key), key) if events else key
 
 
 def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
@@ -135,11 +142,21 @@ def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
     return list(numbers), ids
 
 
+def _in_row_order(column: ArgColumn) -> ArgColumn:
+    order = np.argsort(column.rows, kind="stable")
+    return ArgColumn(column.key, column.rows[order], column.data[order], column.table)
+
+
 def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
+    args = _field(events, "args", {})
+    try:
+        return _gather(args, request, exact)
+    except TypeError:  # args that are not an object
+        return _gather([found if type(found) is dict else {} for found in args], request, exact)
+
+
+def _gather(args: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
     """Events are grouped by the keys of their args, so an absent key costs nothing."""
-    args: list[Any] = list(map(dict.get, events, repeat("args"), repeat({})))
-    if set(map(type, args)) - {dict}:
-        args = [found if type(found) is dict else {} for found in args]
     layouts, layout_of = _numbered(map(tuple, args), len(args))
     plans = [_wanted_keys(layout, request) for layout in layouts]
     gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
@@ -151,22 +168,32 @@ def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[st
                 row_parts.append(rows)
                 values.extend(map(itemgetter(key), members))
     return {
-        name: _column(key, np.concatenate(row_parts), values, exact)
+        name: _in_row_order(_column(key, np.concatenate(row_parts), values, exact))
         for name, (row_parts, values, key) in gathered.items()
     }
 
 
-def _signatures(events: list[Any]) -> tuple[list[Signature], Ints]:
+def _signatures(events: list[Any]) -> tuple[list[tuple[Any, ...]], Ints]:
     try:
         try:
-            seen, ids = _numbered(map(itemgetter(*_SIGNATURE_KEYS), events), len(events))
+            pick = itemgetter(*(_as_decoded(events, key) for key in _SIGNATURE_KEYS))
+            return _numbered(map(pick, events), len(events))
         except KeyError:
             fields = [_field(events, key) for key in _SIGNATURE_KEYS]
-            seen, ids = _numbered(zip(*fields, strict=True), len(events))
+            return _numbered(zip(*fields, strict=True), len(events))
     except TypeError:  # a list or an object where a name or id should be
         texts = [map(label, _field(events, key)) for key in _SIGNATURE_KEYS]
-        seen, ids = _numbered(zip(*texts, strict=True), len(events))
-    return [Signature(*map(label, found)) for found in seen], ids
+        return _numbered(zip(*texts, strict=True), len(events))
+
+
+@lru_cache(maxsize=1 << 14)
+def _describe(fields: tuple[Any, ...]) -> tuple[tuple[str, ...], int]:
+    """A signature as text, and what its events need. Most recur in every batch."""
+    texts = tuple(map(label, fields))
+    phase, category = texts[:2]
+    if not any(texts) or (phase in FLOW_PHASES and category in _LAUNCH_FLOWS):
+        return texts, _SKIPPED
+    return texts, _WITH_ID if phase in _PHASES_WITH_ID else _NEEDS.get(phase, _PLAIN)
 
 
 def _event_id(event: dict[str, Any]) -> Any:
@@ -176,37 +203,35 @@ def _event_id(event: dict[str, Any]) -> Any:
 
 def build_chunk(events: list[Any], request: ArgRequest, exact: bool) -> Chunk:
     """Raises InexactError if a number lost digits, unless the events were decoded `exact`."""
-    if set(map(type, events)) - {dict}:
+    try:
+        distinct, signature = _signatures(events)
+    except TypeError:  # something other than an object among the events
         events = [event if type(event) is dict else {"ph": "?"} for event in events]
-    signatures, signature = _signatures(events)
-    counts = np.bincount(signature, minlength=len(signatures))
-
-    def where(flags: Iterable[bool]) -> Bools:
-        return np.fromiter(flags, bool, len(signatures))[signature]
-
-    kept = where(
-        any(s) and not (s.phase in FLOW_PHASES and s.category in _LAUNCH_FLOWS) for s in signatures
-    )
-    position = np.flatnonzero(kept)
-    if not kept.all():
-        events, signature = list(compress(events, kept.tolist())), signature[kept]
+        distinct, signature = _signatures(events)
+    described = list(map(_describe, distinct))
+    counts = np.bincount(signature, minlength=len(distinct))
+    needs = np.array([found[1] for found in described], np.uint8)[signature]
+    position = np.flatnonzero(needs)
+    if len(position) < len(events):
+        events = list(compress(events, needs.tobytes()))
+        signature, needs = signature[position], needs[position]
     start = to_ns(_field(events, "ts"))
     duration = to_ns(_field(events, "dur"), exact=False)
 
     args = _arg_columns(events, request, exact)
-    if (rows := np.flatnonzero(where(s.phase in _PHASES_WITH_ID for s in signatures))).size:
+    if (rows := np.flatnonzero(needs == _WITH_ID)).size:
         args[ID] = _column("id", rows, [_event_id(events[i]) for i in rows.tolist()], exact)
-    if (rows := np.flatnonzero(where(s.phase == "C" for s in signatures))).size:
+    if (rows := np.flatnonzero(needs == _COUNTER)).size:
         values = [events[i].get("args") for i in rows.tolist()]
         args["counter_values"] = _column("counter_values", rows, values, exact)
 
-    slices = where(s.phase == "X" for s in signatures)
+    slices = needs == _SLICE
     timed = duration != NO_TIME
-    untimed = (start == NO_TIME) & where(s.phase != "M" for s in signatures)
+    untimed = (start == NO_TIME) & (needs != _METADATA)
     suspects = {
-        "invalid_event": untimed | (slices & ~timed) | where(not s.phase for s in signatures),
+        "invalid_event": untimed | (slices & ~timed) | (needs == _NO_PHASE),
         "implausible_duration": slices & timed & ((duration < 0) | (duration > MAX_DURATION_NS)),
         "zero_timestamp": slices & (start == 0),
     }
     first = {code: int(position[mask.argmax()]) for code, mask in suspects.items() if mask.any()}
-    return Chunk(signatures, counts, signature, start, duration, args, first)
+    return Chunk([found[0] for found in described], counts, signature, start, duration, args, first)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,16 @@ class Document:
     chunks: list[Chunk] = field(default_factory=list)
     has_events: bool = False
     offset: int = 0
-    _known: dict[Signature, Signature] = field(default_factory=dict)
+    # Chunks repeat each other's strings. Sharing them keeps memory flat on a large file.
+    signatures: defaultdict[tuple[str, ...], int] = field(
+        default_factory=lambda: defaultdict(count().__next__)
+    )
+    counts: list[tuple[Ints, Ints]] = field(default_factory=list)  # of signatures, per chunk
 
     def add(self, chunk: Chunk) -> None:
-        # Chunks repeat each other's strings. Sharing them keeps memory flat on a large file.
-        chunk.signatures = [self._known.setdefault(s, s) for s in chunk.signatures]
+        number = np.fromiter(map(self.signatures.__getitem__, chunk.signatures), np.int32)
+        self.counts.append((number, chunk.counts))
+        chunk.signatures, chunk.signature = [], number[chunk.signature]
         for name, column in chunk.args.items():
             if column.table is not None:
                 table = tuple(map(sys.intern, column.table))
@@ -49,7 +55,7 @@ class Events:
     def merge(cls, documents: Sequence[Document], shifts_ns: Sequence[int]) -> "Events":
         """Join documents, moving each in time by its shift. Their chunks are used up."""
         numbers: dict[Signature, int] = {}
-        counts: Counter[int] = Counter()
+        by_type: Counter[str] = Counter()
         signature: list[Ints] = [np.empty(0, np.int32)]
         start: list[Ints] = [np.empty(0, np.int64)]
         duration: list[Ints] = [np.empty(0, np.int64)]
@@ -58,13 +64,18 @@ class Events:
         size = 0
         for document, shift in zip(documents, shifts_ns, strict=True):
             metadata = document.metadata | metadata
+            own = [Signature(*fields) for fields in document.signatures]
+            number = np.array([numbers.setdefault(found, len(numbers)) for found in own], np.int32)
+            totals = np.zeros(len(own), np.int64)
+            for ids, counts in document.counts:
+                np.add.at(totals, ids, counts)
+            for found, total in zip(own, totals.tolist(), strict=True):
+                if found.phase:
+                    by_type[f"{found.phase} {found.category}".strip()] += total
             document.chunks.reverse()
             while document.chunks:
                 chunk = document.chunks.pop()
-                ids = [numbers.setdefault(s, len(numbers)) for s in chunk.signatures]
-                for number, count in zip(ids, chunk.counts.tolist(), strict=True):
-                    counts[number] += count
-                signature.append(np.array(ids, np.int32)[chunk.signature])
+                signature.append(number[chunk.signature])
                 if shift:
                     chunk.start_ns[chunk.start_ns != NO_TIME] += shift
                 start.append(chunk.start_ns)
@@ -72,10 +83,6 @@ class Events:
                 for name, part in chunk.args.items():
                     args[name].append(ArgColumn(part.key, part.rows + size, part.data, part.table))
                 size += len(chunk.signature)
-        by_type: Counter[str] = Counter()
-        for found, number in numbers.items():
-            if found.phase:
-                by_type[f"{found.phase} {found.category}".strip()] += counts[number]
         columns = {name: concatenate(args.pop(name)) for name in sorted(args)}
         join = np.concatenate
         return cls(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tracegraph.core import calls
-from tracegraph.core.arrays import Bools, Ints, groups, take
+from tracegraph.core.arrays import Bools, Ints, distinct, groups, lookup, take
 from tracegraph.core.diagnostics import Diagnostics
 from tracegraph.core.model import Kind, Role, Trace
 from tracegraph.parsers.columns import MAX_DURATION_NS
@@ -57,7 +57,7 @@ def _lost_launches(trace: Trace) -> Ints:
     launches = trace.select(calls.KERNEL_LAUNCH, Role.RUNTIME)
     launches = launches[trace.correlation[launches] >= 0]
     work = trace.rows(Role.WORK)
-    lost = launches[~np.isin(trace.correlation[launches], trace.correlation[work])]
+    lost = launches[lookup(distinct(trace.correlation[work]), trace.correlation[launches]) < 0]
     if not lost.size:
         return lost
     # A runtime call and the driver call inside it are one launch under two ids.

@@ -87,7 +87,7 @@ class WorkerPool:
         process = self._idle.get()
         assert process.stdin is not None and process.stdout is not None
         try:
-            process.stdin.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+            pickle.dump(task, process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             size = int.from_bytes(process.stdout.read(8))
             failed, result = pickle.loads(process.stdout.read(size))

@@ -14,7 +14,7 @@ class ByteStream:
         """The next `size` bytes; fewer only at the end."""
         missing = size - (len(self._buffer) - self._position)
         if missing > 0:
-            parts = [self._buffer[self._position :]]
+            parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._position :]]
             while missing > 0 and (block := next(self._blocks, None)) is not None:
                 parts.append(block)
                 missing -= len(block)

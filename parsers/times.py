@@ -61,9 +61,7 @@ def _exact_ns(value: Any) -> int:
 def to_ns(values: list[Any], exact: bool = True) -> Ints:
     """NO_TIME stands for what is not a number. Digits past the nanosecond are rounded."""
     try:
-        micros = np.array(values, np.float64)
-        if micros.ndim != 1:
-            raise ValueError
+        micros = np.fromiter(values, np.float64, len(values))
     except (TypeError, ValueError, OverflowError):
         micros = np.array([_as_float(value) for value in values], np.float64)
     size = np.abs(micros)

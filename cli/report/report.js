@@ -259,7 +259,7 @@ function memory(figure, { device, samples }) {
       const corners = samples.flatMap((sample, i) => [sample.start_ns, samples[i + 1]?.start_ns ?? last].map((ns) => [x(ns, width), y(sample[key])]));
       pen.path(corners, ink, 2);
     }
-    for (const at of ticks(first, last, width / 130)) pen.label(time(at, 6), x(at, width), 190, "center");
+    for (const at of ticks(first, last, width / 130)) pen.label(time(at, 6), x(at, width), 190, x(at, width) > width - 40 ? "right" : "center");
   }, (px, _, width) => {
     const sample = samples.findLast((one) => x(one.start_ns, width) <= px);
     return sample && [time(sample.start_ns, 6), ...curves.map(([key, , name]) => `${name} ${size(sample[key])}`)].join("\n");

@@ -112,7 +112,11 @@ class _Sampler:
     def stalls(self) -> tuple[Table, dict[str, Ints]]:
         """What the host did while it held the step up, by name and (with a device) by cause."""
         devices = self.scope.timed_devices
-        found = [stalls(self.scope, device) for device in devices or (None,)]
+        windows = self.scope.windows(self.scope.whole_steps)
+        found = [
+            (*pieces.by_window(*windows), names)
+            for pieces, names in (stalls(self.scope, device) for device in devices or (None,))
+        ]
         label, cause, time, sample = (
             np.concatenate(column)
             for column in zip(
