@@ -147,6 +147,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         arguments = sys.argv[1:]
         # Nothing here is linear algebra, and a BLAS thread pool is slow to start.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Freeing one large block makes glibc keep smaller ones for reuse, not map each afresh.
+        bytes(30 << 20)
         # The default has the collector run hundreds of times during imports alone.
         gc.set_threshold(50_000)
         # A cancelled CI job should clean up as Ctrl-C does.

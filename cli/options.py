@@ -68,7 +68,9 @@ class Reading:
     ] = Backend.AUTO
     jobs: Annotated[
         int | None,
-        _reading("--jobs", "-j", min=1, metavar="N", help="Worker processes. Default: the CPUs."),
+        _reading(
+            "--jobs", "-j", min=1, metavar="N", help="Processes that read. Default: the CPUs."
+        ),
     ] = None
     scheduler: Annotated[
         str | None,

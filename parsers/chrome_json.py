@@ -49,7 +49,12 @@ def read_json(
     request = options.args | ArgRequest(DIALECT_ARGS)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_without_gc())
-        pool = stack.enter_context(WorkerPool(jobs)) if jobs > 1 and can_start_workers() else None
+        # This process decodes too, whenever it would otherwise wait.
+        pool = (
+            stack.enter_context(WorkerPool(jobs - 1, depth=2))
+            if jobs > 1 and can_start_workers()
+            else None
+        )
         reader = EventReader(
             stream, options.backend, request, pool, expected_bytes, diagnostics, offsets
         )

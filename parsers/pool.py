@@ -12,9 +12,10 @@ import pickle
 import queue
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from tracegraph.core.errors import TracegraphError
 
@@ -53,50 +54,71 @@ def _start_worker() -> "subprocess.Popen[bytes]":
     return process
 
 
-class WorkerPool:
-    """Runs picklable calls in `size` processes, which start with the first call."""
+class _Worker:
+    """One process. A second caller can write its task while the first still awaits its result."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        self._threads = ThreadPoolExecutor(size)
+    def __init__(self) -> None:
+        self.process = _start_worker()
+        self._writing, self._reading = threading.Lock(), threading.Lock()
+
+    def call(self, task: object) -> tuple[bool, Any]:
+        tasks, results = self.process.stdin, self.process.stdout
+        assert tasks is not None and results is not None
+        with self._writing:
+            pickle.dump(task, tasks, pickle.HIGHEST_PROTOCOL)
+            tasks.flush()
+            self._reading.acquire()  # before the next task is written, to keep results in order
+        try:
+            reply: tuple[bool, Any] = pickle.loads(results.read(int.from_bytes(results.read(8))))
+            return reply
+        finally:
+            self._reading.release()
+
+
+class WorkerPool:
+    """Runs picklable calls in `size` processes, which start with the first call.
+
+    Each is given `depth` calls at a time. Two keep it busy while this process is busy as well.
+    """
+
+    def __init__(self, size: int, depth: int = 1) -> None:
+        self.size, self.depth = size, depth
+        self._workers: list[_Worker] = []
+        self._free: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._threads = ThreadPoolExecutor(size * depth)
 
     def __enter__(self) -> "WorkerPool":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for process in self._processes:
-            process.kill()
+        for worker in self._workers:
+            worker.process.kill()
         self._threads.shutdown()
-        for process in self._processes:
-            with contextlib.suppress(OSError), process:
+        for worker in self._workers:
+            with contextlib.suppress(OSError), worker.process:
                 pass
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
-        while len(self._processes) < self.size:
+        if not self._workers:
             try:
-                self._processes.append(_start_worker())
+                self._workers.extend(_Worker() for _ in range(self.size))
             except OSError as error:
                 raise WorkerError(f"cannot start a worker: {error}. Try --jobs 1.") from None
-            self._idle.put(self._processes[-1])
+            for worker in self._workers * self.depth:
+                self._free.put(worker)
         return self._threads.submit(self._run, task)
 
     def _run(self, task: Callable[[], T]) -> T:
-        process = self._idle.get()
-        assert process.stdin is not None and process.stdout is not None
+        worker = self._free.get()
         try:
-            pickle.dump(task, process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            size = int.from_bytes(process.stdout.read(8))
-            failed, result = pickle.loads(process.stdout.read(size))
+            failed, result = worker.call(task)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise WorkerError(
                 "a worker process died, perhaps for lack of memory. Try a lower --jobs."
             ) from None
         finally:
-            self._idle.put(process)
+            self._free.put(worker)
         if failed:
             raise result
         return cast(T, result)

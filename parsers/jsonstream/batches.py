@@ -8,9 +8,10 @@ leaves bytes unused, the work in flight is dropped and cutting starts again from
 import re
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracegraph.core.args import ArgRequest
 from tracegraph.core.diagnostics import Diagnostics, TraceWarning
@@ -26,7 +27,7 @@ from tracegraph.parsers.pool import WorkerPool
 from tracegraph.parsers.stream import ByteStream
 from tracegraph.parsers.times import InexactError
 
-BATCH_BYTES = 512 << 10
+BATCH_BYTES = 1 << 20
 # Batches start small, so that a file of many small documents is not read ahead in vain.
 FIRST_BATCH_BYTES = 4 << 10
 # Only one giant event makes a batch this large, and orjson reserves many times its input.
@@ -65,6 +66,33 @@ def decode_batch(batch: Batch, backend: str, request: ArgRequest) -> Decoded:
     return Decoded(chunk, byte_offset(found.text, found.end), found.closed, diagnostics.warnings())
 
 
+class _Task:
+    """A batch that a worker decodes, or this process if it gets there first."""
+
+    def __init__(self, batch: Batch, call: Callable[[], Decoded], pool: WorkerPool | None) -> None:
+        self.batch, self._call = batch, call
+        self.future: Future[Decoded] = pool.submit(call) if pool else Future()
+
+    def take_over(self) -> bool:
+        """Decode it here, unless that is done or under way."""
+        if not self.future.cancel():
+            return False
+        self.future = Future()
+        try:
+            self.future.set_result(self._call())
+        except LimitError as error:  # it counts only if the batch turns out to begin at a boundary
+            self.future.set_exception(error)
+        return True
+
+
+def _first_result(pending: deque[_Task]) -> Decoded:
+    """Rather than wait for it, decode the batches that no worker has begun."""
+    first = pending[0]
+    while not first.future.done() and any(task.take_over() for task in pending):
+        pass
+    return first.future.result()
+
+
 def _guess_boundary(data: bytes, beyond: int) -> int | None:
     """The end of what looks like the last whole event, past `beyond`."""
     reach = 2048
@@ -97,30 +125,30 @@ class EventReader:
     def read(self, document: Document, lines: bool) -> bool:
         """Read events up to the array's closing bracket. False if the file ends first."""
         document.has_events = True
-        pending: deque[tuple[Batch, Callable[[], Decoded]]] = deque()
+        pending: deque[_Task] = deque()
         size, unused, in_flight = min(FIRST_BATCH_BYTES, BATCH_BYTES), 0, 1
         while True:
             while len(pending) < in_flight and (batch := self._cut(size, unused, lines, pending)):
-                pending.append((batch, self._start(batch)))
+                pending.append(self._start(batch))
                 size, unused = min(size * 4, BATCH_BYTES), 0
             if not pending:
                 return False
-            batch, result = pending.popleft()
-            decoded = result()
+            decoded, batch = _first_result(pending), pending.popleft().batch
             self._accept(batch, decoded, document)
             rest = batch.data[decoded.used_bytes :]
             if not rest and not decoded.closed:
-                in_flight = min(in_flight + 1, 2 * self.pool.size + 1 if self.pool else 1)
+                in_flight = min(in_flight + 1, 4 * self.pool.size + 6 if self.pool else 1)
                 continue
-            self.stream.unread(b"".join([rest, *(later.data for later, _ in pending)]))
-            pending.clear()
+            self.stream.unread(b"".join([rest, *(later.batch.data for later in pending)]))
+            while pending:
+                pending.pop().future.cancel()
             if decoded.closed or batch.final:
                 return decoded.closed
             if len(rest) > limits.MAX_EVENT_BYTES:
                 raise oversized("event", self.stream.offset)
             unused, in_flight = len(rest), 1
 
-    def _cut(self, size: int, unused: int, lines: bool, pending: deque[Any]) -> Batch | None:
+    def _cut(self, size: int, unused: int, lines: bool, pending: deque[_Task]) -> Batch | None:
         # What is in flight may have to be put back as it was, white space included.
         if not pending:
             self.stream.next_byte()
@@ -136,12 +164,12 @@ class EventReader:
         self.stream.advance(len(batch.data))
         return batch
 
-    def _start(self, batch: Batch) -> Callable[[], Decoded]:
-        task = partial(decode_batch, batch, self.backend, self.request)
+    def _start(self, batch: Batch) -> _Task:
+        call = partial(decode_batch, batch, self.backend, self.request)
         large_file = max(self.expected_bytes, batch.offset) >= PARALLEL_FROM_BYTES
-        if self.pool is None or not large_file or len(batch.data) > MAX_FAST_BYTES:
-            return task
-        return self.pool.submit(task).result
+        return _Task(
+            batch, call, self.pool if large_file and len(batch.data) <= MAX_FAST_BYTES else None
+        )
 
     def _accept(self, batch: Batch, decoded: Decoded, document: Document) -> None:
         for warning in decoded.warnings:

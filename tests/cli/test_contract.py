@@ -174,7 +174,7 @@ def test_a_closed_pipe_ends_quietly(arguments):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ctrl_c_leaves_no_worker_and_no_file(tmp_path):
-    arguments = ["analyze", "-", "--jobs", "2", "-o", tmp_path / "out.json"]
+    arguments = ["analyze", "-", "--jobs", "3", "-o", tmp_path / "out.json"]
     with subprocess.Popen(
         [*PROGRAM, *arguments], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:

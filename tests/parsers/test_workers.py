@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+from concurrent.futures import wait
 from functools import partial
 
 import pytest
@@ -29,10 +30,20 @@ def always_parallel(monkeypatch):
 
 
 @pytest.mark.parametrize("damaged_places", [0, 25])
-def test_workers_give_identical_columns(load, always_parallel, started, damaged_places):
+def test_workers_give_identical_columns(
+    load, always_parallel, started, monkeypatch, damaged_places
+):
+    submit = pool.WorkerPool.submit
+
+    def submit_once_up(self, task):
+        if not started:
+            wait([submit(self, int) for _ in range(4)])
+        return submit(self, task)
+
+    monkeypatch.setattr(pool.WorkerPool, "submit", submit_once_up)
     rng = random.Random(3)
     data = damage(rng, dumps(document(random_events(rng, 400)), indent=1).encode(), damaged_places)
-    assert_identical(load(data, jobs=2, args="all"), load(data, jobs=1, args="all"))
+    assert_identical(load(data, jobs=3, args="all"), load(data, jobs=1, args="all"))
     assert [process.poll() is not None for process in started] == [True, True]
 
 
@@ -53,7 +64,9 @@ def test_a_killed_worker_is_an_error(cli, always_parallel, started, monkeypatch,
 
     def submit_and_die(self, task):
         tasks.append(task)
-        return submit(self, partial(os._exit, 9) if len(tasks) == 3 else task)
+        future = submit(self, partial(os._exit, 9) if len(tasks) == 3 else task)
+        future.exception()  # or the reader, which decodes too, may finish before a worker is up
+        return future
 
     monkeypatch.setattr(pool.WorkerPool, "submit", submit_and_die)
     run = cli("analyze", path, "--jobs", 2, "--no-cache")
