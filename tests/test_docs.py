@@ -1,0 +1,77 @@
+"""The manual's commands run, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import JOB, ROOT, SLOW_LOADER, SLOWER_GEMM
+from tracegraph.parsers.config import load_config
+
+README = (ROOT / "README.md").read_text()
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def test_the_readmes_commands(tmp_path):
+    for name, source in (("trace", SLOW_LOADER), ("before", SLOWER_GEMM), ("after", SLOW_LOADER)):
+        shutil.copy(source, tmp_path / f"{name}.json.gz")
+    shutil.copytree(JOB, tmp_path / "traces")
+    lines = [
+        line
+        for block in blocks(README, "sh")
+        for line in block.splitlines()
+        if line.startswith("tracegraph ")
+    ]
+    assert len(lines) > 8
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for line in lines:
+        if "| jq" in line and not shutil.which("jq"):
+            line = line.partition("| jq")[0]
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", line],
+            cwd=tmp_path,
+            env=os.environ | {"PATH": path},
+            capture_output=True,
+            text=True,
+        )
+        assert (done.returncode, done.stderr) == (0, ""), line
+
+
+def test_the_readme_shows_what_make_demo_prints(cli, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    arguments = re.search(r"/tracegraph (analyze .*)", (ROOT / "Makefile").read_text())[1]
+    assert cli(*arguments.split()).out == blocks(README, "text")[0]
+
+
+def test_the_python_example(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(blocks((ROOT / "docs/python.md").read_text(), "python")[0], {})
+    assert "data_loading" in capsys.readouterr().out
+
+
+def test_the_config_example(tmp_path):
+    (tmp_path / "tracegraph.toml").write_text(blocks((ROOT / "docs/ci.md").read_text(), "toml")[0])
+    assert load_config(tmp_path / "tracegraph.toml").baseline == str(
+        tmp_path / "perf/baseline.json"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    assert page.name == "README.md" or f"docs/{page.name}" in README
+    for name, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
+            ], anchor
