@@ -122,15 +122,17 @@ class Evidence:
 
     def top_names(self, length_ns: Ints) -> list[str]:
         found = time_by_name(self._names, self.stalls.label, length_ns)[:3]
-        return [f"{format_ns(entry.time_ns)} in {entry.name}" for entry in found]
+        return [f"{self.per_step(entry.time_ns)} in {entry.name}" for entry in found]
 
     def is_large(self, code: str, cost_ns: int) -> bool:
         return cost_ns > 0 and cost_ns >= THRESHOLDS[code] * self.judged_ns
 
-    def amount(self, cost_ns: int) -> str:
+    def per_step(self, time_ns: int) -> str:
         steps = len(self.scope.whole_steps)
-        share = f"{percent(cost_ns, self.judged_ns):.0f}%"
-        return f"{format_ns(cost_ns / max(steps, 1))}{' a step' * bool(steps)} ({share})"
+        return format_ns(time_ns / steps) + " a step" if steps else format_ns(time_ns)
+
+    def amount(self, cost_ns: int) -> str:
+        return f"{self.per_step(cost_ns)} ({percent(cost_ns, self.judged_ns):.0f}%)"
 
     def finding(
         self, code: str, cost_ns: int, message: str, evidence: list[str], *command: str

@@ -21,8 +21,8 @@ def blocks(text, language):
 
 
 def test_the_readmes_commands(tmp_path):
-    for name, source in (("trace", SLOW_LOADER), ("before", SLOWER_GEMM), ("after", SLOW_LOADER)):
-        shutil.copy(source, tmp_path / f"{name}.json.gz")
+    for name in ("trace", "new"):
+        shutil.copy(SLOW_LOADER, tmp_path / f"{name}.json.gz")
     shutil.copytree(JOB, tmp_path / "traces")
     lines = [
         line
