@@ -13,7 +13,7 @@ def _side(random: np.random.Generator, slowdown: float, steps: int) -> Baseline:
     wall = (STEP_NS * (1 + slowdown) * random.normal(1, NOISE, steps)).astype(np.int64)
     tables = {"kernel": {}, "op": {}, "span": {}, "host": {}}
     run = Run((), tuple(range(steps)), (), {WALL: wall, BUSY: wall * 9 // 10}, tables)
-    return Baseline("NVIDIA GPU", "H100 SXM", None, None, (), (run,))
+    return Baseline("NVIDIA GPU", "H100 SXM", None, 1, None, (), (run,))
 
 
 def alarm_rate(slowdown: float, trials: int, steps: int = STEPS) -> float:

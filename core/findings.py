@@ -14,7 +14,7 @@ import numpy as np
 from tracegraph.core.accelerators import infer_accelerator
 from tracegraph.core.arrays import Ints, median, no_rows, percent, sum_by, take
 from tracegraph.core.host import Cause, blocking_calls
-from tracegraph.core.idle import IdleTime, busiest_device, enclosing_frame, stalls
+from tracegraph.core.idle import MAX_LATENCY_NS, IdleTime, busiest_device, enclosing_frame, stalls
 from tracegraph.core.kernels import PAGEABLE, KernelRow, all_kernel_rows, kernel_rows
 from tracegraph.core.launches import blocking_rows
 from tracegraph.core.model import Role
@@ -34,6 +34,8 @@ THRESHOLDS = {
     "compilation": 0.05,
     "host_communication": 0.05,
     "exposed_communication": 0.10,
+    "exposed_memory": 0.20,
+    "device_stall": 0.10,
     "sync_stall": 0.05,
     "pageable_copy": 0.02,
     "no_tensor_cores": 0.10,
@@ -60,6 +62,9 @@ REMEDIES = {
     "that the others wait for.",
     "exposed_communication": "Check for a late rank first. Then overlap more (smaller buckets), "
     "send less (bf16 gradients), or accumulate gradients under no_sync().",
+    "exposed_memory": "Copy less, or copy on a stream of its own so that it overlaps with compute.",
+    "device_stall": "Look for what the trace does not show: another process on the device, a wait "
+    "for another rank, or the profiler starting up. Record more steps to see whether it recurs.",
     "sync_stall": "Keep values on the device, and read them (.item(), .cpu(), print) only every "
     "few steps.",
     "pageable_copy": "Pin the host memory (pin_memory=True) and copy with non_blocking=True.",
@@ -201,6 +206,29 @@ def _exposed_communication(evidence: Evidence) -> Iterator[Finding]:
         yield evidence.finding("exposed_communication", cost, message, facts, "collectives")
 
 
+def _exposed_memory(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.device is None:
+        return
+    splits = Activity.of(evidence.trace, evidence.device).split(evidence.start, evidence.end)
+    copies = [row for row in evidence.kernels if row.kind == "memory"]
+    pageable_ns = sum(row.total_ns for row in copies if PAGEABLE.search(row.name))
+    cost = sum(split.exposed_memory_ns for split in splits) - pageable_ns
+    if evidence.is_large("exposed_memory", cost):
+        message = f"Copies and memsets run {evidence.amount(cost)} with no kernel beside them."
+        yield evidence.finding("exposed_memory", cost, message, _kernel_facts(copies), "kernels")
+
+
+def _device_stall(evidence: Evidence) -> Iterator[Finding]:
+    if not evidence.is_large("device_stall", evidence.cost_of(Cause.KERNEL_GAP)):
+        return
+    by_gap = evidence.by_gap(evidence.caused_by(Cause.KERNEL_GAP))
+    long = by_gap[by_gap > MAX_LATENCY_NS]
+    if evidence.is_large("device_stall", cost := int(long.sum())):
+        message = f"The device does nothing for {evidence.amount(cost)} although work is queued."
+        facts = [f"{plural(len(long), 'gap')}, the longest {format_ns(int(long.max()))}"]
+        yield evidence.finding("device_stall", cost, message, facts, "idle")
+
+
 def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
     """The host waits until the device runs dry, so the device then waits for the host."""
     if evidence.device is None:
@@ -326,6 +354,8 @@ RULES: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     _waits,
     _slow_host,
     _exposed_communication,
+    _exposed_memory,
+    _device_stall,
     _sync_stall,
     _pageable_copy,
     _no_tensor_cores,

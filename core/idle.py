@@ -17,6 +17,8 @@ from tracegraph.core.split import Activity, window_split
 from tracegraph.core.steps import queued_before_recording
 
 LONGEST_GAPS = 100
+# Work that has been launched onto an idle device starts within this time, unless it is stuck.
+MAX_LATENCY_NS = 100_000
 # A frame stands for some idle time if it holds this much of it.
 ENCLOSING_SHARE = 0.75
 
@@ -127,13 +129,20 @@ class IdleTime:
             for p in host.doing(lanes, gaps.start[at], returned[at])
         ]
 
-        rest = np.flatnonzero(returned < gaps.end)
-        known = (launch[rest] >= 0) | np.isin(self.next_work[rest], queued_before_recording(trace))
-        tests = [returned[rest] > gaps.start[rest], known]
-        cause = np.select(tests, [Cause.LAUNCH_OVERHEAD, Cause.KERNEL_GAP], Cause.UNKNOWN)
-        label = np.select(tests, [latency, queued], not_recorded)
-        nothing = np.full(len(rest), -1)
-        parts.append(IdlePieces.of(rest, returned[rest], gaps.end[rest], nothing, cause, label))
+        # After the call comes the launch's latency. Beyond that, the work is stuck in the queue.
+        by_call = take(trace.role, launch, Role.OP) == Role.RUNTIME
+        due = np.where(by_call, np.minimum(returned + MAX_LATENCY_NS, gaps.end), gaps.end)
+        just_launched = returned > gaps.start
+        known = (launch >= 0) | np.isin(self.next_work, queued_before_recording(trace))
+        for wanted, start, end, cause, label in (
+            (just_launched, returned, due, Cause.LAUNCH_OVERHEAD, latency),
+            (just_launched, due, gaps.end, Cause.KERNEL_GAP, queued),
+            (~just_launched & known, gaps.start, gaps.end, Cause.KERNEL_GAP, queued),
+            (~just_launched & ~known, gaps.start, gaps.end, Cause.UNKNOWN, not_recorded),
+        ):
+            at = np.flatnonzero(wanted & (end > start))
+            ones = np.ones(len(at), np.int32)
+            parts.append(IdlePieces.of(at, start[at], end[at], -ones, cause * ones, label * ones))
         self.pieces = IdlePieces.join(parts)
 
     @staticmethod

@@ -208,6 +208,10 @@ def build_chunk(events: list[Any], request: ArgRequest, exact: bool) -> Chunk:
     except TypeError:  # something other than an object among the events
         events = [event if type(event) is dict else {"ph": "?"} for event in events]
         distinct, signature = _signatures(events)
+    if not exact and any(
+        type(field) is float and abs(field) >= 2**63 for s in distinct for field in s
+    ):
+        raise InexactError
     described = list(map(_describe, distinct))
     counts = np.bincount(signature, minlength=len(distinct))
     needs = np.array([found[1] for found in described], np.uint8)[signature]

@@ -54,7 +54,9 @@ def check_device_work(trace: Trace) -> Trace:
 
 
 def _lost_launches(trace: Trace) -> Ints:
-    launches = trace.select(calls.KERNEL_LAUNCH, Role.RUNTIME)
+    launches = trace.select(
+        f"{calls.KERNEL_LAUNCH.pattern}|{calls.GRAPH_LAUNCH.pattern}", Role.RUNTIME
+    )
     launches = launches[trace.correlation[launches] >= 0]
     work = trace.rows(Role.WORK)
     lost = launches[lookup(distinct(trace.correlation[work]), trace.correlation[launches]) < 0]

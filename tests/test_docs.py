@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import JOB, ROOT, SLOW_LOADER, SLOWER_GEMM
+from tests.support import JOB, ROOT, SLOW_LOADER
 from tracegraph.parsers.config import load_config
 
 README = (ROOT / "README.md").read_text()

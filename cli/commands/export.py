@@ -126,6 +126,8 @@ def export(
 
     suffix = Path(output.name.lower().removesuffix(".gz")).suffix if output else ""
     chosen = format.value if format else "jsonl" if json else _BY_SUFFIX.get(suffix, "csv")
+    if suffix and suffix not in (*_BY_SUFFIX, ".csv") and not (format or json):
+        raise UsageError(f"{output}: its name does not tell the format. Add --format.")
     if json and chosen != "jsonl":
         raise UsageError(f"--json and --format {chosen} contradict each other")
     if chosen != "chrome" and (counters or critical_path or no_align):

@@ -16,7 +16,7 @@ from tracegraph.core.graph.paths import StepGraph
 from tracegraph.core.model import TRACE_CLOCK, Kind, Lane, Role, Trace
 from tracegraph.core.selection import Scope
 from tracegraph.core.tracks import counter_tracks
-from tracegraph.parsers.dialects.kineto import ROLES
+from tracegraph.parsers.dialects.kineto import EXPORTED_STEP, ROLES
 
 # For rows whose own category would not be read back as their role.
 CATEGORIES = {
@@ -30,7 +30,7 @@ CATEGORIES = {
     Role.COUNTER_RANGE: "cuda_profiler_range",
 }
 # These are written from the model, so that they hold for every producer.
-_OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream"}
+_OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream", EXPORTED_STEP}
 
 
 def _micros(nanos: int) -> str:
@@ -131,8 +131,12 @@ class ChromeWriter:
             places[number] = f'"pid":{pids[process]},"tid":{tid}'
         return places, track
 
-    def _args(self, trace: Trace, rows: Ints, rank: int | None) -> list[list[str]]:
+    def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
+        trace, steps = scope.trace, scope.steps
         found: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
+        for at, index in zip(lookup(rows, steps.row).tolist(), steps.index.tolist(), strict=True):
+            if at >= 0:
+                found[at].append(f'"{EXPORTED_STEP}":{index}')
         for at in np.flatnonzero(trace.correlation[rows] >= 0).tolist():
             found[at].append(f'"correlation":{trace.correlation[rows[at]]}')
         where = [
@@ -160,8 +164,9 @@ class ChromeWriter:
         return found
 
     def _events(
-        self, trace: Trace, rows: Ints, start: Ints, where: list[str], rank: int | None
+        self, scope: Scope, rows: Ints, start: Ints, where: list[str], rank: int | None
     ) -> Iterator[str]:
+        trace = scope.trace
         heads: dict[tuple[int, ...], str] = {}
         columns = (trace.name_id, trace.category_id, trace.role, trace.kind)
         keys = zip(*(column[rows].tolist() for column in columns), strict=True)
@@ -169,7 +174,7 @@ class ChromeWriter:
             rows.tolist(), keys, start.tolist(), trace.duration_ns[rows].tolist(), strict=True
         )
         for (row, key, time, duration), place, args in zip(
-            each, where, self._args(trace, rows, rank), strict=True
+            each, where, self._args(scope, rows, rank), strict=True
         ):
             name, category, role, kind = key
             if key not in heads:
@@ -195,7 +200,7 @@ class ChromeWriter:
                 start[device.rows] -= trace.start_ns[device.rows[0]]
         for chunk in export.chunks(rows):
             where = [places[number] for number in track[chunk].tolist()]
-            self._write(list(self._events(trace, chunk, start[chunk], where, rank)))
+            self._write(list(self._events(scope, chunk, start[chunk], where, rank)))
 
         launched = rows[(trace.role[rows] == Role.WORK) & (trace.launch[rows] >= 0)]
         source, target = (

@@ -34,7 +34,7 @@ def side_text(side: SideInfo) -> str:
 
 
 def _signed(value: float, unit: str) -> str:
-    return ("+" if value > 0 else "") + format_value(value, unit)
+    return ("+" if value > 0 else "") + format_value(value, unit).replace("%", "pp")
 
 
 def _percent(change_pct: float | None) -> str | None:
@@ -71,7 +71,7 @@ def _names(title: str, noun: str, rows: Sequence[NameChange], top: int | None) -
 def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
     wall = next(change for change in result.metrics if change.metric == WALL)
     what = "Step time" if result.new.iteration_count else "Trace time"
-    values = f"{format_ns(wall.base)} to {format_ns(wall.new)} ({_percent(wall.change_pct)})"
+    values = f"{format_ns(wall.base)} to {format_ns(wall.new)} ({_percent(wall.change_pct) or '-'})"
     facts = [
         ("Base", base),
         ("", side_text(result.base)),
@@ -151,7 +151,9 @@ def _status(rule: RuleResult) -> str:
 
 def check(result: Check, top: int | None, config: str | None) -> list[Block]:
     failed = sum(not rule.passed for rule in result.rules)
-    title = f"FAILED: {failed} of " if failed else "Passed: "
+    title = (f"FAILED: {failed} of " if failed else "Passed: ") + plural(len(result.rules), "rule")
+    if unsure := sum(rule.verdict == INCONCLUSIVE for rule in result.rules):
+        title += f", {unsure} inconclusive"
     facts = [("Baseline", side_text(result.base))] if result.base else []
     facts += [("Trace", side_text(result.new)), *([("Config", config)] if config else [])]
     facts += [("Note", note) for note in result.notes]
@@ -169,7 +171,7 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
     columns = [Column("Rule", "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
     intervals = [Column("95% interval", optional=True)] * any(r.interval for r in result.rules)
     blocks: list[Block] = [
-        Text(title + plural(len(result.rules), "rule"), "bad" if failed else "good"),
+        Text(title, "bad" if failed or unsure else "good"),
         Facts(facts),
         Table("", [*columns, Column("Verdict"), *intervals], rows),
     ]

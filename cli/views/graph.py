@@ -9,11 +9,12 @@ from tracegraph.core.graph.critical_path import CriticalPath
 from tracegraph.core.graph.what_if import WhatIf
 from tracegraph.core.units import format_ns, plural
 
+MEAN_DIFFERS_PCT = 5
 SYNCHRONISATION = {
     "recorded": "from the trace's sync rows",
     "inferred": "inferred from calls and times",
     "recorded and inferred": "from the trace's sync rows, and inferred where it has none",
-    "none": "none with a device",
+    "none": "the host never waits for a device",
 }
 
 
@@ -74,6 +75,7 @@ def what_if(result: WhatIf, top: int | None) -> list[Block]:
         else "the whole trace"
     )
     facts = [("Recorded", f"{format_ns(result.recorded_ns)}, {over}")]
+    notes = [Text(f"Note: {note}.", "strong") for note in result.notes]
     caveat = Text(
         "These are estimates for the steady state. Contention and other ranks are not modelled. "
         f"Syncs: {SYNCHRONISATION[result.synchronisation]}.",
@@ -88,12 +90,18 @@ def what_if(result: WhatIf, top: int | None) -> list[Block]:
         table = Table(
             "Each change by itself, the best first", [*columns, Column("Then bound by")], rows
         )
-        return [Facts(facts), table, caveat]
+        return [Facts(facts), table, *notes, caveat]
     (scenario,) = result.scenarios
     facts.insert(0, ("Change", scenario.change))
     facts.append(
         ("Predicted", f"{format_ns(result.predicted_ns)} ({-scenario.saved_pct or 0:+.1f}%)")
     )
+    mean_pct = percent(
+        result.recorded_mean_ns - scenario.predicted_mean_ns, result.recorded_mean_ns
+    )
+    if abs(mean_pct - scenario.saved_pct) > MEAN_DIFFERS_PCT:
+        means = f"{format_ns(result.recorded_mean_ns)} to {format_ns(scenario.predicted_mean_ns)}"
+        facts.append(("Mean", f"{means} ({-mean_pct or 0:+.1f}%): the iterations differ"))
     causes = ", ".join(f"{c.cause} {c.share_pct:.0f}%" for c in scenario.by_cause[:3])
     facts.append(("Then bound by", causes or "nothing"))
     facts += [
@@ -103,4 +111,4 @@ def what_if(result: WhatIf, top: int | None) -> list[Block]:
         )
         for m in result.matches
     ]
-    return [Facts(facts), caveat]
+    return [Facts(facts), *notes, caveat]

@@ -28,12 +28,13 @@ def _verdict(straggler: Straggler | None, reason: str | None) -> list[Block]:
     if straggler is None:
         return [Heading(f"No straggler: {reason}.")]
     steps = straggler.iteration_count
+    tied = f", with rank {ranges_text(straggler.tied_ranks)} as late" * bool(straggler.tied_ranks)
     late = round(straggler.consistency_pct * steps / 100)
     more = [
         f"{format_ns(entry.time_ns)} more on {MORE_OF[entry.name]}" for entry in straggler.more_of
     ]
     return [
-        Heading(f"Rank {straggler.rank} is the straggler"),
+        Heading(f"Rank {straggler.rank} is the straggler{tied}"),
         Text(
             f"The others wait {format_ns(straggler.cost_ns)} a step for it ({straggler.cost_pct:.0f}%). "
             + (
@@ -45,7 +46,7 @@ def _verdict(straggler: Straggler | None, reason: str | None) -> list[Block]:
         Text(
             f"It spends {' and '.join(more)} than they do."
             if more
-            else "It does no more than they do, so it was already late when the recorded part began."
+            else "No compute or host work in its trace explains that: the cause was not recorded."
         ),
     ]
 
@@ -154,5 +155,5 @@ def collectives(result: Collectives, top: int | None) -> list[Block]:
         (f"Group {g}", f"{text or 'unnamed'}, {size or 'unknown'} ranks") for g, text, size in known
     ]
     facts += _presence(result.world_size, result.missing_ranks) + _matching(result.matching)
-    title = counted(len(shown), len(result.collectives), "collective") + ", per rank"
+    title = counted(len(shown), len(result.collectives), "collective") + ", per rank and device"
     return [Table(title, columns, rows), Facts(facts)]

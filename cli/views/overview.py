@@ -80,7 +80,9 @@ def split(result: Analysis) -> list[Block]:
         ]
     rows = [(n, *ns, percent(ns[-1], sum(ns))) for n, ns in zip(names, parts, strict=True)]
     return [
-        Table(f"Devices, {what}", [Column("Device"), *PART_COLUMNS, Column("Idle", "pct")], rows)
+        Table(
+            f"Devices, {what}", [Column("Device"), *PART_COLUMNS, Column("Idle share", "pct")], rows
+        )
     ]
 
 

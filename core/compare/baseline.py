@@ -15,7 +15,8 @@ from tracegraph.core.job.presence import run_numbers
 from tracegraph.core.model import Trace
 from tracegraph.core.selection import Selection
 
-# These keep the file small. Longer runs are thinned evenly; the rarest stalls are left out.
+# These keep the file small. A longer run keeps its last iterations, since taking every nth
+# could miss periodic work. The shortest stalls are left out.
 MAX_SAMPLES, MAX_NAMED_SAMPLES, MAX_STALL_NAMES = 1000, 32, 100
 # A job is as slow, and as short of memory, as its worst rank. Everything else is a mean.
 WORST_RANK = (WALL, "iteration.host", "memory.peak")
@@ -42,7 +43,10 @@ class Run:
                 return None
             nothing = np.zeros(len(next(iter(table.values()))[metric.field]))
             rows = [table[name][metric.field] for name in self.matching(metric)]
-            return np.asarray(np.sum([nothing, *rows], axis=0), np.float64)
+            sums: Floats = np.sum([nothing, *rows], axis=0)
+            # What runs only in some iterations, as an optimizer does under gradient
+            # accumulation, would have a median of 0 however slow it became.
+            return sums[sums > 0] if 0 < 2 * np.count_nonzero(sums) <= len(sums) else sums
         if metric.text == "device.idle_share" and BUSY in self.metrics:
             idle, busy = self.metrics["device.idle"], self.metrics[BUSY]
             return np.asarray(100 * idle / np.maximum(idle + busy, 1), np.float64)
@@ -57,6 +61,7 @@ class Baseline:
     accelerator_type: str
     accelerator_model: str | None
     world_size: int | None
+    device_count: int  # in one trace
     step_marker: str | None
     communication: tuple[str, ...]
     runs: tuple[Run, ...]
@@ -103,10 +108,6 @@ class Baseline:
         return dict(means)
 
 
-def _thinned(count: int, most: int) -> Ints:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
-
-
 def _common_samples(ranks: Sequence[RankSamples]) -> tuple[tuple[int, ...] | None, list[Ints]]:
     """The iterations that are whole on every rank, and where each rank has them."""
     first = ranks[0].iterations
@@ -135,7 +136,7 @@ def _job_table(tables: Sequence[Table], places: Sequence[Ints]) -> Table:
 
 def _run(ranks: Sequence[RankSamples]) -> Run:
     iterations, places = _common_samples(ranks)
-    kept = _thinned(len(places[0]), MAX_SAMPLES)
+    kept = np.arange(len(places[0]))[-MAX_SAMPLES:]
     metrics = {}
     for name in ranks[0].metrics:
         if all(name in rank.metrics for rank in ranks):
@@ -143,7 +144,7 @@ def _run(ranks: Sequence[RankSamples]) -> Run:
                 [r.metrics[name][at[kept]] for r, at in zip(ranks, places, strict=True)]
             )
             metrics[name] = values.max(0) if name in WORST_RANK else values.sum(0) // len(ranks)
-    named = [at[_thinned(len(at), MAX_NAMED_SAMPLES)] for at in places]
+    named = [at[-MAX_NAMED_SAMPLES:] for at in places]
     tables = {
         key: _job_table([rank.tables[key] for rank in ranks], named) for key in ranks[0].tables
     }
@@ -182,6 +183,7 @@ def combine(
         " + ".join(sorted({rank.accelerator_type for rank in ranks})),
         " + ".join(models) or None,
         next(iter(sizes), None),
+        max(rank.device_count for rank in ranks),
         step_marker,
         tuple(communication),
         tuple(map(_run, jobs.values())),

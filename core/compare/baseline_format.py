@@ -100,6 +100,7 @@ def loads(text: str) -> Baseline:
             _typed(stored["accelerator_type"], str),
             _typed(stored["accelerator_model"], str, type(None)),
             _typed(stored["world_size"], int, type(None)),
+            _typed(stored["device_count"], int),
             _typed(stored["step_marker"], str, type(None)),
             _list_of(stored["communication"], str),
             tuple(map(_run, stored["runs"])),

@@ -32,6 +32,8 @@ from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Selection
 
 MAX_CONTRIBUTORS = 10
+# A mean that grows this much beside an unchanged median is worth a note.
+MEAN_RATIO = 1.1
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def require_sound(side: Baseline, which: str, allow_damaged: bool) -> list[str]:
     """Raise if a side lost data, unless that is allowed: then it is a note."""
     if not side.damage:
         return []
-    problem = f"{which} has lost data or lacks device timing ({', '.join(side.damage)})"
+    problem = f"{which} has lost data, or has no complete device timing ({', '.join(side.damage)})"
     if not allow_damaged:
         raise UsageError(f"{problem}. Record it again, or pass --allow-damaged.")
     return [problem]
@@ -199,6 +201,22 @@ def _regression(rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bo
     )
 
 
+def _hidden_by_the_median(base: Baseline, new: Baseline, results: list[RuleResult]) -> list[str]:
+    notes = []
+    for result in results:
+        if result.base and result.verdict == UNCHANGED:
+            before, after = (side.samples(Metric.parse(result.metric)) for side in (base, new))
+            assert before is not None and after is not None
+            if (ratio := after.mean() / before.mean()) > max(
+                result.limit / result.base, MEAN_RATIO
+            ):
+                notes.append(
+                    f"the median of {result.metric} is unchanged, but its mean is {ratio:.2f} times the "
+                    "baseline's. Gate periodic work with a kernel, op or span rule"
+                )
+    return notes
+
+
 def check(
     traces: Side,
     selection: Selection | None = None,
@@ -242,6 +260,8 @@ def check(
             results.append(_budget(rule, new))
     if any(result.kind == "regression" and result.p_value is None for result in results):
         notes.append(f"fewer than {MIN_SAMPLES} samples on a side: the threshold decides alone")
+    if base is not None:
+        notes += _hidden_by_the_median(base, new, results)
     verdicts = {result.verdict for result in results}
     return Check(
         next(v for v in (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED) if v in verdicts),

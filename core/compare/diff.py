@@ -95,14 +95,25 @@ def mismatches(base: Baseline, new: Baseline) -> tuple[str, ...]:
         counts = sorted({max(len(run.ranks), 1) for run in side.runs})
         return " or ".join(map(str, counts))
 
-    facts = {
+    facts: dict[str, tuple[object, ...]] = {
         "accelerator": (base.accelerator, new.accelerator),
         "world size": (base.world_size or 1, new.world_size or 1),
+        "number of devices": (
+            base.device_count or new.device_count,
+            new.device_count or base.device_count,
+        ),
         "number of ranks given": (ranks(base), ranks(new)),
         "unit of comparison": tuple(
             "iterations" if side.has_iterations else "the whole trace" for side in (base, new)
         ),
     }
+    if base.accelerator_type == new.accelerator_type and None in (
+        base.accelerator_model,
+        new.accelerator_model,
+    ):
+        facts["accelerator"] = tuple(
+            side.accelerator_model or "an unknown model" for side in (base, new)
+        )
     return tuple(f"different {what}: {a} against {b}" for what, (a, b) in facts.items() if a != b)
 
 

@@ -29,6 +29,7 @@ Table = dict[str, dict[str, Ints]]
 class RankSamples:
     rank: int | None
     world_size: int | None
+    device_count: int
     accelerator_type: str
     accelerator_model: str | None
     iterations: tuple[int, ...] | None  # None: the whole trace is the one sample
@@ -165,6 +166,7 @@ def rank_samples(trace: Trace, selection: Selection | None = None) -> RankSample
     return RankSamples(
         trace.rank,
         trace.world_size,
+        len(scope.devices),
         accelerator.type,
         accelerator.model,
         tuple(scope.steps.index[scope.whole_steps].tolist()) or None,

@@ -23,6 +23,7 @@ from tracegraph.core.arrays import (
 from tracegraph.core.graph import syncs, threads
 from tracegraph.core.graph.streams import Streams
 from tracegraph.core.host import Host
+from tracegraph.core.idle import MAX_LATENCY_NS
 from tracegraph.core.intervals import union
 from tracegraph.core.launches import FULL_QUEUE, queue_depths, queue_spans
 from tracegraph.core.model import Trace
@@ -46,7 +47,7 @@ class Edge(IntEnum):
 
 # The delay on these edges is known only where they decided the start. Elsewhere it is the usual.
 _DELAYS = (Edge.LAUNCH, Edge.EVENT, Edge.STREAM)
-DEFAULT_DELAY_NS, MAX_USUAL_DELAY_NS = 1000, 100_000
+DEFAULT_DELAY_NS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,8 @@ class Graph:
     row: Ints  # the work that an edge runs through or leads to, or the call that waits; or -1
     deciding: Ints  # for each node, the edge that set its time
     work: Ints
-    work_end: Ints  # for each row of `work`, its end's node
+    work_start: Ints  # for each row of `work`, its nodes
+    work_end: Ints
     marker_start: Ints  # for each marker on the host, its nodes
     marker_end: Ints
     host_waits: syncs.Waits
@@ -128,7 +130,7 @@ class _Builder:
         ready[at] = np.maximum(ready[at], given)
         # Work that never has a launch, and finds its stream idle, was just issued by the host.
         main = Host.of(trace).main_lane
-        fresh = (trace.correlation[self.work] < 0) & (start[self.work] - ready > MAX_USUAL_DELAY_NS)
+        fresh = (trace.correlation[self.work] < 0) & (start[self.work] - ready > MAX_LATENCY_NS)
         if main >= 0 and rows.size:
             rows = self.work[fresh]
             self.edges(
@@ -252,6 +254,7 @@ class _Builder:
             row,
             np.append(-1, np.flatnonzero(decides)),
             self.work,
+            place[self.starts(self.work)],
             place[self.ends(self.work)],
             place[merged[bounds[0]]],
             place[merged[bounds[1]]],
@@ -273,7 +276,7 @@ def _weights(elapsed: Ints, kind: Ints, decides: Bools) -> Ints:
         (decides & (kind != Edge.WAITED)) | (kind == Edge.THREAD) | (kind == Edge.WORK), elapsed, 0
     )
     for delay in _DELAYS:
-        seen = elapsed[decides & (kind == delay) & (elapsed <= MAX_USUAL_DELAY_NS)]
+        seen = elapsed[decides & (kind == delay) & (elapsed <= MAX_LATENCY_NS)]
         at = ~decides & (kind == delay)
         weight[at] = np.minimum(elapsed[at], median(seen) if seen.size else DEFAULT_DELAY_NS)
     return weight

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracegraph.core.arrays import Ints, groups, no_rows, take
-from tracegraph.core.graph.build import MAX_USUAL_DELAY_NS, Edge, build_graph
+from tracegraph.core.graph.build import Edge, build_graph
 from tracegraph.core.host import Cause, Host, Pieces
+from tracegraph.core.idle import MAX_LATENCY_NS
 from tracegraph.core.model import Kind, Role
 from tracegraph.core.selection import Scope
 
@@ -120,8 +121,13 @@ class StepGraph:
         of_kind = np.array([_OF_KIND.get(each, PathCause.UNEXPLAINED) for each in Kind])
 
         kind, row = kind[other], np.where(kind[other] == Edge.WORK, row[other], -1)
-        usual = graph.weight_ns[edges[other]] <= MAX_USUAL_DELAY_NS
-        tests = [row >= 0, kind == Edge.LAUNCH, np.isin(kind, (Edge.STREAM, Edge.EVENT)) & usual]
+        usual = graph.weight_ns[edges[other]] <= MAX_LATENCY_NS
+        # Where an op stands for the launch, the delay includes the host's own queue.
+        by_op = (
+            take(trace.role, take(trace.launch, graph.row[edges[other]]), Role.OP) != Role.RUNTIME
+        )
+        launched, queued = kind == Edge.LAUNCH, (kind == Edge.STREAM) | (kind == Edge.EVENT)
+        tests = [row >= 0, launched & (usual | by_op), queued & usual]
         latency, between, unknown = range(len(host.names), len(self.names))
         causes: list[Any] = [
             of_kind[trace.kind[row]],

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +12,18 @@ from tracegraph.core.arrays import Floats, Ints, median, percent, run_starts, su
 from tracegraph.core.errors import UsageError, compile_pattern
 from tracegraph.core.graph.build import Edge
 from tracegraph.core.graph.critical_path import CauseTime, cause_times, synchronisation
-from tracegraph.core.graph.paths import StepGraph
+from tracegraph.core.graph.paths import PathCause, StepGraph
 from tracegraph.core.host import Cause, Host
 from tracegraph.core.model import Kind, Role, Trace
 from tracegraph.core.names import shorten
 from tracegraph.core.nesting import nearest
 from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Scope, Selection
+from tracegraph.core.split import Activity
+from tracegraph.core.units import format_ns
+
+# A prediction under this share of the recorded compute time gets a caution.
+OVERLAP_SHARE = 0.9
 
 # What replaying a CUDA graph takes away. Without a device, ops are the work and stay.
 OVERHEAD = (Cause.PYTHON, Cause.HOST_OP, Cause.LAUNCH_OVERHEAD, Cause.SYNC, Cause.ALLOCATION)
@@ -43,10 +49,11 @@ class Change:
 
 @dataclass(frozen=True)
 class Scenario:
-    """Medians per iteration."""
+    """Medians per iteration. The mean also shows work that only some iterations have."""
 
     change: str
     predicted_ns: int
+    predicted_mean_ns: int
     saved_ns: int
     saved_pct: float
     bottleneck: str | None  # the largest cause on the new critical path
@@ -65,12 +72,14 @@ class WhatIf:
     """Estimates. `predicted_ns` and `bottleneck` are None for the table of standard changes."""
 
     recorded_ns: int
+    recorded_mean_ns: int
     predicted_ns: int | None
     bottleneck: str | None
     iteration_count: int
     synchronisation: str
     matches: tuple[Match, ...]
     scenarios: tuple[Scenario, ...] = field(metadata=RANKED)
+    notes: tuple[str, ...]
 
 
 def parse_speedup(text: str) -> tuple[str, float]:
@@ -105,7 +114,8 @@ class Replay:
         self.model = model = StepGraph.of(scope)
         self.graph = graph = model.graph
         self.windows = scope.whole_steps if len(scope.steps) else np.array([0])
-        self.recorded_ns = median((model.end_ns - model.start_ns)[self.windows])
+        walls = (model.end_ns - model.start_ns)[self.windows]
+        self.recorded_ns, self.recorded_mean_ns = median(walls), int(walls.mean())
         end = graph.time_ns[graph.target]
         self._parts = model.stretches(np.arange(len(end)), end - graph.weight_ns, end)
         self._on_thread = graph.kind[self._parts.edge] == Edge.THREAD
@@ -128,7 +138,8 @@ class Replay:
         scale = of_row[parts.row]
         if change.no_host_overhead:
             gone += OVERHEAD if trace.devices else [Cause.PYTHON]
-            scale[self.graph.kind[parts.edge] == Edge.LAUNCH] = 0
+            launch = self.graph.kind[parts.edge] == Edge.LAUNCH
+            scale[launch & (parts.cause == PathCause.LAUNCH_DELAY)] = 0
         scale[self._on_thread & np.array([cause in gone for cause in Cause])[self._host_cause]] = 0
         return scale
 
@@ -145,8 +156,14 @@ class Replay:
         """The first window's start and every window's end, under these times."""
         model, graph = self.model, self.graph
         opening = graph.marker_start[:1] if len(graph.marker_start) else np.array([0])
-        before = np.append(opening, model.last_nodes(graph.time_ns))
-        after = np.append(opening, model.last_nodes(time_ns))
+        if len(model.steps) and not len(graph.marker_start):
+            # A marker on a device's own timeline opens with the first work inside it.
+            inside = graph.work_start[model.steps.position[graph.work] == 0]
+            opening = inside if inside.size else opening
+        before, after = (
+            np.append(opening[t[opening].argmin()], model.last_nodes(t))
+            for t in (graph.time_ns, time_ns)
+        )
         reached, reaches = (
             np.maximum.accumulate(t) for t in (graph.time_ns[before], time_ns[after])
         )
@@ -162,7 +179,8 @@ class Replay:
         weight = sum_by(parts.edge, left, len(graph.source))
         time = self._times(weight)
         edges = self._window_edges(time, only_faster=bool((scale <= 1).all()))
-        predicted = median(np.diff(edges)[self.windows])
+        walls = np.diff(edges)[self.windows]
+        predicted = median(walls)
 
         tight = np.flatnonzero(time[graph.source] + weight == time[graph.target])
         last = tight[np.append(run_starts(graph.target[tight])[1:], True)[: len(tight)]]
@@ -173,16 +191,45 @@ class Replay:
         saved = self.recorded_ns - predicted
         bottleneck = causes[0].cause if causes else None
         return Scenario(
-            str(change), predicted, saved, percent(saved, self.recorded_ns), bottleneck, causes
+            str(change),
+            predicted,
+            int(walls.mean()),
+            saved,
+            percent(saved, self.recorded_ns),
+            bottleneck,
+            causes,
         )
+
+    @cached_property
+    def _present(self) -> Change:
+        """Which of the things that a change can remove the trace has."""
+        causes = np.bincount(self._host_cause[self._on_thread], minlength=len(Cause))
+        talks = causes[Cause.HOST_COMMUNICATION] or (self.trace.kind == Kind.COMMUNICATION).any()
+        return Change(
+            no_data_loading=bool(causes[Cause.DATA_LOADING]), no_communication=bool(talks)
+        )
+
+    def cautions(self, change: Change, scenarios: list[Scenario]) -> Iterator[str]:
+        if change.no_data_loading and not self._present.no_data_loading:
+            yield "the trace shows no data loading"
+        if change.no_communication and not self._present.no_communication:
+            yield "the trace has no communication"
+        start, end = self.scope.windows(self.windows)
+        compute = (Activity.of(self.trace, d).compute for d in self.scope.timed_devices)
+        compute_ns = max((median(union.length_within(start, end)) for union in compute), default=0)
+        for scenario in scenarios:
+            unchanged_compute = not change.speedups and scenario.change.startswith("no ")
+            if unchanged_compute and scenario.predicted_ns < OVERLAP_SHARE * compute_ns:
+                yield (
+                    f'"{scenario.change}" is below the {format_ns(compute_ns)} of recorded compute: '
+                    "it needs streams to overlap at full speed, which is unlikely"
+                )
 
     def standard_scenarios(self) -> list[Scenario]:
         trace, work = self.trace, self.scope.steady_work
-        present = set(np.unique(self._host_cause[self._on_thread]).tolist())
         changes = [Change(no_host_overhead=True), Change(compute_factor=2)]
-        changes += [Change(no_data_loading=True)] * (Cause.DATA_LOADING in present)
-        if Cause.HOST_COMMUNICATION in present or (trace.kind == Kind.COMMUNICATION).any():
-            changes.append(Change(no_communication=True))
+        changes += [Change(no_data_loading=True)] * self._present.no_data_loading
+        changes += [Change(no_communication=True)] * self._present.no_communication
         found = [self.run(change) for change in changes]
         if (compute := work[trace.kind[work] == Kind.COMPUTE]).size:
             totals = sum_by(trace.name_id[compute], trace.duration_ns[compute], len(trace.names))
@@ -217,10 +264,12 @@ def what_if(
     scenarios = [replay.run(change)] if asked else replay.standard_scenarios()
     return WhatIf(
         replay.recorded_ns,
+        replay.recorded_mean_ns,
         scenarios[0].predicted_ns if asked else None,
         scenarios[0].bottleneck if asked else None,
         len(replay.scope.whole_steps),
         synchronisation(replay.model),
         tuple(matches),
         tuple(scenarios),
+        tuple(replay.cautions(change, scenarios)),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.arrays import Ints, groups, median, percent
+from tracegraph.core.arrays import Ints, factorize, groups, median, percent
 from tracegraph.core.job.instances import Collective
 from tracegraph.core.job.matching import Job, Matching
 from tracegraph.core.model import Trace
@@ -26,7 +26,7 @@ NO_COLLECTIVES = "this trace has no collectives."
 
 @dataclass(frozen=True)
 class CollectiveRow:
-    """Counts, times and bytes are per rank: the mean over the traces that have the collective."""
+    """Counts, times and bytes are means over the ranks and devices that have the collective."""
 
     group: str | None
     description: str | None
@@ -58,10 +58,10 @@ class Collectives:
 
 
 def _row(job: Job, kind: Collective, at: Ints) -> CollectiveRow:
-    traces = len(np.unique(job.trace[at]))
+    members = len(factorize(job.trace[at], job.device[at])[1])
     matched, total = at[job.matched[at]], int(job.duration_ns[at].sum())
     timed = job.transfer_ns[matched] if matched.size else job.duration_ns[at]
-    size, count = kind.size_bytes, round(len(at) / traces)
+    size, count = kind.size_bytes, round(len(at) / members)
     rate = size * len(timed) / int(timed.sum()) if size and timed.any() else None
     factor = BUS_FACTORS.get(kind.operation)
     bus = rate
@@ -77,13 +77,13 @@ def _row(job: Job, kind: Collective, at: Ints) -> CollectiveRow:
         size,
         len({job.ranks[trace].rank for trace in np.unique(job.trace[at]).tolist()}),
         count,
-        total // traces,
+        total // members,
         median(job.duration_ns[at]),
-        None if size is None else size * len(at) // traces,
+        None if size is None else size * len(at) // members,
         percent(job.exposed_ns[at].sum(), total),
-        round(len(matched) / traces),
-        int(timed.sum()) // traces if matched.size else None,
-        int(job.waiting_ns[matched].sum()) // traces if matched.size else None,
+        round(len(matched) / members),
+        int(timed.sum()) // members if matched.size else None,
+        int(job.waiting_ns[matched].sum()) // members if matched.size else None,
         None if rate is None else round(rate, 6),
         None if bus is None else round(bus, 6),
     )

@@ -62,6 +62,7 @@ class Instances:
 
     collectives: tuple[Collective, ...]
     collective: Ints  # into `collectives`
+    device: Ints  # a number for each device of the trace
     iteration: Ints  # the marker's number, or -1
     sequence: Ints  # the group's own count, or -1
     in_order: Ints  # 0 where the launch was not recorded, so that its place is unknown
@@ -172,6 +173,9 @@ def instances(scope: Scope) -> Instances:
     return Instances(
         tuple(numbers),
         number[variant],
+        np.unique([lane.device or "" for lane in trace.lanes], return_inverse=True)[1][
+            trace.lane_id[rows]
+        ],
         take(scope.steps.index, scope.steps.position[rows]),
         trace.arg("seq").ints(holder),
         ((call >= 0) | ~(call >= 0).any()).astype(np.int64),

@@ -78,6 +78,7 @@ class Job:
         self.run = np.array(self.runs)[self.trace]
         self.iteration, self.duration_ns = self._column("iteration"), self._column("duration_ns")
         self.exposed_ns, self.end_ns = self._column("exposed_ns"), self._column("end_ns")
+        self.device = self._column("device")
         self.instance, self.matched, self._by_sequence = self._match()
         self.transfer_ns = _extremes(self.instance, self.duration_ns)[0]
         self.waiting_ns = np.where(self.matched, self.duration_ns - self.transfer_ns, 0)

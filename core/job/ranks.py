@@ -8,6 +8,7 @@ import numpy as np
 from tracegraph.core.arrays import Bools, Ints, factorize, median, percent
 from tracegraph.core.intervals import union_lengths
 from tracegraph.core.job.matching import Job, Matching
+from tracegraph.core.job.presence import ranges_text
 from tracegraph.core.job.summary import RankTimes
 from tracegraph.core.model import Trace
 from tracegraph.core.results import NamedTime
@@ -18,6 +19,8 @@ from tracegraph.core.units import format_ns
 LEAST_COST_SHARE = 0.05
 # It is late in a step if it waits at most this share of what the others do.
 LATE_WAIT_SHARE = 0.5
+# Ranks are as late as it is within this share of the range of waiting times.
+TIE_SHARE = 0.1
 # What it did more of is named if that explains this share of the cost.
 LEAST_EXCESS_SHARE = 0.15
 ACTIVITIES = {
@@ -44,6 +47,7 @@ class RankRow(RankTimes):
 @dataclass(frozen=True)
 class Straggler:
     rank: int
+    tied_ranks: tuple[int, ...]  # others that are about as late
     cost_ns: int  # per iteration: the others' median waiting, less its own
     cost_pct: float
     consistency_pct: float  # the share of iterations in which it is late
@@ -110,12 +114,21 @@ def _straggler(job: Job, judged: Bools, rows: list[RankRow]) -> Straggler | str:
     took_part = np.bincount(cell, minlength=waiting.size).reshape(shape) > 0
     mean = waiting.sum(0) / took_part.sum(0)
     last = int(np.where(present >= 0, mean, np.inf).argmin())
-    steps = np.flatnonzero(took_part[:, last] & (took_part.sum(1) > 1))
+    wall, spread = median([row.wall_ns for row in rows]), mean.max() - mean[last]
+    # A slow node makes several ranks late together, and none of them waits for the others.
+    tied = (mean - mean[last] <= TIE_SHARE * spread) & (spread >= max(LEAST_COST_SHARE * wall, 1))
+    tied[last] = True
+    if 2 * tied.sum() > len(tied):
+        return (
+            f"most ranks come last together; only rank {ranges_text(present[~tied].tolist())} "
+            f"is early, and waits up to {format_ns(spread)} a step"
+        )
+    steps = np.flatnonzero(took_part[:, last] & took_part[:, ~tied].any(1))
     if not steps.size:
         return "no collective can be matched across ranks"
-    masked = np.where(took_part, waiting, np.nan)[steps]
-    own, others = waiting[steps, last], np.nanmedian(np.delete(masked, last, 1), axis=1)
-    cost, wall = round(float((others - own).mean())), median([row.wall_ns for row in rows])
+    own = waiting[steps, last]
+    others = np.nanmedian(np.where(took_part, waiting, np.nan)[steps][:, ~tied], axis=1)
+    cost = round(float((others - own).mean()))
     late = (own <= LATE_WAIT_SHARE * others) & (others - own >= LEAST_COST_SHARE / 2 * wall)
     if cost <= 0 or cost < LEAST_COST_SHARE * wall:
         share = percent(max(cost, 0), wall)
@@ -124,9 +137,9 @@ def _straggler(job: Job, judged: Bools, rows: list[RankRow]) -> Straggler | str:
         return f"no rank is late in most iterations (rank {present[last]}: {late.sum()} of {len(steps)})"
     rank = int(present[last])
     consistency = percent(late.sum(), len(steps))
-    return Straggler(
-        rank, cost, percent(cost, wall), consistency, len(steps), _more_of(rows, rank, cost)
-    )
+    peers = tuple(number for number in present[tied].tolist() if number != rank)
+    more = _more_of([row for row in rows if row.rank not in peers], rank, cost)
+    return Straggler(rank, peers, cost, percent(cost, wall), consistency, len(steps), more)
 
 
 def job_ranks(job: Job) -> Ranks:

@@ -45,6 +45,8 @@ MEMORY_EVENT = "[memory]"
 # c10's DeviceType. ROCm builds of PyTorch call their devices "cuda" too.
 DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "cuda", 12: "xpu", 13: "mps", 19: "mtia", 20: "npu"}
 
+# The arg with which `tracegraph export` marks iterations, whichever producer they came from.
+EXPORTED_STEP = "tracegraph_step"
 PROFILER_STEP = r"ProfilerStep#([0-9]{1,18})"
 # vLLM, SGLang and ATOM. A trace may nest two of these around one step.
 INFERENCE_STEP = (
@@ -100,7 +102,7 @@ def mark_memory_events(draft: Draft) -> None:
 class Kineto(Chrome):
     format = "kineto"
     args = Chrome.args | CUPTI_COUNTERS | {"correlation", "device", "stream", "size"}
-    args |= {"device_type", "device_id"}
+    args |= {"device_type", "device_id", EXPORTED_STEP}
     allows_unfinished = False
 
     def __init__(self, events: Events) -> None:
@@ -160,7 +162,9 @@ class Kineto(Chrome):
             for i in range(len(ranges))
         )
         draft.set_arg("counter_values", ranges, values)
-        if not mark_steps(draft, PROFILER_STEP):
+        if len(exported := draft.arg(EXPORTED_STEP)):
+            draft.set_arg("step", exported.rows, exported)
+        elif not mark_steps(draft, PROFILER_STEP):
             mark_steps(draft, INFERENCE_STEP)
 
     def link(self, trace: Trace) -> Trace:

@@ -12,9 +12,10 @@ EVENT_KEYS = "ph|name|cat|pid|tid|ts|dur|args|bp"
 
 _BODY = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _STRING = re.compile(rf'"({_BODY})"', re.S)
-_SPACE = re.compile(r"[ \t\r\n]*+")
-SEPARATORS = re.compile(r"[ \t\r\n,]*+")
-_PLAIN_KEY = re.compile(r'"([ !#-\[\]-~]*+)"[ \t\r\n]*+:[ \t\r\n]*+')
+# yajl and bytes.strip() take form feeds and vertical tabs for white space, so all paths do.
+_SPACE = re.compile(r"[ \t\r\n\f\v]*+")
+SEPARATORS = re.compile(r"[ \t\r\n\f\v,]*+")
+_PLAIN_KEY = re.compile(r'"([ !#-\[\]-~]*+)"[ \t\r\n\f\v]*+:[ \t\r\n\f\v]*+')
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}+)(\.[0-9]++)?([eE][-+]?[0-9]++)?")
 _BARE = re.compile(r'[^,:{}\[\]"\r\n]*+')
 _NOT_A_NUMBER = re.compile(r"[-+]?(inf(inity)?|nan(\(\w*\))?|n/a|none|\(?nil\)?|1\.#\w+)", re.I)

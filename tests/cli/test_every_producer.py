@@ -47,5 +47,5 @@ def test_a_result_or_a_reason(cli, tmp_path, command, path):
         assert run.out.strip()
         as_json = cli(*arguments, "--json")
         assert as_json.code == 0, as_json.err
-        for sentence in sentences(json.loads(as_json.out)):
+        for sentence in sentences(json.JSONDecoder().raw_decode(as_json.out)[0]):
             assert len(sentence.split()) > 3, sentence

@@ -146,3 +146,15 @@ def test_ranks_are_merged_on_aligned_clocks(cli, tmp_path):
     assert (spread(), spread("--no-align")) == (0, 200_000)
     cli("export", tmp_path / "job", "-o", tmp_path / "merged.json")
     assert [trace.rank for trace in tracegraph.load_all(tmp_path / "merged.json")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "name", ["paddle.json", "xla_gpu.json", "onnxruntime.json", "nsight.sqlite"]
+)
+def test_other_producers_keep_their_iterations(cli, tmp_path, name):
+    cli("export", FIXTURES / "producers" / name, "-o", tmp_path / "out.json")
+    before, after = (
+        tracegraph.iterations(tracegraph.load(path)).iterations
+        for path in (FIXTURES / "producers" / name, tmp_path / "out.json")
+    )
+    assert before and after == before

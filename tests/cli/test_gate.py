@@ -386,3 +386,26 @@ def test_diff_flags_other_hardware(cli, base, new, by):
     assert (run.code, "Caution: different accelerator" in run.out) == (0, True)
     assert max(map(len, run.out.splitlines())) <= 80
     assert tracegraph.diff(kineto(base), kineto(new)).compared_by == by
+
+
+def test_periodic_work_is_judged_where_it_occurs(load):
+    def accumulating(adam_us):
+        built = TraceBuilder()
+        for number in range(17):
+            with built.step(number):
+                built.launch("backward", 1000)
+                if number % 4 == 3:
+                    built.launch("adam", adam_us)
+        return load(built)
+
+    rules = ["kernel[adam].time<=+5%", "kernel[adam].time<=2ms"]
+    result = tracegraph.check(accumulating(20000), baseline=accumulating(1000), rules=rules)
+    assert [rule.passed for rule in result.rules] == [True, True, False, False]
+    assert "its mean is" in result.notes[0]
+
+
+def test_another_number_of_devices_is_a_mismatch(load):
+    two = steps(10)
+    two.add("kernel", "k", 1_005_000, 10_000, 1, 7, {})
+    with pytest.raises(tracegraph.TracegraphError, match="number of devices: 2 against 1"):
+        tracegraph.check(load(steps(10)), baseline=load(two))

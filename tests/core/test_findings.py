@@ -33,6 +33,15 @@ def exposed_communication(built, step):
     built.all_reduce(2000, stream=7)
 
 
+def exposed_memory(built, step):
+    built.launch("Memcpy DtoD (Device -> Device)", 2000, call="cudaMemcpyAsync")
+
+
+def device_stall(built, step):
+    built.sync()
+    built.free_ns[7] += 3_000_000
+
+
 def sync_stall(built, step):
     built.item()
     built.host(400)
@@ -78,6 +87,8 @@ def memory_leak(built, step):
         host_bound,
         launch_bound,
         exposed_communication,
+        exposed_memory,
+        device_stall,
         sync_stall,
         pageable_copy,
         no_tensor_cores,

@@ -165,3 +165,20 @@ def test_a_real_merged_file():
     assert sorted(row.busy_ns for row in rows) == [
         device["busy_ns"] for device in expected["devices"]
     ]
+
+
+def test_several_late_ranks(tmp_path):
+    found = tracegraph.ranks(
+        write_job(tmp_path / "a", [[[900]], [[900]], [[100]], [[110]]])
+    ).straggler
+    assert (found.rank, found.tied_ranks, found.cost_ns) == (2, (3,), 800_000)
+    result = tracegraph.ranks(write_job(tmp_path / "b", [[[900]], [[100]], [[100]], [[100]]]))
+    assert (result.straggler, "only rank 0 is early" in result.reason) == (None, True)
+
+
+def test_collectives_are_per_device(load):
+    built = TraceBuilder()
+    for device in range(2):
+        built.add("kernel", "ncclAllReduce", 0, 1000, device, 7, {})
+    (row,) = tracegraph.collectives(load(built)).collectives
+    assert (row.count, row.total_ns) == (1, 1000)

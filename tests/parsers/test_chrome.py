@@ -192,3 +192,10 @@ def test_a_merged_file_splits_into_ranks(tmp_path):
         built.add("kernel", "k", 1000 * len(built.events), 500, 2 + rank, 4, {"rank": rank})
     traces = tracegraph.load_all(built.write(tmp_path / "merged.json"))
     assert [(t.rank, len(t), t.devices[0].device) for t in traces] == [(0, 1, "2"), (1, 2, "3")]
+
+
+def test_a_graph_launch_without_its_kernels(load):
+    built = TraceBuilder()
+    built.launch("k", 5)
+    built.launch_graph([])
+    assert codes(load(built)) == {"launches_without_kernels": 1}

@@ -226,3 +226,10 @@ def test_white_space_and_deep_args_within_the_limits(load, monkeypatch):
     deep = kernel(20, args=b'{"v": ' + b"[" * 300 + b"]" * 300 + b"}")
     trace = load(around(deep, b" " * 900_000 + b"," + b"\n" * 900_000), args="all")
     assert (len(trace), trace.warnings) == (3, ())
+
+
+@pytest.mark.parametrize("backend", ["orjson", "ijson"])
+def test_odd_white_space_and_huge_ids_read_alike(load, backend):
+    middle = kernel(20, args=b'{\x0b"v":\x0c1}').replace(b'"tid": 7', b'"tid": %d' % (10**30 + 1))
+    trace = load(around(middle, b",\x0c"), backend=backend)
+    assert ([lane.thread for lane in trace.lanes], trace.warnings) == (["7", str(10**30 + 1)], ())
