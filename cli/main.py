@@ -1,5 +1,6 @@
 """The entry point: builds the command line, and maps every failure to a message and exit code."""
 
+import atexit
 import functools
 import gc
 import importlib
@@ -151,6 +152,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         bytes(30 << 20)
         # The default has the collector run hundreds of times during imports alone.
         gc.set_threshold(50_000)
+        atexit.register(gc.freeze)  # nor is a last collection of any use
         # A cancelled CI job should clean up as Ctrl-C does.
         signal.signal(signal.SIGTERM, _interrupt)
     try:

@@ -27,7 +27,7 @@ from tracegraph.parsers.pool import WorkerPool
 from tracegraph.parsers.stream import ByteStream
 from tracegraph.parsers.times import InexactError
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 512 << 10
 # Batches start small, so that a file of many small documents is not read ahead in vain.
 FIRST_BATCH_BYTES = 4 << 10
 # Only one giant event makes a batch this large, and orjson reserves many times its input.
