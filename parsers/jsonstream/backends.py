@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import orjson
 
-from tracegraph.parsers.jsonstream.repair import has_suspect_unicode
+from tracegraph.parsers.jsonstream.repair import has_suspect_unicode, nesting_depth
 from tracegraph.parsers.limits import MAX_DEPTH
 from tracegraph.parsers.times import FLOAT_EXACT_US
 
@@ -20,20 +19,11 @@ def _orjson(array: bytes) -> list[Any]:
     return events
 
 
-def _depth(array: bytes) -> int:
-    codes = np.frombuffer(array.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    folded = codes | 0x20  # turns square brackets into braces
-    codes = codes[(folded == ord("{")) | (folded == ord("}")) | (codes == ord('"'))]
-    quote = codes == ord('"')
-    brackets = codes[~quote & ~np.logical_xor.accumulate(quote)] | 0x20
-    return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
-
-
 def _ijson(array: bytes) -> list[Any]:
     import ijson
 
     # yajl replaces bad Unicode in silence, and needs memory quadratic in the nesting depth.
-    if has_suspect_unicode(array.decode()) or _depth(array) > MAX_DEPTH:
+    if has_suspect_unicode(array.decode()) or nesting_depth(array) > MAX_DEPTH:
         raise ValueError("for the slow path")
     try:
         (events,) = ijson.items(array, "", use_float=True)

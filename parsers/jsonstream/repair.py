@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+import numpy as np
+
 from tracegraph.core.errors import LimitError
 from tracegraph.parsers.limits import MAX_DEPTH
 from tracegraph.parsers.times import exact_float
@@ -72,6 +74,29 @@ def has_suspect_unicode(text: str) -> bool:
     return (not text.isascii() or "\\u" in text) and _SUSPECT_UNICODE.search(text) is not None
 
 
+def nesting_depth(data: bytes) -> int:
+    """Of valid JSON, or of the beginning of it."""
+    codes = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    folded = codes | 0x20  # turns square brackets into braces
+    codes = codes[(folded == ord("{")) | (folded == ord("}")) | (codes == ord('"'))]
+    quote = codes == ord('"')
+    brackets = codes[~quote & ~np.logical_xor.accumulate(quote)] | 0x20
+    return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
+
+
+def _too_deep() -> LimitError:
+    return LimitError(f"it nests more than {MAX_DEPTH} levels deep: not a trace.")
+
+
+def _check_depth(valid: str) -> None:
+    """How deep the standard decoder goes differs between versions of Python."""
+    if (
+        valid.count("[") + valid.count("{") >= MAX_DEPTH
+        and nesting_depth(valid.encode("utf-8", "replace")) >= MAX_DEPTH
+    ):
+        raise _too_deep()
+
+
 def read_value(text: str, start: int, check_unicode: bool) -> tuple[Any, int, list[Repair]]:
     """The value at `start`, the position after it, and the repairs that it took."""
     if text[start] not in "{[":
@@ -88,10 +113,12 @@ def read_value(text: str, start: int, check_unicode: bool) -> tuple[Any, int, li
                 size *= 8
                 continue
             if ran_out:
+                _check_depth(window)
                 raise IncompleteError(damaged=False) from None
         except (ValueError, RecursionError):
             pass
         else:
+            _check_depth(window[:end])
             if not (check_unicode and has_suspect_unicode(window[:end])):
                 return value, start + end, []
         return _Parser(text, start).parse()
@@ -124,7 +151,7 @@ class _Parser:
             if opened:
                 stack.append(value)
                 if len(stack) >= MAX_DEPTH:
-                    raise LimitError(f"it nests more than {MAX_DEPTH} levels deep: not a trace.")
+                    raise _too_deep()
         return root, self.position, self.repairs
 
     def _repair(self, code: str, position: int | None = None) -> None:
