@@ -49,6 +49,11 @@ def run_starts(values: NDArray[Any]) -> Bools:
     return starts
 
 
+def run_ends(values: NDArray[Any]) -> Bools:
+    """True where a value differs from the one after it."""
+    return run_starts(values[::-1])[::-1]
+
+
 def distinct(values: Ints) -> Ints:
     """The sorted distinct values. Faster than `np.unique` on nearly sorted times."""
     ordered = np.sort(values, kind="stable")

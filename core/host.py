@@ -12,7 +12,6 @@ from tracegraph.core import calls
 from tracegraph.core.arrays import Bools, Ints, blocks, groups, no_rows, sum_by, take
 from tracegraph.core.intervals import overlaps
 from tracegraph.core.model import HOST_ROLES, Role, Trace
-from tracegraph.core.nesting import nearest
 from tracegraph.core.steps import find_steps
 
 
@@ -136,9 +135,7 @@ class Host:
         claimed = self.stack.rows[trace.named(_ANY_CONTEXT, self.stack.rows)]
         for context, pattern in CONTEXTS.items():
             if (rows := claimed[trace.named(pattern, claimed)]).size:
-                marked = np.zeros(len(trace), bool)
-                marked[rows] = True
-                inside = nearest(trace.parent, marked)
+                inside = trace.enclosing(rows)
                 found = np.flatnonzero(inside >= 0)
                 cause[found], label[found] = context, trace.name_id[inside[found]]
         return cause, label

@@ -179,6 +179,12 @@ class Trace:
         """Drop what `memo` holds. It refers back to the trace, and so delays freeing it."""
         self.__dict__.pop("_memo", None)
 
+    def enclosing(self, rows: Ints) -> Ints:
+        """For each row of the trace, the innermost of `rows` at or around it, or -1."""
+        marked = np.zeros(len(self), bool)
+        marked[rows] = True
+        return nesting.nearest(self.parent, marked)
+
     def stack_of(self, rows: Ints) -> nesting.Stack:
         return nesting.Stack(rows, self.lane_id[rows], self.start_ns[rows], self.end_ns[rows])
 

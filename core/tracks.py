@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.arrays import Floats, Ints, groups, run_starts
+from tracegraph.core.arrays import Floats, Ints, groups, run_ends
 from tracegraph.core.launches import queue_spans
 from tracegraph.core.model import Kind, Role
 from tracegraph.core.selection import Scope
@@ -20,7 +20,7 @@ class Track(NamedTuple):
 
 def _settled(name: str, unit: str, time: Ints, level: Ints | Floats) -> Track:
     """Where several changes share a time, only the last level is kept."""
-    last = np.append(run_starts(time)[1:], True)[: len(time)]
+    last = run_ends(time)
     return Track(name, unit, time[last], np.round(level[last].astype(np.float64), 3).clip(0))
 
 

@@ -18,9 +18,9 @@ def head(items: Sequence[T], top: int | None, default: int = DEFAULT_ROWS) -> Se
     return items[: (default if top is None else top) or None]
 
 
-def counted(shown: int, total: int, noun: str) -> str:
+def counted(shown: int, total: int, noun: str, lead: str = "Top") -> str:
     """A title's start that says what was cut, as in "Top 15 of 212 kernels"."""
-    return plural(total, noun) if shown == total else f"Top {shown} of {plural(total, noun)}"
+    return plural(total, noun) if shown == total else f"{lead} {shown} of {plural(total, noun)}"
 
 
 def missing(reason: str | None) -> list[Block]:

@@ -51,7 +51,7 @@ def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
             )
             for s in shown
         ]
-        title = counted(len(shown), len(steps), "iteration").replace("Top", "First")
+        title = counted(len(shown), len(steps), "iteration", "First")
         columns = [Column("Step"), Column("Wall", "ns"), Column("Largest causes", "name")]
         blocks.append(Table(title + " (* partial)" * any(s.partial for s in shown), columns, rows))
     if segments := [segment for step in steps for segment in step.segments or ()]:
@@ -63,7 +63,7 @@ def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
             Column("Cause"),
             Column("Name", "name"),
         ]
-        title = counted(len(first), len(segments), "segment").replace("Top", "First")
+        title = counted(len(first), len(segments), "segment", "First")
         blocks.append(Table(title, columns, rows))
     return blocks
 

@@ -147,7 +147,7 @@ def analysis(result: Analysis, top: int | None) -> list[Block]:
     blocks += split(result)
     if len(result.iterations) > 1 and len(result.devices) <= 2:
         steps = head(result.iterations, top, 2 * SCREEN_ROWS)
-        title = counted(len(steps), len(result.iterations), "iteration").replace("Top", "First")
+        title = counted(len(steps), len(result.iterations), "iteration", "First")
         blocks += iteration_table(steps, title)
     return blocks + _top(result, top)
 
@@ -159,7 +159,7 @@ def iterations(result: Iterations, top: int | None) -> list[Block]:
     if result.models:
         facts.append(("Model", f"{result.iterations[0].model}, of {', '.join(result.models)}"))
     steps = head(result.iterations, top, default=0)
-    title = counted(len(steps), len(result.iterations), "iteration").replace("Top", "First")
+    title = counted(len(steps), len(result.iterations), "iteration", "First")
     return [Facts(facts), *iteration_table(steps, title)]
 
 
@@ -204,7 +204,7 @@ def info(result: Info, top: int | None) -> list[Block]:
     ]
     if shown := head(streams, top, 32):
         columns = [Column("Device"), Column("Stream", "name"), Column("Intervals", "count")]
-        title = counted(len(shown), len(streams), "stream").replace("Top", "First")
+        title = counted(len(shown), len(streams), "stream", "First")
         blocks.append(Table(title, [*columns, Column("Busy", "ns")], shown))
     types = sorted((result.event_counts or {}).items(), key=lambda pair: -pair[1])
     kinds = head(types, top)

@@ -18,6 +18,7 @@ from tracegraph.core.arrays import (
     lookup,
     median,
     no_rows,
+    run_ends,
     run_starts,
 )
 from tracegraph.core.graph import syncs, threads
@@ -243,7 +244,7 @@ class _Builder:
 
         by_target = np.lexsort((kind, _reach(time, source, target, kind), target))
         source, target, kind, row = (column[by_target] for column in (source, target, kind, row))
-        decides = np.append(run_starts(target)[1:], True)[: len(target)]
+        decides = run_ends(target)
         return Graph(
             time,
             np.concatenate([np.full(first_point, -1), lane])[order],

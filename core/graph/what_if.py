@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.arrays import Floats, Ints, median, percent, run_starts, sum_by, take
+from tracegraph.core.arrays import Floats, Ints, median, percent, run_ends, sum_by, take
 from tracegraph.core.errors import UsageError, compile_pattern
 from tracegraph.core.graph.build import Edge
 from tracegraph.core.graph.critical_path import CauseTime, cause_times, synchronisation
@@ -16,7 +16,6 @@ from tracegraph.core.graph.paths import PathCause, StepGraph
 from tracegraph.core.host import Cause, Host
 from tracegraph.core.model import Kind, Role, Trace
 from tracegraph.core.names import shorten
-from tracegraph.core.nesting import nearest
 from tracegraph.core.results import RANKED
 from tracegraph.core.selection import Scope, Selection
 from tracegraph.core.split import Activity
@@ -102,9 +101,7 @@ def _matching(trace: Trace, pattern: str) -> Ints:
         raise UsageError(
             f"{pattern!r} matches no kernel or op. `tracegraph kernels` and `ops` list them."
         )
-    named = np.zeros(len(trace), bool)
-    named[rows] = True
-    inside = nearest(trace.parent, named) >= 0
+    inside = trace.enclosing(rows) >= 0
     return np.flatnonzero(inside | take(inside, trace.launch, False))
 
 
@@ -183,7 +180,7 @@ class Replay:
         predicted = median(walls)
 
         tight = np.flatnonzero(time[graph.source] + weight == time[graph.target])
-        last = tight[np.append(run_starts(graph.target[tight])[1:], True)[: len(tight)]]
+        last = tight[run_ends(graph.target[tight])]
         path, window = self.model.walk(np.append(-1, last), time, edges[:-1], self.windows)
         inside = time[graph.target[path]] - np.maximum(time[graph.source[path]], edges[window])
         share = sum_by(path, inside, len(weight)) / np.maximum(weight, 1)

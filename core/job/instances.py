@@ -13,7 +13,6 @@ from tracegraph.core.dtypes import dtype_of
 from tracegraph.core.intervals import union
 from tracegraph.core.model import Kind, Role, Trace
 from tracegraph.core.names import simplify
-from tracegraph.core.nesting import nearest
 from tracegraph.core.selection import Scope
 from tracegraph.core.split import Activity
 
@@ -141,9 +140,7 @@ def _exposed(scope: Scope, rows: Ints) -> Ints:
 def _around(trace: Trace, rows: Ints, wanted: Ints) -> Ints:
     if not (rows.size and wanted.size):
         return np.full(len(rows), -1)
-    marked = np.zeros(len(trace), bool)
-    marked[wanted] = True
-    return take(nearest(trace.parent, marked), rows)
+    return take(trace.enclosing(wanted), rows)
 
 
 def instances(scope: Scope) -> Instances:

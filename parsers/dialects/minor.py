@@ -13,6 +13,7 @@ from tracegraph.parsers.dialects.chrome import (
     mark_steps,
     set_correlation,
 )
+from tracegraph.parsers.dialects.kineto import PROFILER_STEP
 from tracegraph.parsers.draft import Draft
 from tracegraph.parsers.events import Events
 
@@ -94,7 +95,7 @@ class LegacyAutograd(Chrome):
 
     def refine(self, draft: Draft) -> None:
         draft.diagnostics.add("operator_ranges", int(np.count_nonzero(draft.role == Role.WORK)))
-        mark_steps(draft, r"ProfilerStep#([0-9]{1,18})")
+        mark_steps(draft, PROFILER_STEP)
 
 
 class Proton(Chrome):
