@@ -3,10 +3,10 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,12 +14,12 @@ import numpy as np
 import orjson
 
 from tracegraph.core.args import MODEL_ARGS, ArgColumn, ArgRequest
-from tracegraph.core.arrays import Ints, groups
+from tracegraph.core.arrays import Ints
 from tracegraph.parsers.times import NO_TIME, InexactError, to_ns
 
 K = TypeVar("K", bound=Hashable)
 
-_SIGNATURE_KEYS = ("ph", "cat", "name", "pid", "tid")
+_EVENT_KEYS = b'{"ph":0,"cat":0,"name":0,"pid":0,"tid":0,"ts":0,"dur":0,"args":0}'
 # Columns that are not args. They never reach a Trace.
 ID, MERGED_RANK = "@id", "@rank"
 
@@ -27,10 +27,11 @@ FLOW_PHASES = frozenset("stf")
 _PHASES_WITH_ID = frozenset("stfbeSFNOD")
 # These arrows only restate correlation ids, and are a third of a Kineto file's events.
 _LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
-_SKIPPED, _PLAIN, _SLICE, _METADATA, _COUNTER, _WITH_ID, _NO_PHASE = range(7)
+_SKIPPED, _PLAIN, _SLICE, _METADATA, _NO_PHASE, _COUNTER, _WITH_ID = range(7)
 _NEEDS = {"X": _SLICE, "M": _METADATA, "C": _COUNTER, "": _NO_PHASE}
 MAX_DURATION_NS = 30 * 86400 * 10**9
 
+_LINE_BREAK = orjson.Fragment(b"\n")
 _ROUNDED_INTEGER = re.compile(r"[0-9]e\+?(1[89]|[2-9][0-9])")
 
 
@@ -103,6 +104,16 @@ def _json_text(value: Any) -> str:
             return '"(nested too deeply)"'
 
 
+def _json_texts(values: list[Any]) -> list[bytes]:
+    """One call for all, split at line breaks, which orjson writes nowhere else."""
+    spaced = [_LINE_BREAK] * (2 * len(values) - 1)
+    spaced[::2] = values
+    try:
+        return orjson.dumps(spaced)[1:-1].split(b",\n,")
+    except TypeError:
+        return [_json_text(value).encode() for value in values]
+
+
 def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
     types = set(map(type, values))
     if type(None) in types:
@@ -113,26 +124,11 @@ def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
             return ArgColumn(key, rows, np.fromiter(values, np.int64, len(values)))
         except OverflowError:
             pass
-    texts: Iterable[bytes]
-    try:
-        texts = list(map(orjson.dumps, values))
-    except TypeError:
-        texts = [_json_text(value).encode() for value in values]
-    codes, data = _numbered(texts, len(values))
+    codes, data = _numbered(_json_texts(values), len(values))
     table = tuple(map(bytes.decode, codes))
     if not exact and any('"' not in text and _ROUNDED_INTEGER.search(text) for text in table):
         raise InexactError
     return ArgColumn(key, rows, data, table)
-
-
-def _field(events: list[Any], key: str, default: Any = None) -> list[Any]:
-    # Here and below, map() keeps the loop over events in C.
-    return list(map(dict.get, events, repeat(_as_decoded(events, key)), repeat(default)))
-
-
-def _as_decoded(events: list[Any], key: str) -> str:
-    """The decoder's own object for a key, which a dict finds without comparing text."""
-    return next((own for own in events[0] if own == key), key) if events else key
 
 
 def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
@@ -145,45 +141,6 @@ def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
 def _in_row_order(column: ArgColumn) -> ArgColumn:
     order = np.argsort(column.rows, kind="stable")
     return ArgColumn(column.key, column.rows[order], column.data[order], column.table)
-
-
-def _arg_columns(events: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
-    args = _field(events, "args", {})
-    try:
-        return _gather(args, request, exact)
-    except TypeError:  # args that are not an object
-        return _gather([found if type(found) is dict else {} for found in args], request, exact)
-
-
-def _gather(args: list[Any], request: ArgRequest, exact: bool) -> dict[str, ArgColumn]:
-    """Events are grouped by the keys of their args, so an absent key costs nothing."""
-    layouts, layout_of = _numbered(map(tuple, args), len(args))
-    plans = [_wanted_keys(layout, request) for layout in layouts]
-    gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
-    for layout, rows in groups(layout_of):
-        if plans[layout]:
-            members = list(map(args.__getitem__, rows.tolist()))
-            for key, name in plans[layout]:
-                row_parts, values, _ = gathered.setdefault(name, ([], [], key))
-                row_parts.append(rows)
-                values.extend(map(itemgetter(key), members))
-    return {
-        name: _in_row_order(_column(key, np.concatenate(row_parts), values, exact))
-        for name, (row_parts, values, key) in gathered.items()
-    }
-
-
-def _signatures(events: list[Any]) -> tuple[list[tuple[Any, ...]], Ints]:
-    try:
-        try:
-            pick = itemgetter(*(_as_decoded(events, key) for key in _SIGNATURE_KEYS))
-            return _numbered(map(pick, events), len(events))
-        except KeyError:
-            fields = [_field(events, key) for key in _SIGNATURE_KEYS]
-            return _numbered(zip(*fields, strict=True), len(events))
-    except TypeError:  # a list or an object where a name or id should be
-        texts = [map(label, _field(events, key)) for key in _SIGNATURE_KEYS]
-        return _numbered(zip(*texts, strict=True), len(events))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -201,41 +158,127 @@ def _event_id(event: dict[str, Any]) -> Any:
     return next(iter(found.values()), None) if type(found) is dict else found
 
 
-def build_chunk(events: list[Any], request: ArgRequest, exact: bool) -> Chunk:
-    """Raises InexactError if a number lost digits, unless the events were decoded `exact`."""
-    try:
-        distinct, signature = _signatures(events)
-    except TypeError:  # something other than an object among the events
-        events = [event if type(event) is dict else {"ph": "?"} for event in events]
-        distinct, signature = _signatures(events)
-    if not exact and any(
-        type(field) is float and abs(field) >= 2**63 for s in distinct for field in s
-    ):
-        raise InexactError
-    described = list(map(_describe, distinct))
-    counts = np.bincount(signature, minlength=len(distinct))
-    needs = np.array([found[1] for found in described], np.uint8)[signature]
-    position = np.flatnonzero(needs)
-    if len(position) < len(events):
-        events = list(compress(events, needs.tobytes()))
+@dataclass(slots=True)
+class _Layout:
+    """The events whose args have the same keys, so that an absent key costs nothing."""
+
+    pick: Callable[[dict[str, Any]], tuple[Any, ...]]
+    rows: list[int]
+    values: list[Any]  # what `pick` gave for each row, end to end
+    wanted: list[tuple[str, str]]
+
+
+class ChunkBuilder:
+    """Takes events a few at a time, and keeps only the values that become columns.
+
+    Raises InexactError if a number lost digits, unless the events were decoded `exact`.
+    """
+
+    def __init__(self, request: ArgRequest, exact: bool) -> None:
+        self.request, self.exact = request, exact
+        self._numbers: dict[tuple[Any, ...], int] = {}
+        self._signatures: list[tuple[str, ...]] = []
+        self._needs: list[int] = []
+        self._layouts: dict[tuple[str, ...], _Layout | None] = {}
+        self._signature: list[int] = []  # of every event; the lists below are of those kept
+        self._starts: list[Any] = []
+        self._durations: list[Any] = []
+        self._special: dict[int, tuple[list[int], list[Any]]] = {}
+
+    def add(self, events: list[Any]) -> None:
+        """The one loop over every event. A statement more in it shows in the benchmark."""
+        # These are the decoder's own objects for the keys, which a dict finds by identity.
+        ph, cat, name, pid, tid, ts, dur, args = orjson.loads(_EVENT_KEYS)
+        numbers, needs, layouts = self._numbers, self._needs, self._layouts
+        signature, starts, durations = self._signature, self._starts, self._durations
+        for event in events:
+            try:
+                fields = event[ph], event.get(cat), event[name], event[pid], event.get(tid)
+                number = numbers[fields]
+            except (KeyError, TypeError):
+                number = self._number(event)
+                event = event if type(event) is dict else {}
+            signature.append(number)
+            need = needs[number]
+            if not need:
+                continue
+            if need >= _COUNTER:
+                self._add_special(event, need)
+            found = event.get(args)
+            if found and type(found) is dict:
+                try:
+                    layout = layouts[tuple(found)]
+                except KeyError:
+                    layout = self._new_layout(tuple(found))
+                if layout is not None:
+                    layout.rows.append(len(starts))
+                    layout.values += layout.pick(found)
+            starts.append(event.get(ts))
+            durations.append(event.get(dur))
+
+    def _number(self, event: Any) -> int:
+        """The signature of an event that is odd, or the first of its kind."""
+        event = event if type(event) is dict else {"ph": "?"}
+        fields = tuple(map(event.get, ("ph", "cat", "name", "pid", "tid")))
+        try:
+            number = self._numbers.get(fields)
+        except TypeError:  # a list or an object where a name or id should be
+            fields = tuple(map(label, fields))
+            number = self._numbers.get(fields)
+        if number is None:
+            if not self.exact and any(type(f) is float and abs(f) >= 2**63 for f in fields):
+                raise InexactError
+            number = self._numbers[fields] = len(self._signatures)
+            texts, need = _describe(fields)
+            self._signatures.append(texts)
+            self._needs.append(need)
+        return number
+
+    def _new_layout(self, keys: tuple[str, ...]) -> _Layout | None:
+        layout = None
+        if wanted := _wanted_keys(keys, self.request):
+            # itemgetter gives a tuple only for two keys or more.
+            picked = [key for key, _ in wanted] * (2 if len(wanted) == 1 else 1)
+            layout = _Layout(itemgetter(*picked), [], [], wanted)
+        self._layouts[keys] = layout
+        return layout
+
+    def _add_special(self, event: dict[str, Any], need: int) -> None:
+        rows, values = self._special.setdefault(need, ([], []))
+        rows.append(len(self._starts))
+        values.append(event.get("args") if need == _COUNTER else _event_id(event))
+
+    def _arg_columns(self) -> dict[str, ArgColumn]:
+        gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
+        for layout in filter(None, self._layouts.values()):
+            rows, width = np.array(layout.rows), len(layout.values) // len(layout.rows)
+            for index, (key, name) in enumerate(layout.wanted):
+                row_parts, values, _ = gathered.setdefault(name, ([], [], key))
+                row_parts.append(rows)
+                values += layout.values[index::width]
+        for need, (found, values) in self._special.items():
+            name, key = ("counter_values",) * 2 if need == _COUNTER else (ID, "id")
+            gathered[name] = [np.array(found)], values, key
+        return {
+            name: _in_row_order(_column(key, np.concatenate(row_parts), values, self.exact))
+            for name, (row_parts, values, key) in gathered.items()
+        }
+
+    def finish(self) -> Chunk:
+        signature = np.fromiter(self._signature, np.int32, len(self._signature))
+        counts = np.bincount(signature, minlength=len(self._signatures))
+        needs = np.array(self._needs, np.uint8)[signature]
+        position = np.flatnonzero(needs)
         signature, needs = signature[position], needs[position]
-    start = to_ns(_field(events, "ts"))
-    duration = to_ns(_field(events, "dur"), exact=False)
-
-    args = _arg_columns(events, request, exact)
-    if (rows := np.flatnonzero(needs == _WITH_ID)).size:
-        args[ID] = _column("id", rows, [_event_id(events[i]) for i in rows.tolist()], exact)
-    if (rows := np.flatnonzero(needs == _COUNTER)).size:
-        values = [events[i].get("args") for i in rows.tolist()]
-        args["counter_values"] = _column("counter_values", rows, values, exact)
-
-    slices = needs == _SLICE
-    timed = duration != NO_TIME
-    untimed = (start == NO_TIME) & (needs != _METADATA)
-    suspects = {
-        "invalid_event": untimed | (slices & ~timed) | (needs == _NO_PHASE),
-        "implausible_duration": slices & timed & ((duration < 0) | (duration > MAX_DURATION_NS)),
-        "zero_timestamp": slices & (start == 0),
-    }
-    first = {code: int(position[mask.argmax()]) for code, mask in suspects.items() if mask.any()}
-    return Chunk([found[0] for found in described], counts, signature, start, duration, args, first)
+        start, duration = to_ns(self._starts), to_ns(self._durations, exact=False)
+        slices, timed = needs == _SLICE, duration != NO_TIME
+        untimed = (start == NO_TIME) & (needs != _METADATA)
+        implausible = timed & ((duration < 0) | (duration > MAX_DURATION_NS))
+        suspects = {
+            "invalid_event": untimed | (slices & ~timed) | (needs == _NO_PHASE),
+            "implausible_duration": slices & implausible,
+            "zero_timestamp": slices & (start == 0),
+        }
+        first = {code: int(position[at.argmax()]) for code, at in suspects.items() if at.any()}
+        args = self._arg_columns()
+        return Chunk(self._signatures, counts, signature, start, duration, args, first)

@@ -1,5 +1,6 @@
 """Microseconds as a file spells them, to exact integer nanoseconds."""
 
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -12,6 +13,9 @@ FLOAT_EXACT_US = 2.0**43
 # Leaves room to add or subtract two times in an int64.
 MAX_NS = 4 * 10**18
 NO_TIME = INT_MIN
+
+_TIME = r"[12]?[0-9]{15}\.[0-9]{3}"  # well below MAX_NS
+_THREE_DECIMALS = re.compile(rf"{_TIME}(?: {_TIME})*+")
 
 
 class InexactError(Exception):
@@ -58,8 +62,22 @@ def _exact_ns(value: Any) -> int:
         return NO_TIME
 
 
+def _three_decimals(values: list[Any]) -> Ints | None:
+    """All at once, if all are texts that spell out the nanoseconds, as epoch times do."""
+    try:
+        joined = " ".join(values)
+    except TypeError:
+        return None
+    if not _THREE_DECIMALS.fullmatch(joined):
+        return None
+    nanos = np.fromstring(joined.replace(".", ""), np.int64, sep=" ")
+    return nanos if len(nanos) == len(values) else None
+
+
 def to_ns(values: list[Any], exact: bool = True) -> Ints:
     """NO_TIME stands for what is not a number. Digits past the nanosecond are rounded."""
+    if (nanos := _three_decimals(values)) is not None:
+        return nanos
     try:
         micros = np.fromiter(values, np.float64, len(values))
     except (TypeError, ValueError, OverflowError):

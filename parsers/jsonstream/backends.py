@@ -1,5 +1,6 @@
-"""The fast path: decode a whole batch of valid events in one library call."""
+"""The fast path: decode a whole run of valid events in one library call."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,10 @@ from tracegraph.parsers.jsonstream.repair import has_suspect_unicode, nesting_de
 from tracegraph.parsers.limits import MAX_DEPTH
 from tracegraph.parsers.times import FLOAT_EXACT_US
 
+_FIRST_COMMA = re.compile(rb"[ \t\r\n]*+,")
 _LINE_BREAK = re.compile(rb"\}[ \t\r]*+\n\s*+\{")
 _TIMESTAMP = re.compile(rb'"ts"\s*+:\s*+(-?[0-9][-+.eE0-9]*+)')
+_NUMBERS = frozenset({float, int})
 
 
 def _orjson(array: bytes) -> list[Any]:
@@ -40,26 +43,26 @@ DECODERS: dict[str, Callable[[bytes], list[Any]]] = {
 
 
 def decode(data: bytes, backend: str, lines: bool) -> list[Any] | None:
-    """The batch's events, or None unless it is a run of whole, valid ones."""
+    """The events, or None unless all are whole and valid."""
     if lines:
         # The line break stays, so that one inside a string is still an error.
         data = _LINE_BREAK.sub(b"},\n{", data)
+    comma = _FIRST_COMMA.match(data)
     try:
-        events = DECODERS[backend](b"".join((b"[", memoryview(data)[data[:1] == b"," :], b"]")))
+        events = DECODERS[backend](b"[%b]" % memoryview(data)[comma.end() if comma else 0 :])
     except ValueError:
         return None
     times = (event.get("ts") for event in events[:: len(events) // 8 + 1] if type(event) is dict)
     if any(type(time) is float and time >= FLOAT_EXACT_US for time in times):
-        _restore_digits(events, data)
+        with contextlib.suppress(ValueError):  # ijson takes numbers that orjson does not
+            _restore_digits(events, data)
     return events
 
 
 def _restore_digits(events: list[Any], data: bytes) -> None:
     """Give back the text of timestamps too large for a float, if it can be found beyond doubt."""
-    timed = [e for e in events if type(e) is dict and type(e.get("ts")) in (float, int)]
+    timed = [e for e in events if type(e) is dict and type(e.get("ts")) in _NUMBERS]
     texts = _TIMESTAMP.findall(data)
-    if len(texts) == len(timed) and all(
-        float(text) == float(event["ts"]) for event, text in zip(timed, texts, strict=True)
-    ):
-        for event, text in zip(timed, texts, strict=True):
-            event["ts"] = text.decode()
+    if orjson.loads(b"[%b]" % b",".join(texts)) == [event["ts"] for event in timed]:
+        for event, text in zip(timed, map(bytes.decode, texts), strict=True):
+            event["ts"] = text

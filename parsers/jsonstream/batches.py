@@ -5,65 +5,29 @@ parses also ends at one, so each result is accepted only after the one before it
 leaves bytes unused, the work in flight is dropped and cutting starts again from there.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from tracegraph.core.args import ArgRequest
-from tracegraph.core.diagnostics import Diagnostics, TraceWarning
+from tracegraph.core.diagnostics import Diagnostics
 from tracegraph.core.errors import LimitError
 from tracegraph.core.units import format_bytes
 from tracegraph.parsers import limits
-from tracegraph.parsers.columns import Chunk, build_chunk
 from tracegraph.parsers.events import Document
-from tracegraph.parsers.jsonstream import backends
-from tracegraph.parsers.jsonstream.repair import EVENT_KEYS
-from tracegraph.parsers.jsonstream.salvage import byte_offset, report, salvage
+from tracegraph.parsers.jsonstream.boundaries import last_boundary
+from tracegraph.parsers.jsonstream.decoding import MAX_FAST_BYTES, Batch, Decoded, decode_batch
+from tracegraph.parsers.jsonstream.salvage import byte_offset, salvage
 from tracegraph.parsers.pool import WorkerPool
 from tracegraph.parsers.stream import ByteStream
-from tracegraph.parsers.times import InexactError
 
-BATCH_BYTES = 512 << 10
+BATCH_BYTES = 2 << 20
 # Batches start small, so that a file of many small documents is not read ahead in vain.
 FIRST_BATCH_BYTES = 4 << 10
-# Only one giant event makes a batch this large, and orjson reserves many times its input.
-MAX_FAST_BYTES = 8 << 20
 # Starting workers costs about as much as decoding this much text.
 PARALLEL_FROM_BYTES = 24 << 20
-
-_BOUNDARY = re.compile(rf'\}}\s*+,?\s*+\{{\s*+"(?:{EVENT_KEYS})"\s*+:'.encode())
-
-
-class Batch(NamedTuple):
-    data: bytes
-    offset: int
-    lines: bool
-    final: bool
-
-
-class Decoded(NamedTuple):
-    chunk: Chunk
-    used_bytes: int
-    closed: bool
-    warnings: tuple[TraceWarning, ...]
-
-
-def decode_batch(batch: Batch, backend: str, request: ArgRequest) -> Decoded:
-    data, offset, lines, final = batch
-    events = backends.decode(data, backend, lines) if len(data) <= MAX_FAST_BYTES else None
-    if events is not None:
-        try:
-            return Decoded(build_chunk(events, request, exact=False), len(data), False, ())
-        except InexactError:
-            pass
-    found, diagnostics = salvage(data, lines, final), Diagnostics()
-    report(found.repairs, found.text, offset, diagnostics)
-    chunk = build_chunk(found.events, request, exact=True)
-    return Decoded(chunk, byte_offset(found.text, found.end), found.closed, diagnostics.warnings())
 
 
 class _Task:
@@ -91,18 +55,6 @@ def _first_result(pending: deque[_Task]) -> Decoded:
     while not first.future.done() and any(task.take_over() for task in pending):
         pass
     return first.future.result()
-
-
-def _guess_boundary(data: bytes, beyond: int) -> int | None:
-    """The end of what looks like the last whole event, past `beyond`."""
-    reach = 2048
-    while True:
-        low = max(beyond, len(data) - reach)
-        if last := deque(_BOUNDARY.finditer(data, low), maxlen=1):
-            return last[0].start() + 1
-        if low == beyond:
-            return None
-        reach *= 16
 
 
 def oversized(what: str, offset: int) -> LimitError:
@@ -156,7 +108,7 @@ class EventReader:
         data = self.stream.peek(size)
         if not data or (pending and data.isspace()):
             return None
-        end = _guess_boundary(data, max(unused, len(data) // 2) if len(data) == size else unused)
+        end = last_boundary(data, max(unused, len(data) // 2) if len(data) == size else unused)
         final = end is None and len(data) < size
         if end is None and not final:
             end = data.rfind(b"}", max(unused, size // 2)) + 1
