@@ -119,7 +119,9 @@ class Evidence:
     def caused_by(self, *causes: Cause) -> Ints:
         """The length of each stall that has one of these causes, and 0 for the others."""
         wanted = np.array([cause in causes for cause in Cause])
-        return np.where(wanted.take(self.stalls.cause), self.stalls.duration, 0)
+        lengths = self.stalls.duration
+        lengths *= wanted[self.stalls.cause]
+        return lengths
 
     def by_gap(self, length_ns: Ints) -> Ints:
         assert self.device is not None

@@ -1,5 +1,6 @@
 """Why a device sat idle: every idle nanosecond goes to exactly one cause."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,14 +78,15 @@ class IdlePieces(NamedTuple):
         return self.end - self.start
 
     @staticmethod
-    def of(*columns: Ints) -> "IdlePieces":
-        """There are about two pieces for every host slice, so they are kept narrow."""
+    def join(parts: Iterable["IdlePieces"], at_most: int) -> "IdlePieces":
+        """There are about two pieces for every host slice, so they are held narrow, and once."""
         types = (np.int32, np.int64, np.int64, np.int32, np.uint8, np.int32)
-        return IdlePieces(*(c.astype(t, copy=False) for c, t in zip(columns, types, strict=True)))
-
-    @staticmethod
-    def join(parts: "list[IdlePieces]") -> "IdlePieces":
-        return IdlePieces(*map(np.concatenate, zip(*parts, strict=True)))
+        columns, size = [np.empty(at_most, dtype) for dtype in types], 0
+        for part in parts:
+            for column, values in zip(columns, part, strict=True):
+                column[size : size + len(values)] = values
+            size += len(part.gap)
+        return IdlePieces(*(column[:size] for column in columns))
 
     def where(self, keep: Bools | Ints) -> "IdlePieces":
         return IdlePieces(*(column[keep] for column in self))
@@ -112,11 +114,16 @@ class IdleTime:
     def __init__(self, trace: Trace, device: Device) -> None:
         host = Host.of(trace)
         self.names = (*host.names, QUEUED, LATENCY, NOT_RECORDED)
-        queued, latency, not_recorded = range(len(host.names), len(self.names))
         self.gaps = gaps = Activity.of(trace, device).busy.gaps(0, trace.window_ns)
         work = device.rows[trace.duration_ns[device.rows] > 0]
         self.next_work = take(work, lookup(trace.start_ns[work], gaps.end))
-        launch = take(trace.launch, self.next_work)
+        # Pieces do not overlap, and each begins at a slice's edge or at one of three in its gap.
+        at_most = 2 * len(host.stack.rows) + 3 * len(gaps)
+        self.pieces = IdlePieces.join(self._explain(trace, host), at_most)
+
+    def _explain(self, trace: Trace, host: Host) -> Iterator[IdlePieces]:
+        gaps, launch = self.gaps, take(trace.launch, self.next_work)
+        queued, latency, not_recorded = range(len(host.names), len(self.names))
 
         # Until the launch call returns, the gap is the host's. Nothing ends the last gap.
         trailing = (self.next_work < 0) & (host.main_lane >= 0)
@@ -124,10 +131,8 @@ class IdleTime:
         returned = np.clip(returned, gaps.start, gaps.end)
         at = np.flatnonzero(returned > gaps.start)
         lanes = take(trace.lane_id, launch[at], host.main_lane)
-        parts = [
-            IdlePieces.of(at[p.source], p.start, p.end, p.row, host.cause(p.row), host.label(p.row))
-            for p in host.doing(lanes, gaps.start[at], returned[at])
-        ]
+        for gap, start, end, row in host.doing(lanes, gaps.start[at], returned[at]):
+            yield IdlePieces(at[gap], start, end, row, host.cause(row), host.label(row))
 
         # After the call comes the launch's latency. Beyond that, the work is stuck in the queue.
         by_call = take(trace.role, launch, Role.OP) == Role.RUNTIME
@@ -142,8 +147,7 @@ class IdleTime:
         ):
             at = np.flatnonzero(wanted & (end > start))
             ones = np.ones(len(at), np.int32)
-            parts.append(IdlePieces.of(at, start[at], end[at], -ones, cause * ones, label * ones))
-        self.pieces = IdlePieces.join(parts)
+            yield IdlePieces(at, start[at], end[at], -ones, cause * ones, label * ones)
 
     @staticmethod
     def of(trace: Trace, device: Device) -> "IdleTime":

@@ -43,10 +43,10 @@ def assemble(
     draft.duration_ns[unfinished] = 0
     diagnostics.add("unfinished_slice", int(unfinished.sum()))
     dialect.refine(draft)
-    drop_implausible(draft, offsets, is_row)
-    # The draft has copies by now, and a large trace should not be in memory twice.
+    # From here on the draft replaces its columns, and a large trace should not be held twice.
     events.start_ns = events.duration_ns = events.signature = no_rows()
     events.args = {}
+    drop_implausible(draft, offsets, is_row)
     return [dialect.link(part.finish(request)) for part in _split_ranks(draft)]
 
 

@@ -149,10 +149,11 @@ class Draft:
 
     def keep(self, rows: Ints) -> None:
         """Keep only `rows`, in that order."""
-        new_row = np.full(len(self), -1, np.int64)
-        new_row[rows] = np.arange(len(rows))
+        size = len(self)
         for name in COLUMNS:
-            setattr(self, name, getattr(self, name)[rows])
+            setattr(self, name, getattr(self, name).take(rows))
+        new_row = np.full(size, -1, np.int64)
+        new_row[rows] = np.arange(len(rows))
         self.args = {name: column.moved(new_row) for name, column in self.args.items()}
 
     def finish(self, request: ArgRequest) -> Trace:

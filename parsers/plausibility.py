@@ -38,6 +38,7 @@ def drop_implausible(draft: Draft, offsets: Mapping[str, int], keep: Bools | Non
         if first > max(ZERO_GAP_NS, 10 * (int(later.max()) - first)):
             drop("zero_timestamp", zero)
     drop("implausible_duration", (duration < 0) | (duration > MAX_DURATION_NS))
+    del start, duration  # so that each column is freed as it is replaced
     if not keep.all():
         draft.keep(np.flatnonzero(keep))
 

@@ -8,7 +8,7 @@ leaves bytes unused, the work in flight is dropped and cutting starts again from
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from tracegraph.core.args import ArgRequest
@@ -73,6 +73,7 @@ class EventReader:
     expected_bytes: int
     diagnostics: Diagnostics
     suspect_offsets: dict[str, int]
+    _warm_up: Future[Decoded] | None = field(default=None, init=False)
 
     def read(self, document: Document, lines: bool) -> bool:
         """Read events up to the array's closing bracket. False if the file ends first."""
@@ -89,7 +90,8 @@ class EventReader:
             self._accept(batch, decoded, document)
             rest = batch.data[decoded.used_bytes :]
             if not rest and not decoded.closed:
-                in_flight = min(in_flight + 1, 4 * self.pool.size + 6 if self.pool else 1)
+                pool = self._ready_pool()
+                in_flight = min(in_flight + 1, 3 * pool.size + 3) if pool else 1
                 continue
             self.stream.unread(b"".join([rest, *(later.batch.data for later in pending)]))
             while pending:
@@ -117,11 +119,23 @@ class EventReader:
         return batch
 
     def _start(self, batch: Batch) -> _Task:
-        call = partial(decode_batch, batch, self.backend, self.request)
-        large_file = max(self.expected_bytes, batch.offset) >= PARALLEL_FROM_BYTES
-        return _Task(
-            batch, call, self.pool if large_file and len(batch.data) <= MAX_FAST_BYTES else None
-        )
+        pool = self._ready_pool() if len(batch.data) <= MAX_FAST_BYTES else None
+        return _Task(batch, self._call(batch), pool)
+
+    def _ready_pool(self) -> WorkerPool | None:
+        """Workers start for a large file. This process decodes alone until they are up."""
+        if not self.pool or max(self.expected_bytes, self.stream.offset) < PARALLEL_FROM_BYTES:
+            return None
+        if self._warm_up is None:
+            nothing = Batch(b"", 0, lines=False, final=False)
+            self._warm_up = self.pool.submit(self._call(nothing))
+        if not self._warm_up.done():
+            return None
+        self._warm_up.result()  # raises if the worker died
+        return self.pool
+
+    def _call(self, batch: Batch) -> Callable[[], Decoded]:
+        return partial(decode_batch, batch, self.backend, self.request)
 
     def _accept(self, batch: Batch, decoded: Decoded, document: Document) -> None:
         for warning in decoded.warnings:

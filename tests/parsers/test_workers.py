@@ -23,24 +23,26 @@ def started(monkeypatch):
 
 
 @pytest.fixture
-def always_parallel(monkeypatch):
+def always_parallel(monkeypatch, started):
+    """Workers for any file, and up before it is read: the reader would not wait for them."""
+    submit = pool.WorkerPool.submit
+
+    def submit_once_up(self, task):
+        first = not started
+        if first:
+            wait([submit(self, int) for _ in range(4)])
+        future = submit(self, task)
+        wait([future] if first else [])
+        return future
+
+    monkeypatch.setattr(pool.WorkerPool, "submit", submit_once_up)
     monkeypatch.setattr(batches, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(batches, "BATCH_BYTES", 900)
     monkeypatch.setattr(batch, "PARALLEL_FROM_BYTES", 0)
 
 
 @pytest.mark.parametrize("damaged_places", [0, 25])
-def test_workers_give_identical_columns(
-    load, always_parallel, started, monkeypatch, damaged_places
-):
-    submit = pool.WorkerPool.submit
-
-    def submit_once_up(self, task):
-        if not started:
-            wait([submit(self, int) for _ in range(4)])
-        return submit(self, task)
-
-    monkeypatch.setattr(pool.WorkerPool, "submit", submit_once_up)
+def test_workers_give_identical_columns(load, always_parallel, started, damaged_places):
     rng = random.Random(3)
     data = damage(rng, dumps(document(random_events(rng, 400)), indent=1).encode(), damaged_places)
     assert_identical(load(data, jobs=3, args="all"), load(data, jobs=1, args="all"))
