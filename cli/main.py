@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import tracegraph
+from tracegraph.cli.exit_codes import EXIT_CLOSED_PIPE, EXIT_ERROR, EXIT_INTERRUPTED
 
 # Each panel's commands, with the module under cli/commands that has the function of that name.
 COMMANDS = {
@@ -38,8 +39,6 @@ COMMANDS = {
     "Across runs": {"diff": "compare", "baseline": "compare", "check": "compare"},
     "Data": {"export": "export", "cache": "cache"},
 }
-
-EXIT_ERROR, EXIT_INTERRUPTED, EXIT_CLOSED_PIPE = 2, 130, 141
 
 _Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on an error.")]
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import typer
 
 from tracegraph.cli import streams
+from tracegraph.cli.exit_codes import EXIT_ERROR
 from tracegraph.cli.options import Format, Output, Reading
 from tracegraph.cli.render import data
 from tracegraph.cli.render.document import Block, Heading, Text
@@ -29,7 +30,6 @@ from tracegraph.parsers.sources import Source
 
 R = TypeVar("R")
 
-EXIT_GATE_FAILED, EXIT_ERROR = 1, 2
 # Every analysis loads these, so that any command finds what the one before it cached.
 ANALYSIS_ARGS = ("shapes", "nccl")
 # Past this many, tables and repeated messages are cut. JSON and CSV hold every trace.

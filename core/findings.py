@@ -14,15 +14,16 @@ import numpy as np
 from tracegraph.core.accelerators import infer_accelerator
 from tracegraph.core.arrays import Ints, median, no_rows, percent, sum_by, take
 from tracegraph.core.host import Cause, blocking_calls
-from tracegraph.core.idle import MAX_LATENCY_NS, IdleTime, busiest_device, enclosing_frame, stalls
+from tracegraph.core.idle import MAX_LATENCY_NS, IdleTime, busiest_device, enclosing_frame
 from tracegraph.core.kernels import PAGEABLE, KernelRow, all_kernel_rows, kernel_rows
 from tracegraph.core.launches import blocking_rows
 from tracegraph.core.model import Role
 from tracegraph.core.names import shorten
-from tracegraph.core.results import time_by_name
+from tracegraph.core.results import NamedTime, time_by_name
 from tracegraph.core.roofline.shortfall import largest_shortfall
 from tracegraph.core.selection import Scope
 from tracegraph.core.split import Activity
+from tracegraph.core.stalls import Stalls
 from tracegraph.core.units import format_bytes, format_ns, plural
 
 # The least share of the judged time that each finding must cost.
@@ -98,7 +99,7 @@ class Evidence:
         self.start, self.end = scope.windows(scope.whole_steps)
         self.judged_ns = int((self.end - self.start).sum())
         self.device = busiest_device(scope)
-        self.stalls, self._names = stalls(scope, self.device)
+        self.stalls = Stalls.of(scope, self.device)
         self._by_cause = self.stalls.by_cause()
 
     @cached_property
@@ -116,20 +117,8 @@ class Evidence:
     def cost_of(self, *causes: Cause) -> int:
         return int(self._by_cause[list(causes)].sum())
 
-    def caused_by(self, *causes: Cause) -> Ints:
-        """The length of each stall that has one of these causes, and 0 for the others."""
-        wanted = np.array([cause in causes for cause in Cause])
-        lengths = self.stalls.duration
-        lengths *= wanted[self.stalls.cause]
-        return lengths
-
-    def by_gap(self, length_ns: Ints) -> Ints:
-        assert self.device is not None
-        return sum_by(self.stalls.gap, length_ns, len(IdleTime.of(self.trace, self.device).gaps))
-
-    def top_names(self, length_ns: Ints) -> list[str]:
-        found = time_by_name(self._names, self.stalls.label, length_ns)[:3]
-        return [f"{self.per_step(entry.time_ns)} in {entry.name}" for entry in found]
+    def top_names(self, times: tuple[NamedTime, ...]) -> list[str]:
+        return [f"{self.per_step(entry.time_ns)} in {entry.name}" for entry in times[:3]]
 
     def is_large(self, code: str, cost_ns: int) -> bool:
         return cost_ns > 0 and cost_ns >= THRESHOLDS[code] * self.judged_ns
@@ -165,7 +154,7 @@ def _waits(evidence: Evidence) -> Iterator[Finding]:
         ("host_communication", Cause.HOST_COMMUNICATION, "communication on the host"),
     ):
         if evidence.is_large(code, cost := evidence.cost_of(cause)):
-            facts = evidence.top_names(evidence.caused_by(cause))
+            facts = evidence.top_names(evidence.stalls.by_name(cause))
             message = f"{waiter} waits {evidence.amount(cost)} for {what}."
             yield evidence.finding(code, cost, message, facts, command)
 
@@ -174,20 +163,21 @@ def _slow_host(evidence: Evidence) -> Iterator[Finding]:
     cost = evidence.cost_of(*_HOST_WORK)
     if evidence.device is None or not evidence.is_large("host_bound", cost):
         return
-    trace, lengths = evidence.trace, evidence.caused_by(*_HOST_WORK)
-    by_gap = evidence.by_gap(lengths)
+    trace, stalls = evidence.trace, evidence.stalls
+    by_gap = stalls.by_gap(*_HOST_WORK)
     idle = f"The device is idle {evidence.amount(cost)}"
     if 2 * by_gap[by_gap < SHORT_GAP_NS].sum() > cost and evidence.work.size:
         typical = format_ns(median(trace.duration_ns[evidence.work]))
         message = (
             f"{idle} because the host cannot launch its kernels (median {typical}) fast enough."
         )
-        facts = [f"{plural(len(evidence.work), 'kernel')} and copies", *evidence.top_names(lengths)]
+        facts = [f"{plural(len(evidence.work), 'kernel')} and copies"]
+        facts += evidence.top_names(stalls.by_name(*_HOST_WORK))
         yield evidence.finding("launch_bound", cost, message, facts, "launches")
         return
-    lengths *= by_gap[evidence.stalls.gap] >= SHORT_GAP_NS
-    facts = evidence.top_names(lengths)
-    frame = enclosing_frame(trace, evidence.stalls.where(lengths > 0))
+    pieces = stalls.pieces(by_gap >= SHORT_GAP_NS, *_HOST_WORK)
+    facts = evidence.top_names(time_by_name(stalls.names, pieces.label, pieces.duration))
+    frame = enclosing_frame(trace, pieces)
     where = f", mostly in {shorten(frame, 90)}" if frame else ""
     if not frame and facts:
         where = f", led by {shorten(facts[0].partition(' in ')[2], 90)}"
@@ -223,7 +213,7 @@ def _exposed_memory(evidence: Evidence) -> Iterator[Finding]:
 def _device_stall(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.is_large("device_stall", evidence.cost_of(Cause.KERNEL_GAP)):
         return
-    by_gap = evidence.by_gap(evidence.caused_by(Cause.KERNEL_GAP))
+    by_gap = evidence.stalls.by_gap(Cause.KERNEL_GAP)
     long = by_gap[by_gap > MAX_LATENCY_NS]
     if evidence.is_large("device_stall", cost := int(long.sum())):
         message = f"The device does nothing for {evidence.amount(cost)} although work is queued."
@@ -246,12 +236,11 @@ def _sync_stall(evidence: Evidence) -> Iterator[Finding]:
     lead = sum_by(gap, waited, len(time.gaps))
     if not evidence.is_large("sync_stall", int(lead.sum()) + evidence.cost_of(Cause.SYNC)):
         return
-    synced = evidence.caused_by(Cause.SYNC)
-    lost = np.minimum(evidence.by_gap(evidence.caused_by(Cause.SYNC, *_HOST_WORK)), lead)
-    lost = np.maximum(lost, evidence.by_gap(synced))
+    synced = evidence.stalls.by_gap(Cause.SYNC)
+    lost = np.maximum(np.minimum(evidence.stalls.by_gap(Cause.SYNC, *_HOST_WORK), lead), synced)
     lost[time.next_work < 0] = 0
     if evidence.is_large("sync_stall", cost := int(lost.sum())):
-        calls = np.union1d(calls[lost[gap] > 0], evidence.stalls.row[synced > 0])
+        calls = np.union1d(calls[lost[gap] > 0], evidence.stalls.pieces(synced > 0, Cause.SYNC).row)
         rows = blocking_rows(trace, calls)
         facts = [
             f"{row.count} x {row.name} from {row.op or 'no op'} at {row.source or 'an unknown line'}"

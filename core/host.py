@@ -10,7 +10,6 @@ import numpy as np
 
 from tracegraph.core import calls
 from tracegraph.core.arrays import Bools, Ints, blocks, groups, no_rows, sum_by, take
-from tracegraph.core.intervals import overlaps
 from tracegraph.core.model import HOST_ROLES, Role, Trace
 from tracegraph.core.steps import find_steps
 
@@ -153,10 +152,9 @@ class Host:
         return Pieces.join(list(self._cut(lane, start, end)))
 
     def _cut(self, lane: int, start: Ints, end: Ints) -> Iterator[Pieces]:
-        edges, row = self.stack.tiles(lane)
         for block in blocks(len(start), 1 << 12):
-            source, tile, low, high = overlaps(start[block], end[block], edges[:-1], edges[1:])
-            yield Pieces(source + block.start, low, high, row[tile])
+            source, low, high, row = self.stack.cut(lane, start[block], end[block])
+            yield Pieces(source + block.start, low, high, row)
 
     def doing(self, lanes: Ints, start: Ints, end: Ints) -> Iterator[Pieces]:
         """Like `on_lane`, in parts, but a thread with nothing to do waits for the main thread."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -78,15 +79,11 @@ class IdlePieces(NamedTuple):
         return self.end - self.start
 
     @staticmethod
-    def join(parts: Iterable["IdlePieces"], at_most: int) -> "IdlePieces":
-        """There are about two pieces for every host slice, so they are held narrow, and once."""
+    def join(parts: Iterable["IdlePieces"]) -> "IdlePieces":
+        """There are about two pieces for every host slice, so they are kept narrow."""
         types = (np.int32, np.int64, np.int64, np.int32, np.uint8, np.int32)
-        columns, size = [np.empty(at_most, dtype) for dtype in types], 0
-        for part in parts:
-            for column, values in zip(columns, part, strict=True):
-                column[size : size + len(values)] = values
-            size += len(part.gap)
-        return IdlePieces(*(column[:size] for column in columns))
+        narrow = [[c.astype(t, copy=False) for c, t in zip(p, types, strict=True)] for p in parts]
+        return IdlePieces(*map(np.concatenate, zip(*narrow, strict=True)))
 
     def where(self, keep: Bools | Ints) -> "IdlePieces":
         return IdlePieces(*(column[keep] for column in self))
@@ -112,24 +109,28 @@ class IdleTime:
     """A device's gaps over the whole trace, explained by the thread that ends each."""
 
     def __init__(self, trace: Trace, device: Device) -> None:
-        host = Host.of(trace)
-        self.names = (*host.names, QUEUED, LATENCY, NOT_RECORDED)
+        self._trace, self._host = trace, Host.of(trace)
+        self.names = (*self._host.names, QUEUED, LATENCY, NOT_RECORDED)
         self.gaps = gaps = Activity.of(trace, device).busy.gaps(0, trace.window_ns)
         work = device.rows[trace.duration_ns[device.rows] > 0]
         self.next_work = take(work, lookup(trace.start_ns[work], gaps.end))
-        # Pieces do not overlap, and each begins at a slice's edge or at one of three in its gap.
-        at_most = 2 * len(host.stack.rows) + 3 * len(gaps)
-        self.pieces = IdlePieces.join(self._explain(trace, host), at_most)
 
-    def _explain(self, trace: Trace, host: Host) -> Iterator[IdlePieces]:
-        gaps, launch = self.gaps, take(trace.launch, self.next_work)
+    @cached_property
+    def pieces(self) -> IdlePieces:
+        return IdlePieces.join(self.parts())
+
+    def parts(self, chosen: Bools | None = None) -> Iterator[IdlePieces]:
+        """The pieces of the chosen gaps, or of all, some thousands at a time."""
+        trace, host, gaps = self._trace, self._host, self.gaps
+        chosen = np.ones(len(gaps), bool) if chosen is None else chosen
+        launch = take(trace.launch, self.next_work)
         queued, latency, not_recorded = range(len(host.names), len(self.names))
 
         # Until the launch call returns, the gap is the host's. Nothing ends the last gap.
         trailing = (self.next_work < 0) & (host.main_lane >= 0)
         returned = np.where(trailing, gaps.end, take(trace.end_ns, launch, 0))
         returned = np.clip(returned, gaps.start, gaps.end)
-        at = np.flatnonzero(returned > gaps.start)
+        at = np.flatnonzero(chosen & (returned > gaps.start))
         lanes = take(trace.lane_id, launch[at], host.main_lane)
         for gap, start, end, row in host.doing(lanes, gaps.start[at], returned[at]):
             yield IdlePieces(at[gap], start, end, row, host.cause(row), host.label(row))
@@ -145,7 +146,7 @@ class IdleTime:
             (~just_launched & known, gaps.start, gaps.end, Cause.KERNEL_GAP, queued),
             (~just_launched & ~known, gaps.start, gaps.end, Cause.UNKNOWN, not_recorded),
         ):
-            at = np.flatnonzero(wanted & (end > start))
+            at = np.flatnonzero(chosen & wanted & (end > start))
             ones = np.ones(len(at), np.int32)
             yield IdlePieces(at, start[at], end[at], -ones, cause * ones, label * ones)
 
@@ -165,18 +166,6 @@ def main_thread(trace: Trace, start: Ints, end: Ints) -> IdlePieces:
     host = Host.of(trace)
     doing = host.on_lane(host.main_lane, start, end)
     return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
-
-
-def stalls(scope: Scope, device: Device | None) -> tuple[IdlePieces, tuple[str, ...]]:
-    """The time that the host decides in the whole iterations, and the names for its labels.
-
-    That is the device's idle time, or without a device all of the main thread's time.
-    """
-    trace, (start, end) = scope.trace, scope.windows(scope.whole_steps)
-    if device is None:
-        return main_thread(trace, start, end), Host.of(trace).names
-    time = IdleTime.of(trace, device)
-    return time.pieces.within(start, end), time.names
 
 
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:

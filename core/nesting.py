@@ -4,9 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.arrays import Bools, Ints, blocks, distinct, run_starts, sum_by, take
-
-FOREVER = 2**62
+from tracegraph.core.arrays import Bools, Ints, blocks, ranges, run_starts, sum_by, take
 
 
 def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
@@ -67,7 +65,7 @@ class Stack:
         width = self._high - self._low + 1
         self._shift = np.cumsum(width) - width - self._low
         shift = np.repeat(self._shift, np.diff(first, append=len(rows)))
-        self._start, self._end = start + shift, end + shift
+        self._start, self._end = start + shift, np.add(end, shift, out=shift)
         self._parent = previous_reaching(self._end, self._end, opens)
 
     def _innermost(self, times: Ints) -> Ints:
@@ -90,21 +88,32 @@ class Stack:
     @cached_property
     def _tiles(self) -> tuple[Ints, Ints]:
         """The times at which the innermost row may change, and that row (or -1) from each on."""
-        points = distinct(np.concatenate([self._start, self._end]))
+        points = np.concatenate([self._start, self._end])
+        points.sort(kind="stable")  # in place, and quick on times that are nearly in order
+        points = points[run_starts(points)]
         row = np.empty(len(points), np.int32)
         for block in blocks(len(points)):
             row[block] = take(self.rows, self._innermost(points[block]))
         return points, row
 
-    def tiles(self, lane: int) -> tuple[Ints, Ints]:
-        """All time on a lane: rising edges, and the innermost row (or -1) between each two."""
+    def cut(self, lane: int, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+        """Cut intervals by a lane's innermost row: each piece's interval, start, end and row."""
+        kept = np.flatnonzero(end > start)
+        start, end = start[kept], end[kept]
         at = int(np.searchsorted(self._lanes, lane))
         if at == len(self._lanes) or self._lanes[at] != lane:
-            return np.array([-FOREVER, FOREVER]), np.array([-1], np.int32)
+            return kept, start, end, np.full(len(kept), -1, np.int32)
         (points, row), shift = self._tiles, self._shift[at]
-        low, high = np.searchsorted(points, [self._low[at] + shift, self._high[at] + shift + 1])
-        edges = np.concatenate([[-FOREVER], points[low:high] - shift, [FOREVER]])
-        return edges, np.insert(row[low:high], 0, -1)
+        own = slice(*np.searchsorted(points, [self._low[at] + shift, self._high[at] + shift + 1]))
+        points, row = points[own], row[own]
+        # Tile -1 is the time before the lane's first slice.
+        first = np.searchsorted(points, start + shift, "right") - 1
+        count = np.searchsorted(points, end + shift, "left") - first
+        interval, tile = ranges(first, count)
+        low, high = (points.take(edge, mode="clip") - shift for edge in (tile, tile + 1))
+        stop = np.cumsum(count)
+        low[stop - count], high[stop - 1] = start, end
+        return kept[interval], low, high, take(row, tile)
 
     def self_ns(self, size: int) -> Ints:
         """For each of the trace's `size` rows, the time during which it is innermost."""

@@ -93,6 +93,10 @@ class Scope:
         whole = self.chosen[~self.steps.partial[self.chosen]]
         return whole if whole.size else self.chosen
 
+    def or_only_window(self, positions: Ints) -> Ints:
+        """These positions in `steps`. A trace without iterations has one window, at 0."""
+        return positions if len(self.steps) else np.array([0])
+
     def windows(self, positions: Ints) -> tuple[Ints, Ints]:
         """The windows of these iterations. A trace without iterations is one window."""
         if not len(self.steps):

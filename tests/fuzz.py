@@ -15,7 +15,7 @@ from pathlib import Path
 import tracegraph
 from tests import generators
 from tests.support import FIXTURES, assert_identical
-from tracegraph.parsers.jsonstream import batches
+from tracegraph.parsers.jsonstream import batches, decoding
 
 ANALYSES = [
     name
@@ -49,6 +49,7 @@ def check(seed, seeds, path):
         data = generators.damage(rng, gzip.compress(data, mtime=0), 1)
     path.write_bytes(data)
     batches.BATCH_BYTES = rng.choice([64, 300, 2000, 1 << 19]) + len(data) // 20
+    decoding.PIECE_BYTES = rng.choice([1, 300, 1 << 16]) + len(data) // 100
     fast, general = read(path, "orjson"), read(path, "ijson")
     if isinstance(fast, str):
         assert fast == general

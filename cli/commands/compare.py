@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tracegraph.cli.exit_codes import EXIT_GATE_FAILED
 from tracegraph.cli.options import Filters, Output, Reading, Traces, option
 
 AllowDamaged = Annotated[
@@ -174,4 +175,4 @@ def check(
         compare.check_rows,
     )
     if not result.passed:
-        raise typer.Exit(pipeline.EXIT_GATE_FAILED)
+        raise typer.Exit(EXIT_GATE_FAILED)

@@ -242,7 +242,7 @@ class ChromeWriter:
         if self.critical_path:
             self._name("thread", pid, pid, "critical path")
             model = StepGraph.of(scope)
-            path = model.recorded_path(scope.chosen if len(scope.steps) else np.array([0]))
+            path = model.recorded_path(scope.or_only_window(scope.chosen))
             # The category is that of a profiler's own rows, so no analysis takes these for work.
             self._write(
                 [

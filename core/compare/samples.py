@@ -10,7 +10,6 @@ from tracegraph.core.accelerators import infer_accelerator
 from tracegraph.core.arrays import Ints, sum_by, take
 from tracegraph.core.compare import metrics
 from tracegraph.core.host import Cause
-from tracegraph.core.idle import stalls
 from tracegraph.core.intervals import union_lengths
 from tracegraph.core.memory.usage import window_peaks
 from tracegraph.core.model import Kind, Trace
@@ -20,6 +19,7 @@ from tracegraph.core.ops import op_times, ownerless_labels
 from tracegraph.core.selection import Scope, Selection
 from tracegraph.core.spans import SpanTree
 from tracegraph.core.split import coverage, step_splits, window_split
+from tracegraph.core.stalls import Stalls
 
 # For each name, each field's value in every sample.
 Table = dict[str, dict[str, Ints]]
@@ -114,18 +114,16 @@ class _Sampler:
         """What the host did while it held the step up, by name and (with a device) by cause."""
         devices = self.scope.timed_devices
         windows = self.scope.windows(self.scope.whole_steps)
-        found = [
-            (*pieces.by_window(*windows), names)
-            for pieces, names in (stalls(self.scope, device) for device in devices or (None,))
-        ]
-        label, cause, time, sample = (
-            np.concatenate(column)
-            for column in zip(
-                *((p.label, p.cause, p.duration, at) for p, at, _ in found), strict=True
-            )
+        found = [Stalls.of(self.scope, device) for device in devices or (None,)]
+        parts = (part.by_window(*windows) for stalls in found for part in stalls.parts())
+        label, cause, time, sample = map(
+            np.concatenate,
+            zip(*((p.label, p.cause, p.duration, at) for p, at in parts), strict=True),
         )
         markers = set(self.trace.name_id[self.scope.steps.row].tolist())
-        names = [re.sub(r"\d+", "*", n) if i in markers else n for i, n in enumerate(found[0][2])]
+        names = [
+            re.sub(r"\d+", "*", n) if i in markers else n for i, n in enumerate(found[0].names)
+        ]
         table = self.table(names, label, sample, time=time // len(found))
         by_cause = sum_by(cause.astype(np.int64) * self.size + sample, time, len(Cause) * self.size)
         causes = zip(

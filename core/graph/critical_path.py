@@ -125,7 +125,7 @@ def critical_path(
     """Each iteration's path, summed by cause and name. With `segments`, also piece by piece."""
     scope = Scope.of(trace, selection)
     model, steps = StepGraph.of(scope), scope.steps
-    windows = scope.chosen if len(steps) else np.array([0])
+    windows = scope.or_only_window(scope.chosen)
     path = model.recorded_path(windows)
     bounds = np.searchsorted(path.edge, np.append(windows, windows[-1] + 1)).tolist()
     iterations = []

@@ -110,7 +110,7 @@ class Replay:
         self.scope, self.trace = scope, scope.trace
         self.model = model = StepGraph.of(scope)
         self.graph = graph = model.graph
-        self.windows = scope.whole_steps if len(scope.steps) else np.array([0])
+        self.windows = scope.or_only_window(scope.whole_steps)
         walls = (model.end_ns - model.start_ns)[self.windows]
         self.recorded_ns, self.recorded_mean_ns = median(walls), int(walls.mean())
         end = graph.time_ns[graph.target]

@@ -6,11 +6,12 @@ import numpy as np
 
 from tracegraph.core.arrays import median
 from tracegraph.core.host import Cause
-from tracegraph.core.idle import busiest_device, stalls
+from tracegraph.core.idle import busiest_device
 from tracegraph.core.job.instances import Instances, instances
 from tracegraph.core.model import Trace
 from tracegraph.core.selection import Scope, Selection
 from tracegraph.core.split import Activity
+from tracegraph.core.stalls import Stalls
 
 _NOT_THE_HOST = (Cause.DATA_LOADING, Cause.HOST_COMMUNICATION, Cause.KERNEL_GAP, Cause.UNKNOWN)
 
@@ -50,7 +51,7 @@ def summarise(trace: Trace, selection: Selection | None = None) -> RankSummary:
         sum(getattr(split, f"{part}_ns") for split in splits) // count if splits else None
         for part in parts
     )
-    by_cause = stalls(scope, device)[0].by_cause() // count
+    by_cause = Stalls.of(scope, device).by_cause() // count
     # Without a device, the time between ops is where a rank waits for the others.
     host = np.delete(by_cause, _NOT_THE_HOST).sum() if device else by_cause[Cause.HOST_OP]
     times = RankTimes(

@@ -48,8 +48,9 @@ def decode(data: bytes, backend: str, lines: bool) -> list[Any] | None:
         # The line break stays, so that one inside a string is still an error.
         data = _LINE_BREAK.sub(b"},\n{", data)
     comma = _FIRST_COMMA.match(data)
+    items = memoryview(data)[comma.end() if comma else 0 :]
     try:
-        events = DECODERS[backend](b"[%b]" % memoryview(data)[comma.end() if comma else 0 :])
+        events = DECODERS[backend](b"".join((b"[", items, b"]")))
     except ValueError:
         return None
     times = (event.get("ts") for event in events[:: len(events) // 8 + 1] if type(event) is dict)

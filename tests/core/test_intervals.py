@@ -97,3 +97,24 @@ def test_nesting_even_where_slices_overlap(load, seed):
             running = np.flatnonzero((lane == thread) & (start <= t) & (t < end))
             self_us[running[-1:]] += 1
     assert (trace.stack(*HOST_ROLES).self_ns(len(trace)) == self_us * 1000).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cutting_intervals_by_the_innermost_slice(load, seed):
+    rng = random.Random(seed)
+    lengths = [0, 2, 9, 30]
+    trace = load(
+        [event("s", rng.randrange(40), rng.choice(lengths), tid=rng.randrange(3)) for _ in range(9)]
+    )
+    start = np.array([rng.randrange(-10, 90) for _ in range(12)]) * 1000
+    end = start + np.array(rng.choices([*lengths, 100], k=12)) * 1000
+    for lane in range(-1, 4):
+        pieces = zip(*trace.stack(*HOST_ROLES).cut(lane, start, end), strict=True)
+        found = [(i, t, row) for i, low, high, row in pieces for t in range(low, high, 1000)]
+        expected = [
+            (i, t, max(np.flatnonzero(running), default=-1))
+            for i in range(12)
+            for t in range(start[i], end[i], 1000)
+            for running in [(trace.lane_id == lane) & (trace.start_ns <= t) & (t < trace.end_ns)]
+        ]
+        assert found == expected

@@ -9,7 +9,7 @@ from tests import fuzz
 from tests.generators import document, dumps, random_events, reserialise
 from tests.support import SHARED, assert_identical, codes, table
 from tracegraph import TracegraphError, load_all
-from tracegraph.parsers.jsonstream import batches
+from tracegraph.parsers.jsonstream import batches, decoding
 
 BACKENDS = ("orjson", "ijson")
 
@@ -26,6 +26,7 @@ def test_any_layout_backend_and_batch_size_gives_the_exact_events(load, monkeypa
     assert [row[:3] for row in table(reference)] == expected
     data = reserialise(rng, events)
     monkeypatch.setattr(batches, "BATCH_BYTES", rng.choice([16, 100, 400, 3000]))
+    monkeypatch.setattr(decoding, "PIECE_BYTES", rng.choice([1, 60, 300, 3000]))
     fast, general = (load(data, backend=backend, args="all") for backend in BACKENDS)
     assert_identical(fast, general)
     assert table(fast) == table(reference)
@@ -35,6 +36,7 @@ def test_any_layout_backend_and_batch_size_gives_the_exact_events(load, monkeypa
 @pytest.mark.parametrize(("indent", "batch_bytes"), [(None, 150), (1, 1 << 19)])
 def test_a_cut_at_any_byte_keeps_exactly_the_whole_events(load, monkeypatch, indent, batch_bytes):
     monkeypatch.setattr(batches, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 100)
     events = random_events(random.Random(indent or 5), 6)
     head, data, ends = b'{"schemaVersion": 1, "traceEvents": [', b"", []
     for event in events:
@@ -69,7 +71,9 @@ def test_a_cut_gzip_stream_keeps_a_prefix(load):
 
 @pytest.mark.filterwarnings("error")
 def test_random_damage_gives_no_traceback(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_BYTES", batches.BATCH_BYTES)  # the fuzzer changes it
+    # The fuzzer changes these.
+    monkeypatch.setattr(batches, "BATCH_BYTES", batches.BATCH_BYTES)
+    monkeypatch.setattr(decoding, "PIECE_BYTES", decoding.PIECE_BYTES)
     samples = fuzz.samples()
     for seed in range(200):
         fuzz.check(seed, samples, tmp_path / "trace.json")

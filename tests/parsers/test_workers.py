@@ -49,6 +49,13 @@ def test_workers_give_identical_columns(load, always_parallel, started, damaged_
     assert [process.poll() is not None for process in started] == [True, True]
 
 
+def test_reading_does_not_wait_for_workers_to_start(load, monkeypatch):
+    monkeypatch.setattr(batches, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(pool, "_BOOT", "import time; time.sleep(3600)")
+    data = dumps(document(random_events(random.Random(1), 400)))
+    assert len(load(data, jobs=2)) == 400
+
+
 def test_small_files_start_no_workers(cli, started):
     assert cli("analyze", JOB, "--jobs", 4, "--no-cache").code == 0
     assert not started
@@ -74,6 +81,12 @@ def test_a_killed_worker_is_an_error(cli, always_parallel, started, monkeypatch,
     run = cli("analyze", path, "--jobs", 2, "--no-cache")
     assert (run.code, run.out, "worker process died" in run.err) == (2, "", True)
     assert all(process.poll() is not None for process in started)
+
+
+def test_a_worker_that_dies_at_its_start_is_an_error(load, always_parallel, monkeypatch):
+    monkeypatch.setattr(pool, "_BOOT", "raise SystemExit(1)")
+    with pytest.raises(TracegraphError, match="worker process died"):
+        load(HEALTHY.read_bytes(), jobs=2)
 
 
 def test_an_error_in_a_worker_reaches_the_caller(load, always_parallel):
