@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,22 +16,31 @@ RANKED = {"ranked": True}
 MAX_JSON_INT = 2**53
 
 
+@cache
+def _public_fields(kind: type) -> tuple[tuple[str, bool], ...] | None:
+    """Each field's name, and whether `top` cuts it. None for what is not a dataclass."""
+    if not is_dataclass(kind):
+        return None
+    return tuple((f.name, "ranked" in f.metadata) for f in fields(kind) if f.name[0] != "_")
+
+
 def to_dict(result: Any, top: int | None = None) -> Any:
     """A result as plain dicts and lists, exactly as `--json` prints it."""
     if isinstance(result, int):
         return result if -MAX_JSON_INT <= result <= MAX_JSON_INT else str(result)
+    if result is None or isinstance(result, str):
+        return result
     if isinstance(result, list | tuple):
         return [to_dict(item, top) for item in result]
     if isinstance(result, dict):
         return {key: to_dict(value, top) for key, value in result.items()}
-    if not is_dataclass(result):
+    kind: type = type(result)
+    if (public := _public_fields(kind)) is None:
         return result
     plain = {}
-    for field in fields(result):
-        value = getattr(result, field.name)
-        if not field.name.startswith("_"):
-            cut = top and value is not None and field.metadata.get("ranked")
-            plain[field.name] = to_dict(value[:top] if cut else value, top)
+    for name, ranked in public:
+        value = getattr(result, name)
+        plain[name] = to_dict(value[:top] if top and ranked and value is not None else value, top)
     return plain
 
 
