@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.core.arrays import INT_MAX, INT_MIN, Bools, Ints, lookup, no_rows, take
+from tracegraph.core.arrays import INT_MAX, INT_MIN, Bools, Growing, Ints, lookup, no_rows, take
 
 ALL = "all"
 
@@ -158,24 +158,41 @@ class ArgColumn:
         return ArgColumn(self.key, self.rows[kept], self.data[kept], self.table)
 
 
+class ArgJoiner:
+    """Makes one column of several with different rows, without holding on to them."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._rows, self._data = Growing(np.int64), Growing(np.int64)
+        self._codes: dict[str, int] | None = None  # until a value is not an integer
+
+    def add(self, column: ArgColumn, first_row: int = 0) -> None:
+        self._rows.extend(column.rows + first_row)
+        if column.table is not None and self._codes is None:
+            numbers = self._data.take()
+            self._codes, self._data = {}, Growing(np.int32)
+            self._add_data(numbers, None)
+        self._add_data(column.data, column.table)
+
+    def _add_data(self, data: Ints, table: tuple[str, ...] | None) -> None:
+        if (codes := self._codes) is not None:
+            if table is None:
+                numbers, data = np.unique(data, return_inverse=True)
+                table = tuple(map(str, numbers.tolist()))
+            data = np.array([codes.setdefault(text, len(codes)) for text in table], np.int32)[data]
+        self._data.extend(data)
+
+    def finish(self) -> ArgColumn:
+        rows, data = self._rows.take(), self._data.take()
+        if (rows[1:] < rows[:-1]).any():
+            order = np.argsort(rows, kind="stable")
+            rows, data = rows[order], data[order]
+        return ArgColumn(self._key, rows, data, None if self._codes is None else tuple(self._codes))
+
+
 def concatenate(columns: Sequence[ArgColumn]) -> ArgColumn:
     """One column from several with different rows."""
-    rows = np.concatenate([column.rows for column in columns])
-    table = None
-    if all(column.table is None for column in columns):
-        data = np.concatenate([column.data for column in columns])
-    else:
-        codes: dict[str, int] = {}
-        parts = []
-        for column in columns:
-            texts, local = column.table, column.data
-            if texts is None:
-                numbers, local = np.unique(local, return_inverse=True)
-                texts = tuple(map(str, numbers.tolist()))
-            renumbered = [codes.setdefault(text, len(codes)) for text in texts]
-            parts.append(np.array(renumbered, np.int32)[local])
-        data, table = np.concatenate(parts), tuple(codes)
-    if (rows[1:] < rows[:-1]).any():
-        order = np.argsort(rows, kind="stable")
-        rows, data = rows[order], data[order]
-    return ArgColumn(columns[0].key, rows, data, table)
+    joiner = ArgJoiner(columns[0].key)
+    for column in columns:
+        joiner.add(column)
+    return joiner.finish()

@@ -108,3 +108,21 @@ def percent(part: float, whole: float) -> float:
 def blocks(count: int, size: int = 1 << 16) -> Iterator[slice]:
     """Slices that cover `count` items. Temporaries of this size stay in the processor's cache."""
     return (slice(start, start + size) for start in range(0, count, size))
+
+
+class Growing:
+    """An integer column that grows in place. Parts joined at the end would be in memory twice."""
+
+    def __init__(self, dtype: type[np.integer[Any]]) -> None:
+        self._dtype, self._bytes = np.dtype(dtype), bytearray()
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self._dtype.itemsize
+
+    def extend(self, values: Ints) -> None:
+        self._bytes += np.ascontiguousarray(values, self._dtype).data
+
+    def take(self) -> Ints:
+        """The values so far, with no copy. The column is empty afterwards."""
+        taken, self._bytes = self._bytes, bytearray()
+        return np.frombuffer(taken, self._dtype)

@@ -186,7 +186,7 @@ class Trace:
         return nesting.nearest(self.parent, marked)
 
     def stack_of(self, rows: Ints) -> nesting.Stack:
-        return nesting.Stack(rows, self.lane_id[rows], self.start_ns[rows], self.end_ns[rows])
+        return nesting.Stack(rows, self.lane_id, self.start_ns, self.end_ns)
 
     def stack(self, *roles: Role) -> nesting.Stack:
         return self.memo(("stack", roles), lambda: self.stack_of(self.rows(*roles)))

@@ -55,7 +55,9 @@ class Stack:
     """
 
     def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
+        """The columns are the whole trace's."""
         self.rows = rows
+        lane, start, end = lane[rows], start[rows], end[rows]
         opens = run_starts(lane)
         first = np.flatnonzero(opens)
         self._lanes = lane[first]
@@ -65,7 +67,8 @@ class Stack:
         width = self._high - self._low + 1
         self._shift = np.cumsum(width) - width - self._low
         shift = np.repeat(self._shift, np.diff(first, append=len(rows)))
-        self._start, self._end = start + shift, np.add(end, shift, out=shift)
+        self._start, self._end = np.add(start, shift, out=start), np.add(end, shift, out=end)
+        del lane, shift  # the next step needs much memory itself
         self._parent = previous_reaching(self._end, self._end, opens)
 
     def _innermost(self, times: Ints) -> Ints:

@@ -1,6 +1,5 @@
 """The events of one recording as columns, before any producer's meaning is given to them."""
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,35 +9,51 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.core.args import ArgColumn, concatenate
-from tracegraph.core.arrays import Bools, Ints
+from tracegraph.core.args import ArgColumn, ArgJoiner
+from tracegraph.core.arrays import Bools, Growing, Ints
 from tracegraph.parsers.columns import Chunk, Signature, label
 from tracegraph.parsers.times import NO_TIME
 
 
-@dataclass
-class Document:
-    """One top-level JSON value: its keys other than the events, and the events in chunks."""
+class Columns:
+    """Chunks, joined as they come."""
 
-    metadata: dict[str, Any] = field(default_factory=dict)
-    chunks: list[Chunk] = field(default_factory=list)
-    has_events: bool = False
-    offset: int = 0
-    # Chunks repeat each other's strings. Sharing them keeps memory flat on a large file.
-    signatures: defaultdict[tuple[str, ...], int] = field(
-        default_factory=lambda: defaultdict(count().__next__)
-    )
-    counts: list[tuple[Ints, Ints]] = field(default_factory=list)  # of signatures, per chunk
+    def __init__(self) -> None:
+        self._numbers: defaultdict[tuple[str, ...], int] = defaultdict(count().__next__)
+        self._counts: list[tuple[Ints, Ints]] = []
+        self._signature = Growing(np.int32)
+        self._start, self._duration = Growing(np.int64), Growing(np.int64)
+        self._args: dict[str, ArgJoiner] = {}
 
     def add(self, chunk: Chunk) -> None:
-        number = np.fromiter(map(self.signatures.__getitem__, chunk.signatures), np.int32)
-        self.counts.append((number, chunk.counts))
-        chunk.signatures, chunk.signature = [], number[chunk.signature]
+        number = np.fromiter(map(self._numbers.__getitem__, chunk.signatures), np.int32)
+        self._counts.append((number, chunk.counts))
         for name, column in chunk.args.items():
-            if column.table is not None:
-                table = tuple(map(sys.intern, column.table))
-                chunk.args[name] = ArgColumn(column.key, column.rows, column.data, table)
-        self.chunks.append(chunk)
+            if name not in self._args:
+                self._args[name] = ArgJoiner(column.key)
+            self._args[name].add(column, len(self._signature))
+        self._signature.extend(number[chunk.signature])
+        self._start.extend(chunk.start_ns)
+        self._duration.extend(chunk.duration_ns)
+
+    def finish(self) -> Chunk:
+        """All as one chunk. The columns are used up."""
+        counts = np.zeros(len(self._numbers), np.int64)
+        for ids, found in self._counts:
+            np.add.at(counts, ids, found)
+        args = {name: self._args.pop(name).finish() for name in sorted(self._args)}
+        columns = self._signature.take(), self._start.take(), self._duration.take()
+        return Chunk(list(self._numbers), counts, *columns, args, {})
+
+
+@dataclass
+class Document:
+    """One top-level JSON value: its keys other than the events, and the events."""
+
+    metadata: dict[str, Any] = field(default_factory=dict)
+    columns: Columns = field(default_factory=Columns)
+    has_events: bool = False
+    offset: int = 0
 
 
 @dataclass
@@ -53,41 +68,27 @@ class Events:
 
     @classmethod
     def merge(cls, documents: Sequence[Document], shifts_ns: Sequence[int]) -> "Events":
-        """Join documents, moving each in time by its shift. Their chunks are used up."""
-        numbers: dict[Signature, int] = {}
-        by_type: Counter[str] = Counter()
-        signature: list[Ints] = [np.empty(0, np.int32)]
-        start: list[Ints] = [np.empty(0, np.int64)]
-        duration: list[Ints] = [np.empty(0, np.int64)]
-        args: dict[str, list[ArgColumn]] = defaultdict(list)
+        """Join documents, moving each in time by its shift. Their columns are used up."""
         metadata: dict[str, Any] = {}
-        size = 0
+        chunks = []
         for document, shift in zip(documents, shifts_ns, strict=True):
             metadata = document.metadata | metadata
-            own = [Signature(*fields) for fields in document.signatures]
-            number = np.array([numbers.setdefault(found, len(numbers)) for found in own], np.int32)
-            totals = np.zeros(len(own), np.int64)
-            for ids, counts in document.counts:
-                np.add.at(totals, ids, counts)
-            for found, total in zip(own, totals.tolist(), strict=True):
-                if found.phase:
-                    by_type[f"{found.phase} {found.category}".strip()] += total
-            document.chunks.reverse()
-            while document.chunks:
-                chunk = document.chunks.pop()
-                signature.append(number[chunk.signature])
-                if shift:
-                    chunk.start_ns[chunk.start_ns != NO_TIME] += shift
-                start.append(chunk.start_ns)
-                duration.append(chunk.duration_ns)
-                for name, part in chunk.args.items():
-                    args[name].append(ArgColumn(part.key, part.rows + size, part.data, part.table))
-                size += len(chunk.signature)
-        columns = {name: concatenate(args.pop(name)) for name in sorted(args)}
-        join = np.concatenate
-        return cls(
-            metadata, list(numbers), by_type, join(signature), join(start), join(duration), columns
-        )
+            chunks.append(chunk := document.columns.finish())
+            if shift:
+                chunk.start_ns[chunk.start_ns != NO_TIME] += shift
+        if len(chunks) > 1:
+            joined = Columns()
+            chunks.reverse()
+            while chunks:
+                joined.add(chunks.pop())
+            chunk = joined.finish()
+        signatures = [Signature(*fields) for fields in chunk.signatures]
+        by_type: Counter[str] = Counter()
+        for found, total in zip(signatures, chunk.counts.tolist(), strict=True):
+            if found.phase:
+                by_type[f"{found.phase} {found.category}".strip()] += total
+        columns = chunk.signature, chunk.start_ns, chunk.duration_ns
+        return cls(metadata, signatures, by_type, *columns, chunk.args)
 
     def arg(self, name: str) -> ArgColumn:
         return self.args.get(name) or ArgColumn.empty(name)

@@ -146,4 +146,4 @@ class EventReader:
                 index = decoded.chunk.suspects[code]
                 start = found.starts[index] if index < len(found.starts) else 0
                 self.suspect_offsets[code] = batch.offset + byte_offset(found.text, start)
-        document.add(decoded.chunk)
+        document.columns.add(decoded.chunk)

@@ -62,3 +62,12 @@ def test_one_epoch_time_spelled_otherwise_leaves_all_exact(load, backend, odd):
     expected = [1007 * i for i in range(60) if i != 30] + [500_500 if "." in odd else 500_000]
     trace = load(f"[{','.join(events)}]", backend=backend)
     assert [row[0] for row in table(trace)] == expected
+
+
+@pytest.mark.parametrize("odd_at", [0, 100, COUNT - 1])
+def test_an_arg_that_is_an_integer_in_most_batches_keeps_every_value(load, monkeypatch, odd_at):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 700)
+    values = [i % 7 - 3 for i in range(COUNT)]
+    values[odd_at] = "3"
+    trace = load([event("op", 10 * i + 10, 5, size=v) for i, v in enumerate(values)], args="all")
+    assert trace.arg("size").values() == values
