@@ -152,6 +152,13 @@ class ArgColumn:
         order = kept[np.argsort(rows[kept], kind="stable")]
         return ArgColumn(self.key, rows[order], self.data[order], self.table)
 
+    def in_row_order(self) -> "ArgColumn":
+        """For a column that was put together from parts."""
+        if not (self.rows[1:] < self.rows[:-1]).any():
+            return self
+        order = np.argsort(self.rows, kind="stable")
+        return ArgColumn(self.key, self.rows[order], self.data[order], self.table)
+
     def only(self, keep: Bools) -> "ArgColumn":
         """The column for the rows of the trace where `keep` is true."""
         kept = keep[self.rows]
@@ -183,11 +190,8 @@ class ArgJoiner:
         self._data.extend(data)
 
     def finish(self) -> ArgColumn:
-        rows, data = self._rows.take(), self._data.take()
-        if (rows[1:] < rows[:-1]).any():
-            order = np.argsort(rows, kind="stable")
-            rows, data = rows[order], data[order]
-        return ArgColumn(self._key, rows, data, None if self._codes is None else tuple(self._codes))
+        table = None if self._codes is None else tuple(self._codes)
+        return ArgColumn(self._key, self._rows.take(), self._data.take(), table).in_row_order()
 
 
 def concatenate(columns: Sequence[ArgColumn]) -> ArgColumn:

@@ -56,8 +56,8 @@ def run_ends(values: NDArray[Any]) -> Bools:
 
 def distinct(values: Ints) -> Ints:
     """The sorted distinct values. Faster than `np.unique` on nearly sorted times."""
-    ordered = np.sort(values, kind="stable")
-    return ordered[run_starts(ordered)]
+    values = np.sort(values, kind="stable")  # the same name, so that a temporary is freed
+    return values[run_starts(values)]
 
 
 def _codes(values: Ints | Bools) -> tuple[Ints, int]:

@@ -22,7 +22,7 @@ from tracegraph.core.names import shorten
 from tracegraph.core.results import NamedTime, time_by_name
 from tracegraph.core.roofline.shortfall import largest_shortfall
 from tracegraph.core.selection import Scope
-from tracegraph.core.split import Activity
+from tracegraph.core.split import Activity, DeviceSplit
 from tracegraph.core.stalls import Stalls
 from tracegraph.core.units import format_bytes, format_ns, plural
 
@@ -114,6 +114,11 @@ class Evidence:
         whole = len(self.work) == len(self.scope.work)
         return all_kernel_rows(self.scope) if whole else kernel_rows(self.scope, self.work)
 
+    @cached_property
+    def splits(self) -> list[DeviceSplit]:
+        assert self.device is not None
+        return Activity.of(self.trace, self.device).split(self.start, self.end)
+
     def cost_of(self, *causes: Cause) -> int:
         return int(self._by_cause[list(causes)].sum())
 
@@ -189,7 +194,7 @@ def _slow_host(evidence: Evidence) -> Iterator[Finding]:
 def _exposed_communication(evidence: Evidence) -> Iterator[Finding]:
     if evidence.device is None:
         return
-    splits = Activity.of(evidence.trace, evidence.device).split(evidence.start, evidence.end)
+    splits = evidence.splits
     cost = sum(split.exposed_communication_ns for split in splits)
     if evidence.is_large("exposed_communication", cost):
         total = sum(split.communication_ns for split in splits)
@@ -201,7 +206,7 @@ def _exposed_communication(evidence: Evidence) -> Iterator[Finding]:
 def _exposed_memory(evidence: Evidence) -> Iterator[Finding]:
     if evidence.device is None:
         return
-    splits = Activity.of(evidence.trace, evidence.device).split(evidence.start, evidence.end)
+    splits = evidence.splits
     copies = [row for row in evidence.kernels if row.kind == "memory"]
     pageable_ns = sum(row.total_ns for row in copies if PAGEABLE.search(row.name))
     cost = sum(split.exposed_memory_ns for split in splits) - pageable_ns

@@ -10,7 +10,7 @@ import numpy as np
 from tracegraph.core import context
 from tracegraph.core.arrays import Bools, Ints, groups, lookup, percent, sum_by, take
 from tracegraph.core.host import Cause, Host
-from tracegraph.core.intervals import overlaps, union
+from tracegraph.core.intervals import Intervals, overlaps
 from tracegraph.core.model import TRACE_CLOCK, Device, Role, Trace
 from tracegraph.core.nesting import subtree_sums
 from tracegraph.core.results import RANKED, NamedTime, time_by_name
@@ -93,9 +93,8 @@ class IdlePieces(NamedTuple):
         source, window, low, high = overlaps(self.start, self.end, start, end)
         return self.where(source)._replace(start=low, end=high), window
 
-    def within(self, start: Ints, end: Ints) -> "IdlePieces":
+    def within(self, windows: Intervals) -> "IdlePieces":
         """The pieces clipped to these windows. One that lies outside may stay, with no length."""
-        windows = union(start, end)
         if len(windows) != 1:
             return self.by_window(windows.start, windows.end)[0]
         low, high = windows.start[0], windows.end[0]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.arrays import Bools, Ints, blocks, ranges, run_starts, sum_by, take
+from tracegraph.core.arrays import Bools, Ints, blocks, distinct, ranges, run_starts, sum_by, take
 
 
 def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
@@ -91,9 +91,7 @@ class Stack:
     @cached_property
     def _tiles(self) -> tuple[Ints, Ints]:
         """The times at which the innermost row may change, and that row (or -1) from each on."""
-        points = np.concatenate([self._start, self._end])
-        points.sort(kind="stable")  # in place, and quick on times that are nearly in order
-        points = points[run_starts(points)]
+        points = distinct(np.concatenate([self._start, self._end]))
         row = np.empty(len(points), np.int32)
         for block in blocks(len(points)):
             row[block] = take(self.rows, self._innermost(points[block]))

@@ -1,6 +1,6 @@
 """The time that the host decides in the whole iterations, added up by cause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from tracegraph.core.arrays import Bools, Ints
 from tracegraph.core.host import Cause, Host
 from tracegraph.core.idle import IdlePieces, IdleTime, main_thread
+from tracegraph.core.intervals import union
 from tracegraph.core.model import Device
 from tracegraph.core.results import NamedTime, time_by_name
 from tracegraph.core.selection import Scope
@@ -30,12 +31,17 @@ class Stalls:
         key = ("stalls", scope.selection, device and device[:2])
         return scope.trace.memo(key, lambda: Stalls(scope, device))
 
-    def parts(self, gaps: Bools | None = None) -> Iterator[IdlePieces]:
+    def _parts(self, gaps: Bools | None = None) -> Iterable[IdlePieces]:
         """The pieces, some thousands at a time. `gaps` chooses among the device's gaps."""
-        if self._idle is None:
-            yield main_thread(self._trace, *self._windows)
-        else:
-            yield from (part.within(*self._windows) for part in self._idle.parts(gaps))
+        return self._idle.parts(gaps) if self._idle else [main_thread(self._trace, *self._windows)]
+
+    def _clipped(self, gaps: Bools | None = None) -> Iterator[IdlePieces]:
+        judged = union(*self._windows)
+        return (part.within(judged) for part in self._parts(gaps))
+
+    def by_window(self) -> Iterator[tuple[IdlePieces, Ints]]:
+        """The pieces in parts, cut at the iterations, and the iteration of each."""
+        return (part.by_window(*self._windows) for part in self._parts())
 
     @cached_property
     def _sums(self) -> tuple[Ints, Ints]:
@@ -43,7 +49,7 @@ class Stalls:
         gap_count = len(self._idle.gaps if self._idle else self._windows[0])
         by_label = np.zeros((len(Cause), len(self.names)), np.int64)
         by_gap = np.zeros((len(Cause), gap_count), np.int64)
-        for part in self.parts():
+        for part in self._clipped():
             cause, duration = part.cause.astype(np.int64), part.duration
             np.add.at(by_label.ravel(), cause * len(self.names) + part.label, duration)
             np.add.at(by_gap.ravel(), cause * gap_count + part.gap, duration)
@@ -64,5 +70,5 @@ class Stalls:
     def pieces(self, gaps: Bools, *causes: Cause) -> IdlePieces:
         """What has one of these causes in these gaps."""
         wanted = np.array([cause in causes for cause in Cause])
-        parts = (p.where(wanted[p.cause] & (p.end > p.start)) for p in self.parts(gaps))
+        parts = (p.where(wanted[p.cause] & (p.end > p.start)) for p in self._clipped(gaps))
         return IdlePieces.join(parts)

@@ -27,6 +27,7 @@ FLOW_PHASES = frozenset("stf")
 _PHASES_WITH_ID = frozenset("stfbeSFNOD")
 # These arrows only restate correlation ids, and are a third of a Kineto file's events.
 _LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
+# The last two get a column that is not an arg.
 _SKIPPED, _PLAIN, _SLICE, _METADATA, _NO_PHASE, _COUNTER, _WITH_ID = range(7)
 _NEEDS = {"X": _SLICE, "M": _METADATA, "C": _COUNTER, "": _NO_PHASE}
 MAX_DURATION_NS = 30 * 86400 * 10**9
@@ -136,11 +137,6 @@ def _numbered(values: Iterable[K], size: int) -> tuple[list[K], Ints]:
     numbers: defaultdict[K, int] = defaultdict(count().__next__)
     ids = np.fromiter(map(numbers.__getitem__, values), np.int32, size)
     return list(numbers), ids
-
-
-def _in_row_order(column: ArgColumn) -> ArgColumn:
-    order = np.argsort(column.rows, kind="stable")
-    return ArgColumn(column.key, column.rows[order], column.data[order], column.table)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -260,7 +256,7 @@ class ChunkBuilder:
             name, key = ("counter_values",) * 2 if need == _COUNTER else (ID, "id")
             gathered[name] = [np.array(found)], values, key
         return {
-            name: _in_row_order(_column(key, np.concatenate(row_parts), values, self.exact))
+            name: _column(key, np.concatenate(row_parts), values, self.exact).in_row_order()
             for name, (row_parts, values, key) in gathered.items()
         }
 

@@ -113,9 +113,8 @@ class _Sampler:
     def stalls(self) -> tuple[Table, dict[str, Ints]]:
         """What the host did while it held the step up, by name and (with a device) by cause."""
         devices = self.scope.timed_devices
-        windows = self.scope.windows(self.scope.whole_steps)
         found = [Stalls.of(self.scope, device) for device in devices or (None,)]
-        parts = (part.by_window(*windows) for stalls in found for part in stalls.parts())
+        parts = (part for stalls in found for part in stalls.by_window())
         label, cause, time, sample = map(
             np.concatenate,
             zip(*((p.label, p.cause, p.duration, at) for p, at in parts), strict=True),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.arrays import INT_MIN, Ints, groups, no_rows, run_starts, take
+from tracegraph.core.arrays import INT_MIN, Ints, groups, no_rows, run_ends, run_starts, take
 from tracegraph.core.host import Cause, Host
 from tracegraph.core.model import Role, Trace
 
@@ -82,7 +82,7 @@ def _with_main(trace: Trace, lane: int, rows: Ints, consumers: Ints) -> list[Han
     tiles = host.on_lane(main, np.array([0]), np.array([trace.window_ns + 1]))
     tile = np.searchsorted(tiles.end, np.maximum(end, 1), "left")
     opens = run_starts(tile)
-    first, last = np.flatnonzero(opens), np.flatnonzero(np.append(opens[1:], True))
+    first, last = np.flatnonzero(opens), np.flatnonzero(run_ends(tile))
     own = tile[first]
     began, done = np.maximum(start[first], tiles.start[own]), end[last]
     cause = host.cause(tiles.row[own])

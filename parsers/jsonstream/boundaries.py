@@ -3,11 +3,10 @@
 import re
 from collections import deque
 
-from tracegraph.parsers.jsonstream.repair import EVENT_KEYS
+from tracegraph.parsers.jsonstream.repair import BOUNDARY, EVENT_START
 
-_NEXT_EVENT = rf'\s*+\{{\s*+"(?:{EVENT_KEYS})"\s*+:'
-_BOUNDARY = re.compile(rf"\}}\s*+,?{_NEXT_EVENT}".encode())
-_BOUNDARY_WITH_COMMA = re.compile(rf"\}}\s*+,{_NEXT_EVENT}".encode())
+_BOUNDARY = re.compile(BOUNDARY.encode())
+_BOUNDARY_WITH_COMMA = re.compile(rf"\}}\s*+,\s*+{EVENT_START}".encode())
 
 
 def first_boundary(data: bytes, beyond: int, lines: bool) -> int | None:

@@ -11,6 +11,8 @@ from tracegraph.parsers.limits import MAX_DEPTH
 from tracegraph.parsers.times import exact_float
 
 EVENT_KEYS = "ph|name|cat|pid|tid|ts|dur|args|bp"
+EVENT_START = rf'\{{\s*+"(?:{EVENT_KEYS})"\s*+:'
+BOUNDARY = rf"\}}\s*+,?\s*+{EVENT_START}"
 
 _BODY = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _STRING = re.compile(rf'"({_BODY})"', re.S)
@@ -35,7 +37,7 @@ _KEY_END, _ITEM_END, _MEMBER_END = (
 )
 _NEXT_EVENT_KEY = re.compile(rf'"\s*+,\s*+"(?:{EVENT_KEYS})"\s*+:')
 _EVENT = re.compile(r'\{\s*+"ph"\s*+:')
-_NEXT_EVENT = re.compile(rf'\}}\s*+,?\s*+\{{\s*+"(?:{EVENT_KEYS})"\s*+:|{_EVENT.pattern}')
+_NEXT_EVENT = re.compile(f"{BOUNDARY}|{_EVENT.pattern}")
 _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.S)
 _ALL_ESCAPES_VALID = re.compile(r'(?:[^\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 _CONTROL = re.compile(r"[\x00-\x1f]")
