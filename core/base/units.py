@@ -11,6 +11,7 @@ SIZE_UNITS = {"b": 1} | {
     for power, prefix in enumerate("kmgt")
     for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
 }
+COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12, "p": 10**15}
 _QUANTITY = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)\s*(\S*)\s*")
 
 
@@ -50,3 +51,13 @@ def format_flops(value: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def parse_count(text: str, option: str) -> float:
+    """A number such as "8944", "8.2e12" or "7B"."""
+    number, unit = split_quantity(text.replace("_", "").replace(",", "")) or (0, "?")
+    if unit not in COUNT_UNITS or not number:
+        raise UsageError(
+            f"{option} takes a positive number such as 8192, 8.2e12 or 7B, not {text!r}"
+        )
+    return float(number * COUNT_UNITS[unit])

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, as_of_join, take
+from tracegraph.core.base.arrays import Bools, Ints, as_of_join, join, take
 from tracegraph.core.base.nesting import nearest
+from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.host import MODULE_PREFIX, BackwardMark, is_user_frame
+from tracegraph.core.semantics.host import MODULE_PREFIX, BackwardMark, fold_layers, is_user_frame
 from tracegraph.core.semantics.roles import Role
 
 NO_MODULE, NO_SOURCE = "(outside any module)", "(no user frame)"
@@ -59,7 +60,7 @@ def _frames(trace: Trace, is_frame: Bools) -> Ints:
         found[backward] = found[forward[found[backward]]]
     found[take(forward, found) >= 0] = -1
     launched = np.flatnonzero(trace.launch >= 0)
-    found[launched] = found[trace.launch[launched]]
+    found[launched] = found[trace.caller[launched]]
     return found
 
 
@@ -104,16 +105,29 @@ def modules(trace: Trace) -> Labels:
         is_module = _python_frames(trace, lambda name: name.startswith(MODULE_PREFIX))
         rows, frame = np.flatnonzero(is_module), _frames(trace, is_module)
         position = np.cumsum(is_module) - 1
-        path, paths = tree_paths(
-            take(position, take(frame, trace.parent[rows])), trace.name_id[rows]
-        )
+        above = take(position, take(frame, trace.parent[rows]))
+        # A module that checkpointing runs again lies under whichever op needed its output.
+        again = np.flatnonzero(trace.backward[rows])
+        first = np.flatnonzero(~trace.backward[rows])
+        first = take(first, join(trace.name_id[rows[first]], trace.name_id[rows[again]]))
+        nested = take(position, take(nearest(trace.parent, is_module), trace.parent[rows[again]]))
+        nested[~take(trace.backward[rows], nested, False)] = -1
+        above[again] = np.where(first >= 0, above[first], nested)
+        path, paths = tree_paths(above, trace.name_id[rows])
         names: list[str] = []
-        for above, name in paths:
+        for outer, name in paths:
             own = trace.names[name].removeprefix(MODULE_PREFIX)
-            names.append(own if above < 0 else f"{names[above]}/{own}")
+            names.append(own if outer < 0 else f"{names[outer]}/{own}")
         return Labels([NO_MODULE, *names], take(path, take(position, frame)) + 1, frame)
 
     return trace.memo("modules", compute)
+
+
+def folded_modules(trace: Trace) -> Labels:
+    """As `modules`, with the same place in every layer as one: "Net_0/Block_*/Linear_1"."""
+    labels = modules(trace)
+    names, number = intern([NO_MODULE, *fold_layers(labels.names[1:])])
+    return Labels(list(names), number[labels.id], labels.frame)
 
 
 def op_parent(trace: Trace) -> Ints:

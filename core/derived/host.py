@@ -70,7 +70,7 @@ class Host:
     @staticmethod
     def of(trace: Trace, markers: Ints | None = None) -> "Host":
         """`markers` are the rows that mark iterations. By default, the producer's own."""
-        rows = main_series(trace).row if markers is None else markers
+        rows = main_series(trace).spanning_rows if markers is None else markers
         threads = tuple(distinct(trace.lane_id[rows]).tolist())
         return trace.memo(("host", threads), lambda: Host(trace, rows))
 

@@ -6,24 +6,39 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, no_rows, run_ends, run_starts
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.arrays import Bools, Ints, groups, is_any, no_rows, run_ends, run_starts
+from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.steps import find_steps, non_parallel_start
 from tracegraph.core.model.recording import TRACE_CLOCK, Device
-from tracegraph.core.model.series import all_series
+from tracegraph.core.model.series import Steps, all_series
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import WORKING_PHASES, Phase
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """The shared filters. `iterations` is a marker number or an inclusive range, as "5-9"."""
+    """The shared filters. `iterations` is a marker number or an inclusive range, as "5-9".
+
+    `phase` is "prefill", "decode" or "mixed", or several of them with commas.
+    """
 
     iterations: int | str | None = None
     step_marker: str | None = None
     device: int | str | None = None
     model: int | str | None = None
+    phase: str | None = None
+
+
+def parse_phases(text: str) -> list[Phase]:
+    known = {phase.name.lower(): phase for phase in WORKING_PHASES}
+    names = [name.strip().lower() for name in text.split(",")]
+    for name in names:
+        if name not in known:
+            raise unknown_choice("phase", name, known)
+    return [known[name] for name in names]
 
 
 def parse_range(text: int | str, option: str) -> tuple[int, int]:
@@ -40,12 +55,14 @@ class Scope:
     iterations is one window.
     """
 
-    def __init__(self, trace: Trace, selection: Selection) -> None:
+    def __init__(self, trace: Trace, selection: Selection, steps: Steps | None = None) -> None:
         self.trace, self.selection = trace, selection
         model = None if selection.model is None else str(selection.model)
-        self.steps = find_steps(trace, selection.step_marker, model)
-        self.covers_trace = selection.iterations is None
-        self.chosen = self._choose()
+        self.steps = steps or find_steps(trace, selection.step_marker, model)
+        markers = self.steps.markers
+        skips_steps = (~markers.is_listed & (markers.index >= 0)).any()
+        self.covers_trace = selection.iterations is selection.phase is None and not skips_steps
+        self.chosen = self._in_phase(self._in_range())
         self.stretches = self._stretches()
         self.start_ns, self.end_ns = int(self.stretches[0][0]), int(self.stretches[1][-1])
         self.devices = self._devices()
@@ -55,14 +72,15 @@ class Scope:
         chosen = selection or Selection()
         return trace.memo(chosen, lambda: Scope(trace, chosen))
 
-    def _choose(self) -> Ints:
+    def _in_range(self) -> Ints:
+        listed = np.flatnonzero(self.steps.markers.is_listed if self.steps.is_marked else [True])
         if self.selection.iterations is None:
-            return np.arange(len(self.steps))
+            return listed
         low, high = parse_range(self.selection.iterations, "--iterations")
-        index = self.steps.index
+        index = self.steps.index[listed]
         if not self.steps.is_marked:
             raise UsageError("this trace has no iterations to select; name them with --step-marker")
-        chosen = np.flatnonzero((index >= low) & (index <= high))
+        chosen: Ints = listed[(index >= low) & (index <= high)]
         if not chosen.size:
             raise UsageError(
                 f"--iterations {self.selection.iterations} selects nothing; "
@@ -70,8 +88,19 @@ class Scope:
             )
         return chosen
 
+    def _in_phase(self, positions: Ints) -> Ints:
+        if self.selection.phase is None:
+            return positions
+        phase = self.steps.phase[positions]
+        chosen: Ints = positions[is_any(phase, parse_phases(self.selection.phase))]
+        if not chosen.size:
+            present = ", ".join(each.name.lower() for each in WORKING_PHASES if each in phase)
+            why = f"the steps here are: {present}" if present else "no step here is a server's"
+            raise UsageError(f"--phase {self.selection.phase} selects nothing; {why}")
+        return chosen
+
     def _stretches(self) -> tuple[Ints, Ints]:
-        """The starts and ends of the chosen time: one stretch, unless marker numbers repeat."""
+        """The starts and ends of the chosen time: a stretch for each run of adjacent windows."""
         if self.covers_trace:
             return np.array([0]), np.array([self.trace.window_ns])
         run = self.chosen - np.arange(len(self.chosen))
@@ -96,7 +125,7 @@ class Scope:
 
     @property
     def host(self) -> Host:
-        return Host.of(self.trace, self.steps.row)
+        return Host.of(self.trace, self.steps.spanning_rows)
 
     @property
     def timed_devices(self) -> tuple[Device, ...]:
@@ -105,9 +134,24 @@ class Scope:
 
     @cached_property
     def complete(self) -> Ints:
-        """The chosen iterations that count in medians: not the partial ones, if others exist."""
-        complete = self.chosen[~self.steps.partial[self.chosen]]
-        return complete if complete.size else self.chosen
+        """The chosen iterations that count in medians: no partial or empty ones, if others exist."""
+        complete = self.chosen
+        for is_left_out in (self.steps.phase == Phase.EMPTY, self.steps.partial):
+            if not is_left_out[complete].all():
+                complete = complete[~is_left_out[complete]]
+        return complete
+
+    @cached_property
+    def like_steps(self) -> list[Ints]:
+        """`complete` in groups of one phase and batch size. One group unless it is a server's."""
+        batches = [self.steps.batches[at] for at in self.complete.tolist()]
+        # Without token counts, prompts for as many requests are the nearest to alike.
+        key = intern((b.phase, b.size, b.size is None and b.request_count) for b in batches)[1]
+        return [self.complete[at] for _, at in groups(key)]
+
+    @property
+    def is_serving(self) -> bool:
+        return bool(self.steps.phase[self.chosen].any())
 
     @property
     def listed(self) -> Ints:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints
+from tracegraph.core.base.arrays import Ints, percent
 from tracegraph.core.base.intervals import Intervals, union
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.diagnostics import MISSING_WORK
@@ -29,6 +29,14 @@ class DeviceSplit:
     exposed_communication_ns: int
     exposed_memory_ns: int
     idle_ns: int
+    overlap_pct: float | None = None  # of communication, under compute. None without any.
+
+
+def _with_overlap(split: DeviceSplit) -> DeviceSplit:
+    hidden_ns = split.communication_ns - split.exposed_communication_ns
+    if not split.communication_ns:
+        return split
+    return replace(split, overlap_pct=percent(hidden_ns, split.communication_ns))
 
 
 class Activity:
@@ -83,7 +91,9 @@ class Activity:
         }
         device, clock, _ = self._device
         return [
-            DeviceSplit(device=device, clock=clock, **dict(zip(columns, row, strict=True)))
+            _with_overlap(
+                DeviceSplit(device=device, clock=clock, **dict(zip(columns, row, strict=True)))
+            )
             for row in np.column_stack(list(columns.values())).tolist()
         ]
 
@@ -100,7 +110,7 @@ def _own_span_split(trace: Trace, device: Device, rows: Ints) -> DeviceSplit:
 def _total(splits: list[DeviceSplit]) -> DeviceSplit:
     figures = [name for name, value in vars(splits[0]).items() if isinstance(value, int)]
     sums: dict[str, Any] = {name: sum(getattr(split, name) for split in splits) for name in figures}
-    return replace(splits[0], **sums)
+    return _with_overlap(replace(splits[0], **sums))
 
 
 def window_split(scope: Scope) -> tuple[DeviceSplit, ...]:

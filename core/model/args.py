@@ -25,7 +25,8 @@ ALL = "all"
 # Set by readers alone. A file's own arg of such a name is loaded as "arg_<name>".
 MODEL_ARGS = frozenset(
     """step step_model step_forward_backward_ns step_refresh_ns counter_values
-    node node_inputs tensor_inputs tensor_outputs""".split()
+    node node_inputs tensor_inputs tensor_outputs
+    captured_id captured_caller captured_size""".split()
 )
 # Small, and always loaded.
 DEFAULT_ARGS = MODEL_ARGS.union(

@@ -11,7 +11,7 @@ from tracegraph.core.base.errors import compile_pattern
 from tracegraph.core.base.nesting import climb
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.calls import kind_of_call, kind_of_wait
-from tracegraph.core.semantics.collectives import Operation, operation_of
+from tracegraph.core.semantics.collectives import SERVER_COLLECTIVE_OP, Operation, operation_of
 from tracegraph.core.semantics.copies import PAGEABLE, Direction, direction_of
 from tracegraph.core.semantics.frameworks import PYTORCH, PYTORCH_NAMES
 from tracegraph.core.semantics.host import (
@@ -22,9 +22,16 @@ from tracegraph.core.semantics.host import (
     Purpose,
     purpose_of,
 )
-from tracegraph.core.semantics.kernels import FAMILY_NAMES, family_of, kind_of_kernel
+from tracegraph.core.semantics.kernels import (
+    FAMILY_NAMES,
+    family_of,
+    family_of_op,
+    family_under_op,
+    kind_of_kernel,
+)
 from tracegraph.core.semantics.names import simplify
 from tracegraph.core.semantics.roles import HOST_ROLES, Kind, Role
+from tracegraph.core.semantics.serving import SAMPLING
 
 
 def classified(trace: Trace) -> Trace:
@@ -112,8 +119,11 @@ def _backward_marks(trace: Trace) -> Ints:
 def _described(trace: Trace) -> Trace:
     """Fill in the columns that follow from the kind of work."""
     work, family = trace.rows(Role.WORK), trace.family
+    undecided = work[(family[work] == 0) & (trace.kind[work] == Kind.COMPUTE)]
     for kind, at in groups(trace.kind[work]):
         family = _filled(trace, family, work[at], partial(_family_code, kind))
+    if undecided.size:
+        family[undecided] = _under_their_ops(trace, undecided, family[undecided])
     copies = work[trace.kind[work] == Kind.MEMORY]
     undescribed = copies[trace.copy_direction[copies] == Direction.NONE]
     pageable = trace.pageable.copy()
@@ -130,6 +140,33 @@ def _family_code(kind: int, name: str) -> int:
     return FAMILY_NAMES.index(family_of(name, kind))
 
 
+def _under_their_ops(trace: Trace, kernels: Ints, by_name: Ints) -> Ints:
+    """The families of these kernels, where the op or the sampler around them knows better."""
+    op, family = trace.op[kernels], by_name.copy()
+    owned = np.flatnonzero(op >= 0)
+    by_op = trace.by_name(lambda name: FAMILY_NAMES.index(family_of_op(name)), op[owned])
+    table = [
+        [FAMILY_NAMES.index(family_under_op(own, of_op)) for of_op in FAMILY_NAMES]
+        for own in FAMILY_NAMES
+    ]
+    family[owned] = np.array(table, np.uint8)[by_name[owned], by_op]
+    samplers = trace.select(SAMPLING, Role.ANNOTATION, Role.PYTHON)
+    if samplers.size:
+        is_sampling = take(trace.enclosing(samplers), trace.caller[kernels]) >= 0
+        # Some samplers also hold the model's head.
+        family[is_sampling & (family != FAMILY_NAMES.index("gemm"))] = FAMILY_NAMES.index(
+            "sampling"
+        )
+    return family
+
+
+def reclassified(trace: Trace, kernels: Ints) -> Trace:
+    """The trace after these kernels got other ops."""
+    family, collective = trace.family.copy(), trace.collective.copy()
+    family[kernels] = collective[kernels] = 0
+    return _described(trace.updated(family=family, collective=collective))
+
+
 def collective_context(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
     """For each collective: the row that holds its args, and the range that names it or -1.
 
@@ -137,12 +174,18 @@ def collective_context(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
     """
     if not rows.size:
         return rows, rows
-    call = np.where(trace.on_host[rows], rows, trace.launch[rows])
+    call = np.where(trace.on_host[rows], rows, trace.caller[rows])
     has_args = np.zeros(len(trace), bool)
     has_args[trace.arg("collective_name").rows] = True
     outer = climb(trace.parent, call, has_args)
     is_label = is_any(trace.purpose, (Purpose.COLLECTIVE_LABEL, Purpose.HOST_COLLECTIVE))
-    return np.where(has_args[rows] | (outer < 0), rows, outer), climb(trace.parent, call, is_label)
+    label = climb(trace.parent, call, is_label)
+    if (label < 0).any():
+        # A server's own collective is launched by an op whose first input is the message.
+        is_op = np.zeros(len(trace), bool)
+        is_op[trace.select(SERVER_COLLECTIVE_OP, Role.OP)] = True
+        label = np.where(label >= 0, label, climb(trace.parent, call, is_op))
+    return np.where(has_args[rows] | (outer < 0), rows, outer), label
 
 
 def _operations(trace: Trace) -> Ints:

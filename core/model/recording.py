@@ -16,6 +16,7 @@ from tracegraph.core.base.arrays import (
     as_of_join,
     groups,
     is_any,
+    join,
     lookup,
     read_only,
     run_starts,
@@ -59,6 +60,18 @@ class Device(NamedTuple):
     device: str
     clock: str
     rows: Ints
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureMatch:
+    """How much of what graphs replayed was found in the captures."""
+
+    paths: tuple[str, ...]  # of the captures that were used
+    replayed_count: int
+    matched_count: int
+    matched_pct: float  # of the replayed time
+    verified: bool  # whether every pair agrees in name, and not only in place and kind
+    shaped_count: int  # of the matched, those whose capture has the step's batch size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,6 +121,10 @@ class Recording:
     args: Mapping[str, ArgColumn]
     loaded_args: ArgRequest
     shares_its_file: bool = False  # with other ranks or recordings
+    # An iteration is then only what a marker spans, as older baselines were measured.
+    steps_as_marked: bool = False
+    capture: CaptureMatch | None = None
+    resumed_ns: tuple[int, ...] = ()  # where it joins recordings: when each later one begins
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -250,7 +267,26 @@ class Recording:
         """The innermost host slice that wholly contains each host row, or -1."""
         reach = np.where(self.role <= Role.RUNTIME, self.end_ns, INT_MIN)
         opens = run_starts(self.lane_id) | ~self.on_host
-        return nesting.previous_reaching(self.end_ns, reach, opens)
+        parent = nesting.previous_reaching(self.end_ns, reach, opens)
+        # Ops from a capture take no time in a replay, so they name what is around them.
+        rows = self.arg("captured_caller").rows
+        rows = rows[self.on_host[rows]]
+        parent[rows] = self._captured_caller(rows)
+        return parent
+
+    def _captured_caller(self, rows: Ints) -> Ints:
+        ids = self.arg("captured_id")
+        return take(ids.rows, join(ids.data, self.arg("captured_caller").ints(rows)))
+
+    @cached_property
+    def caller(self) -> Ints:
+        """`launch`, but for a kernel of a graph with a known capture, the slice that launched it."""
+        rows = self.arg("captured_caller").rows
+        if not rows.size:
+            return self.launch
+        caller, rows = self.launch.copy(), rows[~self.on_host[rows]]
+        caller[rows] = self._captured_caller(rows)
+        return read_only(caller)
 
     @computed_column
     def launch(self) -> Ints:
@@ -284,8 +320,8 @@ class Recording:
         # If the two also start together, the op is the shorter and so comes second.
         after = np.minimum(calls + 1, len(self) - 1)
         together = (self.start_ns[after] == self.start_ns[calls]) & (self.parent[after] == calls)
-        together &= self.role[after] == Role.OP
+        together &= (self.role[after] == Role.OP) & ~self.arg("captured_id").has(after)
         op[calls[together]] = after[together]
         launched = np.flatnonzero(self.launch >= 0)
-        op[launched] = op[self.launch[launched]]
+        op[launched] = op[self.caller[launched]]
         return op

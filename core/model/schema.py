@@ -13,7 +13,7 @@ from tracegraph.core.base.arrays import read_only
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.collectives import Operation
 from tracegraph.core.semantics.copies import Direction
-from tracegraph.core.semantics.host import BackwardMark, Purpose
+from tracegraph.core.semantics.host import BackwardMark, Pass, Purpose
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.roles import Kind, Role
 
@@ -71,7 +71,7 @@ COLUMNS = (
     _by_rule(
         "family",
         "What sort of kernel it is.",
-        "the kind and name",
+        "the kind, the owning op and the name",
         tuple(name or None for name in FAMILY_NAMES),
     ),
     _by_rule(
@@ -131,7 +131,7 @@ COLUMNS = (
         dtype=np.int64,
         meaning="The number of its iteration, or -1.",
         optional=True,
-        derivation="The marker in which the row, or its launch, starts.",
+        derivation="The iteration that owns the start of the row, or of its launch.",
     ),
     _computed(
         name="blocking",
@@ -147,6 +147,13 @@ COLUMNS = (
         dtype=np.bool_,
         meaning="Whether it belongs to the backward pass.",
         derivation="A `backward_mark` on or around the row, or its launch.",
+    ),
+    _computed(
+        name="training_pass",
+        dtype=np.uint8,
+        meaning="The part of a training step that it belongs to.",
+        derivation="The pass that the host is in when the row, or its launch, starts.",
+        labels=_labels(Pass),
     ),
     _computed(
         name="graph_replay",

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from tracegraph.core.base.arrays import INT_MIN, Bools, Ints, groups, median, no_rows, take
+from tracegraph.core.model.inferred_steps import closing_markers, inferred_markers
+from tracegraph.core.model.markers import Markers, Source, outermost_markers
 from tracegraph.core.model.omissions import (
     cut_by_stop,
     lead_in_ns,
@@ -13,13 +15,18 @@ from tracegraph.core.model.omissions import (
     queued_before_recording,
 )
 from tracegraph.core.model.recording import Recording
+from tracegraph.core.model.server_steps import batches, server_markers
+from tracegraph.core.semantics.markers import CLOSES_A_STEP, FORMAT_1_INFERENCE_STEP, INFERENCE_STEP
 from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import Batch, Phase
 
 # A last iteration with less than this share of the usual work was cut by the recording.
 STUB_SHARE = 0.5
+# Where no marker spans it, a first or last iteration is whole if its work is this near the usual.
+WHOLE_SHARE = 0.02
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Steps:
     """One series of iterations, as windows in order of time.
 
@@ -28,7 +35,8 @@ class Steps:
 
     trace: Recording
     model: str | None
-    row: Ints  # the markers
+    source: Source | None
+    markers: Markers
     index: Ints  # the number of each window's marker, or -1
     start_ns: Ints
     end_ns: Ints
@@ -38,8 +46,30 @@ class Steps:
         return len(self.start_ns)
 
     @property
+    def row(self) -> Ints:
+        return self.markers.row
+
+    @property
+    def spanning_rows(self) -> Ints:
+        """The markers, if they are ranges around whole steps."""
+        return self.row if self.markers.spans else no_rows()
+
+    @property
     def is_marked(self) -> bool:
         return len(self.row) > 0
+
+    @property
+    def host_ns(self) -> Ints:
+        return self.markers.closes_ns - self.markers.opens_ns
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        """What a server ran in each window."""
+        return batches(self.trace, self.markers) or [Batch()]
+
+    @cached_property
+    def phase(self) -> Ints:
+        return np.array([batch.phase for batch in self.batches], np.uint8)
 
     @cached_property
     def position(self) -> Ints:
@@ -47,7 +77,7 @@ class Steps:
         trace = self.trace
         if not self.is_marked:
             return np.zeros(len(trace), np.int32)
-        position = _marker_at(trace, self.row, trace.start_ns)
+        position = self.markers.owner_at(trace.start_ns)
         device = np.flatnonzero(~trace.on_host)
         launch = trace.launch[device]
         by_time = np.searchsorted(self.start_ns, trace.start_ns[device], "right") - 1
@@ -68,8 +98,14 @@ class Steps:
         if not size.any():
             ops = self.position[self.trace.rows(Role.OP)]
             size = np.bincount(ops[ops >= 0], minlength=len(self))
-        if len(self) > 1 and size[-1] < STUB_SHARE * median(size[:-1]):
+        # A server's prefill can launch many times as much as its decode.
+        like_last = (self.phase == self.phase[-1]) & (self.index >= 0)
+        peers = size[:-1][like_last[:-1]]
+        if peers.size and size[-1] < STUB_SHARE * median(peers) and self.phase[-1] != Phase.EMPTY:
             partial[-1] = True
+        if self.markers.is_cut_by_size and len(self) > 1:
+            usual = median(size[1:-1]) if len(self) > 2 else size[-1]
+            partial[[0, -1]] |= np.abs(size[[0, -1]] - usual) > WHOLE_SHARE * usual
         if any(warning.code == "launches_without_kernels" for warning in self.trace.warnings):
             cut = cut_by_stop(self.trace, lost_launches(self.trace))
             partial[self.position[cut][self.position[cut] >= 0]] = True
@@ -93,56 +129,77 @@ def _of_other_model(trace: Recording, rows: Ints, model: str | None) -> Bools:
     return np.isin(codes, others)
 
 
-def _marker_at(trace: Recording, markers: Ints, times: Ints) -> Ints:
-    at = np.searchsorted(trace.start_ns[markers], times, "right") - 1
-    return np.where(times < take(trace.end_ns[markers], at, INT_MIN), at, -1)
-
-
-def outermost_markers(trace: Recording, rows: Ints) -> Ints:
-    """The markers in order of time, less those that lie inside another or mostly so."""
-    rows = rows[np.lexsort((-trace.duration_ns[rows], trace.start_ns[rows]))]
-    reach = np.append(INT_MIN, np.maximum.accumulate(trace.end_ns[rows]))[:-1]
-    apart = trace.start_ns[rows] + trace.duration_ns[rows] // 2 >= reach
-    kept: Ints = rows[apart]
-    return kept
-
-
-def series_of(trace: Recording, rows: Ints, index: Ints, model: str | None) -> Steps:
+def series_of(
+    trace: Recording, markers: Markers, source: Source, model: str | None = None
+) -> Steps:
     work = trace.rows(Role.WORK)
-    if trace.on_host[rows].all():
+    if trace.on_host[markers.row].all():
         work = work[trace.launch[work] >= 0]
-        owner = _marker_at(trace, rows, trace.start_ns[trace.launch[work]])
+        owner = markers.owner_at(trace.start_ns[trace.launch[work]])
     else:
         # A marker on a device's own timeline brackets the work, not the launches.
         work = work[~_of_other_model(trace, work, model)]
-        owner = _marker_at(trace, rows, trace.start_ns[work])
+        owner = markers.owner_at(trace.start_ns[work])
     work, owner = work[owner >= 0], owner[owner >= 0]
-    end = trace.end_ns[rows]
+    end = markers.closes_ns.copy()
     timed = trace.on_trace_clock[work]
     np.maximum.at(end, owner[timed], trace.end_ns[work[timed]])
     end = np.maximum.accumulate(end)
-    start = np.append(trace.start_ns[rows[:1]], end[:-1])
-    return Steps(trace, model, rows, index, start, end, np.bincount(owner, minlength=len(rows)))
+    return Steps(
+        trace=trace,
+        model=model,
+        source=source,
+        markers=markers,
+        index=markers.index,
+        start_ns=np.append(markers.opens_ns[:1], end[:-1]),
+        end_ns=end,
+        launched_count=np.bincount(owner, minlength=len(markers)),
+    )
 
 
-def _one_window(trace: Recording) -> Steps:
-    index, start, end, launched = (np.array([value]) for value in (-1, 0, trace.window_ns, 0))
-    return Steps(trace, None, no_rows(), index, start, end, launched)
+def markers_of(trace: Recording, rows: Ints, index: Ints) -> Markers:
+    """Outermost slices as iterations. Their names tell what each one owns."""
+    if not trace.steps_as_marked:
+        if trace.named(INFERENCE_STEP, rows).all():
+            return server_markers(trace, rows, index)
+        if trace.on_host[rows].all() and trace.named(CLOSES_A_STEP, rows).all():
+            return closing_markers(trace, rows)
+    return Markers.spanning(trace, rows, index)
+
+
+def _without_markers(trace: Recording) -> Steps:
+    if not trace.steps_as_marked and (inferred := inferred_markers(trace)):
+        return series_of(trace, *inferred)
+    return Steps(
+        trace=trace,
+        model=None,
+        source=None,
+        markers=Markers.spanning(trace, no_rows(), no_rows()),
+        index=np.array([-1]),
+        start_ns=np.array([0]),
+        end_ns=np.array([trace.window_ns]),
+        launched_count=np.array([0]),
+    )
 
 
 def all_series(trace: Recording) -> tuple[Steps, ...]:
-    """The producer's own iterations, one series per model."""
+    """The producer's own iterations, one series per model. Else the inferred ones."""
 
     def compute() -> tuple[Steps, ...]:
         step, models = trace.arg("step"), trace.arg("step_model")
+        marked = step.rows
+        if trace.steps_as_marked:
+            is_known = trace.named(FORMAT_1_INFERENCE_STEP, marked)
+            marked = marked[is_known | ~trace.named(INFERENCE_STEP, marked)]
         series = []
-        for _, at in groups(models.codes(step.rows)):
-            rows = outermost_markers(trace, step.rows[at])
+        for _, at in groups(models.codes(marked)):
+            rows = outermost_markers(trace, marked[at])
             index = step.ints(rows)
             model = models.get(rows[0])
-            index = index if (index >= 0).all() else np.arange(len(rows))
-            series.append(series_of(trace, rows, index, None if model is None else str(model)))
-        return tuple(series) or (_one_window(trace),)
+            markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
+            name = None if model is None else str(model)
+            series.append(series_of(trace, markers, Source.MARKERS, name))
+        return tuple(series) or (_without_markers(trace),)
 
     return trace.memo("series", compute)
 

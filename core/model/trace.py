@@ -5,12 +5,13 @@ import numpy as np
 from tracegraph.core.base.arrays import Bools, Ints, is_any, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.model.clocks import SKEW_NS, kernels_of_blocking_launches, on_host_clock
+from tracegraph.core.model.passes import pass_timeline
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.model.schema import computed_column
 from tracegraph.core.model.series import main_series
 from tracegraph.core.semantics.calls import SYNCS, CallKind
 from tracegraph.core.semantics.copies import Direction
-from tracegraph.core.semantics.host import BackwardMark
+from tracegraph.core.semantics.host import BackwardMark, Pass
 from tracegraph.core.semantics.roles import Role
 
 # A copy call this long has waited. It returns when its last chunk is staged, which reaches the
@@ -65,8 +66,20 @@ class Trace(Recording):
     @computed_column
     def backward(self) -> Bools:
         inside = nearest(self.parent, self.backward_mark != BackwardMark.NONE) >= 0
-        backward: Bools = inside | take(inside, self.launch, False)
+        backward: Bools = inside | take(inside, self.caller, False)
         return backward
+
+    def is_opaque(self, work: Ints) -> Bools:
+        """Which of `work` was replayed in a graph, with no capture to say what launched it."""
+        opaque: Bools = (self.graph_replay[work] >= 0) & (self.caller[work] == self.launch[work])
+        return opaque
+
+    @computed_column
+    def training_pass(self) -> Ints:
+        issued_ns = np.where(self.launch >= 0, self.start_ns[self.launch], self.start_ns)
+        found = pass_timeline(self).at(issued_ns)
+        found[~self.on_host & (self.launch < 0)] = Pass.NONE
+        return found
 
     @computed_column
     def graph_replay(self) -> Ints:

@@ -27,6 +27,8 @@ class CallKind(IntEnum):
 
 SYNCS = (CallKind.DEVICE_SYNC, CallKind.STREAM_SYNC, CallKind.EVENT_SYNC)
 
+MEMSET_CALL = r"Memset"
+
 kind_of_call = Rules(
     {
         CallKind.KERNEL_LAUNCH: r"^(cuda|cu|hip)(Ext)?(Module)?Launch(Cooperative)?Kernel"

@@ -1,6 +1,5 @@
 """The frameworks that programs are written in, and how to record more in each."""
 
-import re
 from typing import NamedTuple
 
 PYTORCH, TENSORFLOW, XLA, PADDLE, CANDLE = "pytorch", "tensorflow", "xla", "paddle", "candle"
@@ -33,10 +32,15 @@ def recipes_for(framework: str | None) -> Recipes:
     return _RECIPES.get(framework or PYTORCH, _PYTORCH)
 
 
-# The frames, ops and step markers of inference servers.
-SERVER_NAMES = re.compile(
-    r"^(vllm|sglang|tensorrt_llm)(/|::)|/(vllm|sglang|tensorrt_llm)/|^execute_.*_generation_|^step\[[A-Z_]+ "
+COMPILED_REGION = r"^Torch-Compiled Region"
+COMPILED_GRAPH = r"^CompiledFunction(Backward)?$|^## Call CompiledFxGraph"
+# The range in which FSDP gathers a unit. FSDP 2 names the unit, unless it is the root.
+FSDP_UNIT = (
+    r"^(?P<fsdp2>FSDP::all_gather(_copy_out)?)( \((?P<unit>.*)\))?$"
+    r"|^FullyShardedDataParallel\._(pre|post)_(forward|backward)(_hook|_prefetch)?$"
 )
+# A kernel that updates many parameters at once.
+BATCHED_UPDATE = r"multi_tensor|^triton_|(?i:fused)"
 INDUCTOR_KERNEL = r"^triton_(poi|red|per|tem|for)_"
 # DataLoader's iterators, by whether they have worker processes.
 LOADER_WITH_WORKERS, LOADER_WITHOUT_WORKERS = (

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from enum import IntEnum
 
+from tracegraph.core.base.text import natural_key
 from tracegraph.core.semantics.rules import Rules
 
 
@@ -73,6 +74,23 @@ class BackwardMark(IntEnum):
     NAMED = 2  # a range or a graph's node that the program names for the pass
 
 
+class Pass(IntEnum):
+    """The part of a training step. NONE in a trace without a backward pass."""
+
+    NONE = 0
+    FORWARD = 1
+    BACKWARD = 2
+    RECOMPUTE = 3
+    OPTIMIZER = 4
+    OTHER = 5
+
+
+OPTIMIZER_WORK = (
+    r"^Optimizer\.(step|zero_grad)#|^aten::_amp_(foreach_non_finite|update_scale)"
+    r"|clip_grad\.py\(\d+\): clip_grad_(norm|value)_$"
+)
+# Callbacks that the engine runs when the last node is done.
+BACKWARD_CALLBACK = r"^torch\.distributed\.ddp\.reducer::|^FSDP::root_post_backward"
 AUTOGRAD_NODE = r"^autograd::engine::|^torch::autograd::|Backward\d*$"
 AUTOGRAD_THREAD = re.compile(r"pt_autograd")
 BACKWARD_RANGE = r"(?i)^backward$"
@@ -101,3 +119,24 @@ def repeated_blocks(paths: list[str]) -> list[str | None]:
         around = (path[: end.start()] for end in re.finditer("/|$", path))
         found.append(next((each for each in around if repeats[kind.get(each, "/")] > 1), None))
     return found
+
+
+def fold_layers(paths: list[str]) -> list[str]:
+    """Module paths with "*" for a layer's number. Parents must come before their children.
+
+    The profiler numbers the instances of a class through the whole model, so inside a layer they
+    are numbered again from 0.
+    """
+    layer_of = dict(zip(paths, repeated_blocks(paths), strict=True))
+    siblings = defaultdict(list)
+    for path in sorted(paths, key=natural_key):
+        siblings[path.rstrip("0123456789")].append(path)
+    folded: dict[str, str] = {}
+    for path in paths:
+        kind, layer = path.rstrip("0123456789"), layer_of[path]
+        if layer is None or layer == path:
+            folded[path] = path if layer is None else f"{kind}*"
+        else:
+            parent, _, own = kind.rpartition("/")
+            folded[path] = f"{folded[parent]}/{own}{siblings[kind].index(path)}"
+    return [folded[path] for path in paths]

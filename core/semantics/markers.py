@@ -3,12 +3,16 @@
 import re
 
 PROFILER_STEP = r"ProfilerStep#([0-9]{1,18})"
-# vLLM, SGLang and ATOM. A trace may nest two of these around one step.
-INFERENCE_STEP = (
+# The names of a server's steps that a baseline of format 1 was measured by.
+FORMAT_1_INFERENCE_STEP = (
     r"execute_(?:\d+_)?context_\d+\(.*\)_generation_\d+\(.*\)|execute_diffusion_\d+_\d+x\d+"
     r"|step\[[A-Z_]+ .*\]|(?:prefill|decode)\[.*\]"
 )
-
+# vLLM, SGLang, ATOM and TensorRT-LLM. A trace may nest two of these around one step.
+INFERENCE_STEP = (
+    rf"{FORMAT_1_INFERENCE_STEP}|execute_new_\d+_cached_\d+|step\[[A-Z_0-9]+ .*\]"
+    r"|\[Executor\] _forward_step(?: ([0-9]{1,18}))?: \d+ ctx reqs, .*"
+)
 
 # The first that marks anything stands. A bare "step" is as often the optimizer's, so it does not.
 STEP_NAMES = (
@@ -17,6 +21,16 @@ STEP_NAMES = (
     r"(?i)train(?:ing)?[ _-]?step|iteration",
     INFERENCE_STEP,
 )
+
+# PyTorch's own range around every optimizer's step.
+OPTIMIZER_STEP = r"^Optimizer\.step#"
+# A slice of such a name ends a step. It does not span it.
+CLOSES_A_STEP = (
+    rf"{OPTIMIZER_STEP}|(?i:^\W*(opt|optim|optimi[sz]er)([ ._-]?step)?\W*$)"
+    r"|torch/optim/\w+\.py\(\d+\): step$"
+)
+NAMES_A_STEP = r"(?i)(?<![a-z])(step|iter(ation)?|batch)(?![a-z])|[a-z]Step(?![a-z])"
+NAMES_A_LAYER = r"(?i:(layer|block)s?[._ \[#-]?[0-9])|^nn\.Module: "
 
 
 def without_numbers(name: str) -> str:

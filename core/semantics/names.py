@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from os.path import commonprefix
 
+from tracegraph.core.semantics.mangling import demangled
+
 ELLIPSIS = "…"
 
 _NOISE = re.compile(
@@ -19,7 +21,8 @@ _WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor")
 
 
 def _quiet(name: str) -> str:
-    return re.sub(r"^\w+GraphLaunch\w* > ", "graph > ", _NOISE.sub("", name))
+    readable = re.sub(r"(?<!\S)_Z\w+", lambda found: demangled(found[0]), name)
+    return re.sub(r"^\w+GraphLaunch\w* > ", "graph > ", _NOISE.sub("", readable))
 
 
 def _without_parameters(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 
 from tracegraph.core.semantics.dtypes import DType, dtype_of
+from tracegraph.core.semantics.rules import Rules
 
 _TF32 = re.compile(r"(?i:[tx]f32|tfloat32)|^Cijk_\w+?_S_MX_")
 # AMD's matrix cores do true fp32.
@@ -15,7 +16,8 @@ _TENSOR_CORE_CLUES = (
     # An instruction or library for them. Such a kernel may still have a SIMT epilogue.
     (
         r"[hsi](884|1688|16816|16832|8816)|(?<!sub)tensorop|tensor\d+x\d+|[whi]mma|gmma|(?<!s)umma"
-        r"|sm1\d\d_mma|nvjet|tf32|_MI\d+x\d+|mfma|xdl|flash_?(fwd|bwd)|flash::|fmha",
+        r"|sm1\d\d_mma|nvjet|tf32|_MI\d+x\d+|mfma|xdl|flash_?(fwd|bwd)|flash::|fmha"
+        r"|marlin|machete|_matmul_ogs|^bmm_\w+_t\d+x\d+|fused_moe_kernel|deep_gemm",
         True,
     ),
     (r"simt|(?<![a-z])(ffma|sgemm)", False),
@@ -48,3 +50,27 @@ def element_type(kernel: str) -> DType | None:
     if opaque := _OPAQUE.search(kernel):
         return DType("", int(opaque[1]))
     return dtype_of(found[1]) if (found := _TEMPLATE_TYPE.search(kernel)) else None
+
+
+_matrix_precision = Rules(
+    {
+        "fp4": r"e2m1.*e2m1|fp4.*fp4",
+        "fp8": r"e4m3|e5m2|fp8|^nvjet_(sm\d+_)?[qr][qr]|^Cijk_\w+?_[FB]8",
+        "bf16": r"bf16|bfloat16|^nvjet_(sm\d+_)?t[st]|^Cijk_\w+?_BB",
+        "fp16": r"fp?16|half|h(884|1688|16816)|hgemm|^nvjet_(sm\d+_)?h|^Cijk_\w+?_HH",
+        "tf32": r"[tx]f32|tfloat32|s1688gemm",
+        "fp32": r"sgemm|scudnn|ffma|f32f32|<float|^Cijk_\w+?_SB?_",
+        "fp64": r"dgemm",
+    },
+    "",
+    re.IGNORECASE,
+)
+
+
+def matrix_precision(kernel: str) -> str | None:
+    """The type that a matrix kernel multiplies in, if its name shows it."""
+    return _matrix_precision(kernel) or None
+
+
+# The bits of an expert kernel's weights, or 0 where its name does not show them.
+weight_bits = Rules({4: r"fp4|e2m1|int4|w4a", 8: r"fp8|e4m3|int8|w8a"}, 0, re.IGNORECASE)

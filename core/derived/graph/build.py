@@ -16,6 +16,7 @@ from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.host_collectives import blocked_from_ns, done_ns, host_collectives
 from tracegraph.core.derived.queues import issuing_calls
 from tracegraph.core.model.clocks import MAX_LATENCY_NS, on_host_clock
+from tracegraph.core.model.markers import Markers
 
 
 class _Builder(Sketch):
@@ -104,9 +105,10 @@ class _Builder(Sketch):
             self.points(trace.lane_id[rows[first]], np.maximum.reduceat(trace.end_ns[rows], first))
 
 
-def build_graph(host: Host, markers: Ints) -> Graph:
+def build_graph(host: Host, markers: Markers) -> Graph:
     trace = host.trace
-    streams, markers = Streams(trace, on_host_clock(trace)), markers[trace.on_host[markers]]
+    streams = Streams(trace, on_host_clock(trace))
+    markers = markers.at(np.flatnonzero(trace.on_host[markers.row]))
     host_waits, polls = syncs.host_waits(streams), find_polls(host, streams)
     wakers = handovers.pool_wakers(host, streams)
     if wakers.size:
@@ -128,9 +130,11 @@ def build_graph(host: Host, markers: Ints) -> Graph:
     builder.block(Edge.SYNC, host_waits)
     builder.add_polls(polls)
     builder.block(Edge.QUEUE, queue_waits)
-    builder.add_threads(np.append(host_waits.waiter, markers), wakers)
+    builder.add_threads(np.append(host_waits.waiter, markers.row), wakers)
+    lanes = trace.lane_id[markers.row]
+    lanes = lanes if markers.spans else host.driver[lanes]
     opens, closes = (
-        builder.points(trace.lane_id[markers], t[markers]) for t in (trace.start_ns, trace.end_ns)
+        builder.points(lanes, times) for times in (markers.opens_ns, markers.closes_ns)
     )
     rows = host_collectives(trace)
     moments = (trace.start_ns[rows], blocked_from_ns(trace, rows), done_ns(host, rows))

@@ -63,7 +63,7 @@ class StepGraph:
     def __init__(self, scope: Scope) -> None:
         self.trace, self.steps = scope.trace, scope.steps
         self.host = scope.host
-        self.graph = build_graph(scope.host, scope.steps.row)
+        self.graph = build_graph(scope.host, scope.steps.markers)
         self.names = (*scope.host.names, *_OTHER_NAMES)
         self.start_ns, self.end_ns = scope.windows(np.arange(len(scope.steps)))
 

@@ -91,7 +91,7 @@ def matching_rows(trace: Trace, pattern: str, python_frames: bool) -> Ints:
     if not rows.size:
         return rows
     inside = trace.enclosing(rows) >= 0
-    return np.flatnonzero(inside | take(inside, trace.launch, False))
+    return np.flatnonzero(inside | take(inside, trace.caller, False))
 
 
 def row_scales(trace: Trace, change: Change) -> Floats:

@@ -1,0 +1,164 @@
+"""Which pass of training the host is in at any time, from autograd's own ops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tracegraph.core.base.arrays import INT_MIN, Bools, Ints, no_rows, run_ends, run_starts, take
+from tracegraph.core.base.intervals import union
+from tracegraph.core.base.nesting import nearest
+from tracegraph.core.model.recording import Recording
+from tracegraph.core.semantics.host import (
+    BACKWARD_CALLBACK,
+    OPTIMIZER_WORK,
+    BackwardMark,
+    Pass,
+    Purpose,
+)
+from tracegraph.core.semantics.markers import OPTIMIZER_STEP
+from tracegraph.core.semantics.roles import Role
+
+# With create_graph=True most nodes record gradients in their turn, which is no recomputation.
+MAX_RECOMPUTING_SHARE = 0.5
+
+
+class Stretches(NamedTuple):
+    """In order of time, each with the row that ends it."""
+
+    start_ns: Ints
+    end_ns: Ints
+    last_row: Ints
+
+
+class PassTimeline(NamedTuple):
+    """From each time until the next, the host is in that pass."""
+
+    time_ns: Ints
+    current: Ints
+
+    def at(self, times_ns: Ints) -> Ints:
+        return self.current[np.searchsorted(self.time_ns, times_ns, "right") - 1]
+
+
+def _in_order(trace: Recording, rows: Ints) -> Ints:
+    return rows[np.argsort(trace.start_ns[rows], kind="stable")]
+
+
+def _backward_root(trace: Recording) -> Ints:
+    """For each row, the outermost slice of the backward pass at or around it, or -1."""
+
+    def compute() -> Ints:
+        is_marked = trace.backward_mark != BackwardMark.NONE
+        is_marked[trace.select(BACKWARD_CALLBACK, Role.OP, Role.ANNOTATION)] = True
+        is_inside = take(nearest(trace.parent, is_marked), trace.parent) >= 0
+        return nearest(trace.parent, is_marked & ~is_inside)
+
+    return trace.memo("backward_root", compute)
+
+
+def in_backward(trace: Recording, rows: Ints) -> Bools:
+    return _backward_root(trace)[rows] >= 0
+
+
+def _recording_ops(trace: Recording) -> Ints:
+    """The ops that ran with gradients on. Only those have a sequence number."""
+    numbers = trace.arg("sequence_number")
+    rows = numbers.rows[numbers.ints(numbers.rows) >= 0]
+    recording: Ints = rows[trace.backward_mark[rows] == BackwardMark.NONE]
+    return recording
+
+
+def _forward_ops(trace: Recording) -> Ints:
+    """In order of time. Without sequence numbers, any op or launch outside the other passes."""
+    rows = _recording_ops(trace)
+    if not rows.size:
+        rows = trace.rows(Role.OP)
+        rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
+    elsewhere = np.append(
+        optimizer_slices(trace), np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
+    )
+    return _in_order(
+        trace, rows[~in_backward(trace, rows) & (trace.enclosing(elsewhere)[rows] < 0)]
+    )
+
+
+def optimizer_slices(trace: Recording) -> Ints:
+    """The update, with what goes with it: clipping, unscaling and clearing gradients."""
+    return trace.memo(
+        "optimizer_slices",
+        lambda: trace.select(OPTIMIZER_WORK, Role.ANNOTATION, Role.PYTHON, Role.OP),
+    )
+
+
+def backward_passes(trace: Recording) -> Stretches:
+    """Runs of autograd's nodes, with no forward op or optimizer between them."""
+
+    def compute() -> Stretches:
+        if not trace.backward_mark.any():
+            return Stretches(no_rows(), no_rows(), no_rows())
+        root = _backward_root(trace)
+        nodes = _in_order(trace, np.flatnonzero(root == np.arange(len(trace))))
+        steps = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+        between = np.append(_forward_ops(trace), steps[~in_backward(trace, steps)])
+        # Another thread's op that starts while a node runs ends no pass.
+        busy = union(trace.start_ns[nodes], trace.end_ns[nodes])
+        times = np.sort(trace.start_ns[between])
+        times = times[busy.length_within(times, times + 1) == 0]
+        run = np.searchsorted(times, trace.start_ns[nodes])
+        first = np.flatnonzero(run_starts(run))
+        end = np.maximum.reduceat(trace.end_ns[nodes], first)
+        return Stretches(trace.start_ns[nodes[first]], end, nodes[run_ends(run)])
+
+    return trace.memo("backward_passes", compute)
+
+
+def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
+    """Inside one node, from the first to the last op that records gradients."""
+    rows = _recording_ops(trace)
+    rows = rows[in_backward(trace, rows)]
+    is_node = trace.backward_mark == BackwardMark.AUTOGRAD_NODE
+    node = nearest(trace.parent, is_node)[rows]
+    rows, node = rows[node >= 0], node[node >= 0]
+    # A node is two slices: the engine's, and the function's inside it.
+    node_count = np.count_nonzero(is_node & ~take(is_node, trace.parent, False))
+    first = np.flatnonzero(run_starts(node))
+    if not rows.size or len(first) > MAX_RECOMPUTING_SHARE * node_count:
+        return no_rows(), no_rows()
+    return trace.start_ns[rows[first]], np.maximum.reduceat(trace.end_ns[rows], first)
+
+
+def _forward_stretches(trace: Recording, backward: Stretches) -> tuple[Ints, Ints]:
+    """Up to each backward pass, from the first forward op since the last pass or update."""
+    steps = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    ended = np.sort(np.append(backward.end_ns, trace.end_ns[steps]))
+    since = take(ended, np.searchsorted(ended, backward.start_ns, "right") - 1, INT_MIN)
+    ops = trace.start_ns[_forward_ops(trace)]
+    start = np.append(ops, trace.window_ns)[np.searchsorted(ops, since)]
+    return np.minimum(start, backward.start_ns), backward.start_ns
+
+
+def pass_timeline(trace: Recording) -> PassTimeline:
+    """Always NONE for a trace without a backward pass."""
+
+    def compute() -> PassTimeline:
+        backward = backward_passes(trace)
+        if not backward.start_ns.size:
+            return PassTimeline(np.array([INT_MIN]), np.array([Pass.NONE], np.uint8))
+        updates = optimizer_slices(trace)
+        loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
+        loading = loading[np.isin(trace.lane_id[loading], trace.lane_id[_forward_ops(trace)])]
+        # Later entries prevail.
+        layers = [
+            (Pass.FORWARD, union(*_forward_stretches(trace, backward))),
+            (Pass.OTHER, union(trace.start_ns[loading], trace.end_ns[loading])),
+            (Pass.BACKWARD, union(backward.start_ns, backward.end_ns)),
+            (Pass.RECOMPUTE, union(*_recomputations(trace))),
+            (Pass.OPTIMIZER, union(trace.start_ns[updates], trace.end_ns[updates])),
+        ]
+        edges = np.unique(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
+        current = np.full(len(edges), Pass.OTHER, np.uint8)
+        for kind, stretches in layers:
+            current[stretches.length_within(edges, edges + 1) > 0] = kind
+        return PassTimeline(np.append(INT_MIN, edges), np.append(np.uint8(Pass.OTHER), current))
+
+    return trace.memo("pass_timeline", compute)

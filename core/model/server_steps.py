@@ -1,0 +1,141 @@
+"""A server's steps: which forward passes form one, what batch it runs, and where it pauses."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tracegraph.core.base.arrays import INT_MAX, Ints, groups, run_ends, run_starts, take
+from tracegraph.core.model.markers import Markers, outermost_markers
+from tracegraph.core.model.recording import Recording
+from tracegraph.core.semantics.calls import CallKind
+from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import (
+    WITHOUT_CHUNKS,
+    Batch,
+    Draft,
+    Phase,
+    batch_of,
+    draft_part,
+)
+
+# A server had no requests if a prefill follows a silence this long, and longer than the prefill.
+PAUSE_NS = 20_000_000
+
+
+def forward_passes(trace: Recording) -> Ints:
+    """The host slices in which a server runs a model, in order of time."""
+
+    def compute() -> Ints:
+        rows = trace.rows(Role.ANNOTATION)
+        rows = rows[trace.by_name(lambda name: batch_of(name) is not None, rows) > 0]
+        return rows[np.argsort(trace.start_ns[rows], kind="stable")]
+
+    return trace.memo("forward_passes", compute)
+
+
+def _draft_parts(trace: Recording, rows: Ints) -> Ints:
+    """A slice inside SGLang's `draft` or `draft_extend` span has that span's part."""
+    part = trace.by_name(draft_part, rows)
+    if not (part == Draft.TARGET).any():
+        return np.zeros_like(part)
+    spans = trace.rows(Role.ANNOTATION)
+    spans = spans[np.isin(trace.by_name(draft_part, spans), (Draft.BEFORE, Draft.AFTER))]
+    around = trace.enclosing(spans)[rows]
+    part[around >= 0] = trace.by_name(draft_part, around[around >= 0])
+    part[part == Draft.PLAIN_DECODE] = Draft.BEFORE
+    return part
+
+
+def _cycles(trace: Recording, rows: Ints) -> Markers | None:
+    """One marker for each pass of the target model, with the draft model's passes around it."""
+    if not (trace.by_name(draft_part, rows) == Draft.TARGET).any():
+        return None
+    # A draft that is replayed as a graph has no forward pass of its own, but only its span.
+    spans = trace.rows(Role.ANNOTATION)
+    spans = spans[np.isin(trace.by_name(draft_part, spans), (Draft.BEFORE, Draft.AFTER))]
+    rows = outermost_markers(trace, np.union1d(forward_passes(trace), spans))
+    part = _draft_parts(trace, rows)
+    is_target = part <= Draft.TARGET
+    # Of the draft's passes between two of the target's, the first takes in the accepted tokens.
+    follows = np.append(False, is_target[:-1]) & (part == Draft.EITHER)
+    if is_target[-1] and not is_target[0]:
+        follows &= np.append(part[1:] != Draft.TARGET, True)
+    leads = ~is_target & ~follows & (part != Draft.AFTER)
+    cycle = (np.cumsum(is_target) - 1 + leads).clip(0, is_target.sum() - 1)
+    cycle = np.maximum.accumulate(cycle)
+    return replace(
+        Markers.spanning(trace, rows[is_target], np.arange(is_target.sum())),
+        opens_ns=trace.start_ns[rows[run_starts(cycle)]],
+        closes_ns=trace.end_ns[rows[run_ends(cycle)]],
+    )
+
+
+def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:
+    """`rows` are the outermost forward passes."""
+    markers = (_cycles(trace, rows) or Markers.spanning(trace, rows, index)).owning_what_follows()
+    phase = trace.by_name(lambda name: (batch_of(name) or Batch()).phase, markers.row)
+    ends = markers.closes_ns.copy()
+    work = trace.rows(Role.WORK)
+    work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
+    owner = markers.owner_at(trace.start_ns[trace.launch[work]])
+    np.maximum.at(ends, owner[owner >= 0], trace.end_ns[work[owner >= 0]])
+    silence = markers.opens_ns[1:] - np.maximum.accumulate(ends)[:-1]
+    own_ns = (ends - markers.opens_ns)[1:]
+    paused = (phase[1:] == Phase.PREFILL) & (silence > np.maximum(own_ns, PAUSE_NS))
+    paused |= (phase[:-1] == Phase.EMPTY) & (silence > 0)
+    # SGLang records prefill and decode apart, and writes the first file in between.
+    paused |= (
+        np.diff(np.searchsorted(np.array(trace.resumed_ns, np.int64), markers.opens_ns, "right"))
+        > 0
+    )
+    # What the next recording launches before its first step is not this step's.
+    resumed = np.append(np.array(trace.resumed_ns, np.int64), INT_MAX)
+    until = np.minimum(
+        markers.owns_until_ns, resumed[np.searchsorted(resumed, markers.opens_ns, "right")]
+    )
+    return replace(markers, owns_until_ns=until).with_pauses_before(np.flatnonzero(paused) + 1)
+
+
+def _merged(outer: Batch, inner: Batch) -> Batch:
+    return Batch._make(a if a else b or a for a, b in zip(outer, inner, strict=True))
+
+
+def batches(trace: Recording, markers: Markers) -> list[Batch]:
+    """Each iteration's batch, from the one pass of the target model that it holds."""
+    found = [Batch()] * len(markers)
+    rows = forward_passes(trace)
+    if not rows.size or not len(markers):
+        return found
+    rows = rows[_draft_parts(trace, rows) <= Draft.TARGET]
+    owner = markers.owner_at(trace.start_ns[rows])
+    # A user's marker can lie inside the pass.
+    around = trace.enclosing(rows)[markers.row]
+    for at in np.flatnonzero(around >= 0).tolist():
+        found[at] = batch_of(trace.name(around[at])) or Batch()
+    for at, members in groups(owner):
+        outer, *inner = rows[members].tolist()
+        if at >= 0 and all(trace.start_ns[row] < trace.end_ns[outer] for row in inner):
+            found[at] = batch_of(trace.name(outer)) or Batch()
+            for row in inner:
+                found[at] = _merged(found[at], batch_of(trace.name(row)) or Batch())
+    return _with_prompt_chunks(trace, markers, found, rows[owner >= 0], owner[owner >= 0])
+
+
+def _with_prompt_chunks(
+    trace: Recording, markers: Markers, found: list[Batch], rows: Ints, owner: Ints
+) -> list[Batch]:
+    """Where the name cannot tell a prompt's later chunk from decode, the graph launches can.
+
+    Decode is one launch of a full graph, and a step with a prompt is replayed in pieces.
+    """
+    unsure = owner[trace.named(re.compile(WITHOUT_CHUNKS), rows)]
+    unsure = unsure[[found[at].phase == Phase.DECODE for at in unsure.tolist()]]
+    if not unsure.size:
+        return found
+    step = markers.owner_at(trace.start_ns[trace.calls(CallKind.GRAPH_LAUNCH)])
+    launch_count = take(np.bincount(step[step >= 0], minlength=len(markers)), unsure)
+    for at in unsure[launch_count > 1].tolist() if (launch_count == 1).any() else ():
+        requests = found[at].request_count
+        found[at] = Batch(Phase.PREFILL if requests == 1 else Phase.MIXED, requests)
+    return found

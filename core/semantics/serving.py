@@ -1,0 +1,215 @@
+"""What an inference server's slice names say: the batch of a step, and the scheduler's stages."""
+
+import re
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from tracegraph.core.semantics.rules import REMEMBERED_NAMES, Rules
+
+VLLM, SGLANG, TENSORRT_LLM = "vLLM", "SGLang", "TensorRT-LLM"
+
+
+class Phase(IntEnum):
+    """NONE where the step is no server's, or its name does not say."""
+
+    NONE = 0
+    PREFILL = 1
+    DECODE = 2
+    MIXED = 3
+    EMPTY = 4  # a turn of the scheduler with no request to run
+
+    @property
+    def label(self) -> str | None:
+        return self.name.lower() if self else None
+
+
+WORKING_PHASES = (Phase.PREFILL, Phase.DECODE, Phase.MIXED)
+
+
+class Lengths(NamedTuple):
+    """Sums over requests. For each, q tokens are computed and k = q + the cached ones are read."""
+
+    q: int = 0
+    k: int = 0
+    q_q: int = 0
+    q_k: int = 0
+
+
+class Batch(NamedTuple):
+    """What one forward pass works on. None where the name does not say."""
+
+    phase: Phase = Phase.NONE
+    request_count: int | None = None
+    token_count: int | None = None
+    padded_count: int | None = None  # the size of the graph that it was padded to
+    lengths: tuple[Lengths, Lengths] | None = None  # of the prefill and of the decode requests
+
+    @property
+    def size(self) -> int | None:
+        """What a step's time mostly depends on: requests in decode, and else tokens."""
+        return self.request_count if self.phase == Phase.DECODE else self.token_count
+
+
+def _phase(prefills: int, decodes: int) -> Phase:
+    if prefills:
+        return Phase.MIXED if decodes else Phase.PREFILL
+    return Phase.DECODE if decodes else Phase.EMPTY
+
+
+def _vllm_side(text: str) -> tuple[int | None, Lengths | None]:
+    """Tokens and lengths, from "888", "888_788544" or "sq32sk55086sqsq32sqsk55086"."""
+    if sums := re.fullmatch(rf"sq({_N})sk({_N})sqsq({_N})sqsk({_N})", text):
+        return int(sums[1]), Lengths(*map(int, sums.groups()))
+    tokens = re.match(_N, text)
+    return int(tokens[0]) if tokens else None, None
+
+
+def _vllm(found: re.Match[str]) -> Batch:
+    prefills, decodes = int(found[1]), int(found[3])
+    (prompt, context), (new, generation) = _vllm_side(found[2]), _vllm_side(found[4])
+    return Batch(
+        _phase(prefills, decodes),
+        prefills + decodes,
+        None if prompt is None or new is None else prompt + new,
+        lengths=None if context is None or generation is None else (context, generation),
+    )
+
+
+def _vllm_of_2025(found: re.Match[str]) -> Batch:
+    new, cached = int(found[1]), int(found[2])
+    return Batch(_phase(new, cached), new + cached, None if new else cached)
+
+
+def _tensorrt_llm(found: re.Match[str]) -> Batch:
+    prefills, decodes = int(found[1]), int(found[3])
+    tokens = None if prefills and found[2] is None else int(found[2] or 0) + decodes
+    return Batch(_phase(prefills, decodes), prefills + decodes, tokens)
+
+
+def _numbers(text: str) -> dict[str, int]:
+    return {key: int(value) for key, value in re.findall(rf"(\w+)=({_N})", text)}
+
+
+def _lengths(numbers: dict[str, int], prefix: str) -> Lengths | None:
+    keys = [prefix + key for key in ("sq", "sk", "sqsq", "sqsk")]
+    return Lengths(*(numbers[key] for key in keys)) if numbers.keys() >= set(keys) else None
+
+
+_SGLANG_PHASES = {
+    **dict.fromkeys(("EXTEND", "SPLIT_PREFILL", "DLLM_EXTEND"), Phase.PREFILL),
+    **dict.fromkeys(("DECODE", "VERIFY", "TARGET_VERIFY"), Phase.DECODE),
+    # A prebuilt batch only takes over a cache from a prefill server, and runs no model.
+    **dict.fromkeys(("IDLE", "PREBUILT"), Phase.EMPTY),
+    "MIXED": Phase.MIXED,
+}
+
+
+def _sglang(found: re.Match[str]) -> Batch:
+    mode, numbers = found[1], _numbers(found[2])
+    requests = numbers.get("bs")
+    tokens = numbers.get("toks", requests if mode == "DECODE" else None)
+    context, generation = _lengths(numbers, "c_"), _lengths(numbers, "g_")
+    lengths = None
+    if context or generation:
+        lengths = context or Lengths(), generation or Lengths()
+        tokens = lengths[0].q + lengths[1].q
+    return Batch(_SGLANG_PHASES.get(mode, Phase.NONE), requests, tokens, lengths=lengths)
+
+
+def _atom(found: re.Match[str]) -> Batch:
+    numbers = _numbers(found[2])
+    phase = Phase[found[1].upper()]
+    if numbers.get("d" if phase == Phase.PREFILL else "p"):
+        phase = Phase.MIXED
+    padded = re.search(rf"\bbs={_N}/({_N})", found[2])
+    tokens = numbers.get("tok")
+    sums = _lengths(numbers | {"sq": tokens}, "") if tokens and phase != Phase.MIXED else None
+    lengths = sums and ((sums, Lengths()) if phase == Phase.PREFILL else (Lengths(), sums))
+    return Batch(phase, numbers.get("bs"), tokens, int(padded[1]) if padded else None, lengths)
+
+
+_N = "[0-9]{1,18}"
+# vLLM's name of 2025 counts a later chunk of a long prompt among the cached requests.
+WITHOUT_CHUNKS = rf"execute_new_({_N})_cached_({_N})"
+_READERS: dict[str, Callable[[re.Match[str]], Batch]] = {
+    rf"execute_(?:\d+_)?context_({_N})\((.*)\)_generation_({_N})\((.*)\)": _vllm,
+    WITHOUT_CHUNKS: _vllm_of_2025,
+    r"step\[([A-Z_0-9]+) (.*)\]": _sglang,
+    rf"\[Executor\] _forward_step(?: \d+)?: ({_N}) ctx reqs, (?:({_N}) ctx tokens, )?"
+    rf"({_N}) gen reqs.*": _tensorrt_llm,
+    r"(prefill|decode)\[(.*)\]": _atom,
+}
+
+
+@lru_cache(REMEMBERED_NAMES)
+def batch_of(name: str) -> Batch | None:
+    """None for a name that is no forward pass of a server."""
+    for pattern, read in _READERS.items():
+        if found := re.fullmatch(pattern, name):
+            return read(found)
+    return None
+
+
+class Draft(IntEnum):
+    """A slice's part in one cycle of speculative decoding."""
+
+    NONE = 0
+    TARGET = 1  # checks the draft
+    BEFORE = 2
+    AFTER = 3
+    EITHER = 4
+    PLAIN_DECODE = 5  # a draft's pass in SGLang up to 0.5.16, if the trace speculates at all
+
+
+draft_part = Rules(
+    {
+        Draft.TARGET: r"^step\[(TARGET_)?VERIFY ",
+        Draft.AFTER: r"^step\[DRAFT_EXTEND|^draft_extend$",
+        Draft.EITHER: r"^step\[DRAFT ",
+        Draft.BEFORE: r"^draft$",
+        Draft.PLAIN_DECODE: r"^step\[DECODE ",
+    },
+    Draft.NONE,
+)
+
+# The first that any name of the trace shows. Patched builds of SGLang use vLLM's step names.
+ENGINE_NAMES = {
+    SGLANG: r"^step\[[A-Z_0-9]+ |(^|/)sglang(/|::|_profiler::)|^sgl_kernel::",
+    TENSORRT_LLM: r"^\[Executor\] |(^|/)tensorrt_llm/",
+    VLLM: r"^execute_.*(_generation_|_cached_)|(^|/)vllm(/|::)",
+}
+# Frames that run only where the next step is scheduled while this one is on the device.
+OVERLAPPED_SCHEDULING = r"async_scheduler\.py|: event_loop_overlap\w*$|: _executor_loop_overlap$"
+
+SAMPLING = (
+    r"^nn\.Module: \w*Sampler_\d+$|(sample|layers)/sampler\.py\(\d+\): forward$"
+    r"|^gpu_model_runner: sample$|^_sample_async$"
+)
+# What the host does between two forward passes, by scopes, else by Python frames.
+STAGES = {
+    "scheduling": r"^schedule: |scheduler\.py\(\d+\): (schedule|get_next_batch_to_run)$"
+    r"|^scheduler\.get_next_batch_to_run$|^_schedule$",
+    "taking requests": r"(^scheduler\.|\): )(recv_requests|process_input_requests|_process_input_queue)$"
+    r"|^_fetch_(and_activate_)?new_requests$",
+    "preparing inputs": r"^gpu_model_runner: preprocess$|(^|\): )(_update_states|_prepare_inputs)$"
+    r"|forward_batch_info\.py\(\d+\): init_new$",
+    "attention metadata": r"\): (_build_attention_metadata|init_forward_metadata\w*)$",
+    "launching the model": r"^gpu_model_runner: forward$|\): _model_forward$|^\w+GraphLaunch",
+    "sampling": rf"\): sample_tokens$|{SAMPLING}",
+    "handling outputs": r"^gpu_model_runner: (postprocess|bookkeep)$"
+    r"|(^scheduler\.|\): )(update_from_output|_bookkeeping_sync|process_batch_result)$"
+    r"|^(_update_requests|_handle_responses)$|output_processor\.py\(\d+\): process_outputs$",
+}
+stage_of = Rules(dict(enumerate(STAGES.values(), 1)), 0)
+
+CACHE_WRITE_OP = r"::(reshape_and_cache\w*|store_cache)$"
+TOP_K_OP = r"^TopK$"
+# A span around the capture of one size's graphs.
+CAPTURE_SPAN = rf"^capture_({_N})_[A-Z]+"
+
+
+def unnumbered_op(name: str) -> str:
+    """AMD's builds of SGLang wrap functions as ops, each with a number that varies."""
+    return re.sub(r"^(sglang_profiler::.*)_[0-9]+$", r"\1", name)
