@@ -29,6 +29,7 @@ COMMANDS = {
         "kernels": "attribution",
         "ops": "attribution",
         "spans": "attribution",
+        "layers": "attribution",
         "idle": "attribution",
         "launches": "attribution",
         "roofline": "roofline",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import typer
 
 if TYPE_CHECKING:
+    from tracegraph.core.analyses.throughput import Workload
     from tracegraph.core.derived.selection import Selection
 
 
@@ -36,6 +37,7 @@ def _in(panel: str) -> Any:
 
 
 _reading, _selecting, _writing = _in("Reading"), _in("Selection"), _in("Output")
+_rating = _in("Throughput")
 
 Traces = Annotated[
     list[str],
@@ -121,18 +123,54 @@ class Filters:
         str | None,
         _selecting("--model", metavar="ID", help="Whose iterations, where several models run."),
     ] = None
+    phase: Annotated[
+        str | None,
+        _selecting("--phase", metavar="NAME", help="A server's prefill, decode or mixed steps."),
+    ] = None
 
     @property
     def selection(self) -> "Selection":
         """Checked here, so that a typo is reported before a long read and only once."""
         from tracegraph.core.base.errors import compile_pattern
-        from tracegraph.core.derived.selection import Selection, parse_range
+        from tracegraph.core.derived.selection import Selection, parse_phases, parse_range
 
         if self.iterations is not None:
             parse_range(self.iterations, "--iterations")
         if self.step_marker is not None:
             compile_pattern(self.step_marker, "--step-marker")
+        if self.phase is not None:
+            parse_phases(self.phase)
         return Selection(**vars(self))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What the user knows of one step of one rank."""
+
+    tokens_per_step: Annotated[
+        str | None,
+        _rating("--tokens-per-step", metavar="N", help="Of one rank. Gives tokens a second."),
+    ] = None
+    flops_per_step: Annotated[
+        str | None,
+        _rating("--flops-per-step", metavar="N", help="The model's, on one rank. Gives MFU."),
+    ] = None
+    params: Annotated[
+        str | None,
+        _rating("--params", metavar="N", help="Parameters, as 7B. Gives MFU by 6 x N x tokens."),
+    ] = None
+    peak_tflops: Annotated[
+        str | None,
+        _rating("--peak-tflops", metavar="N", help="One device's peak. Default: built in."),
+    ] = None
+
+    @property
+    def workload(self) -> "Workload":
+        from tracegraph.core.analyses.throughput import Workload
+        from tracegraph.core.base.units import parse_count
+
+        given = {name: text for name, text in vars(self).items() if text is not None}
+        return Workload(**{n: parse_count(t, f"--{n.replace('_', '-')}") for n, t in given.items()})
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tracegraph.cli.options import Filters, Reading, UnsplitReading
 from tracegraph.core.analyses.compare import refusals
 from tracegraph.core.analyses.compare.baseline import Baseline, combine
 from tracegraph.core.analyses.compare.samples import NO_SLICES, RankSamples, rank_samples
+from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.errors import ReadError, UsageError
 from tracegraph.core.base.results import to_dict
 from tracegraph.parsers.io import sniff
@@ -30,6 +31,7 @@ class SideReader:
     reading: Reading
     targets: Sequence[Path | None]
     whole_jobs: bool = False  # whether a rank that is missing by accident is an error
+    workload: Workload | None = None
 
     def __post_init__(self) -> None:
         self._batches: list[Batch[RankSamples]] = []
@@ -80,7 +82,7 @@ class SideReader:
             found = Discovery([self._pipes.pop(paths[0])])
         else:
             found = pipeline.find(paths, *self.targets)
-        sample = partial(rank_samples, selection=self.filters.selection)
+        sample = partial(rank_samples, selection=self.filters.selection, workload=self.workload)
         batch = pipeline.read(found, self.reading, sample)
         pipeline.finish(self.reading, batch)
         self._require_no_lost_trace(found, batch)

@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     from tracegraph.core.analyses.job.what_if import job_what_if as job_what_if
     from tracegraph.core.analyses.kernels import kernels as kernels
     from tracegraph.core.analyses.launches import launches as launches
+    from tracegraph.core.analyses.layers import layers as layers
     from tracegraph.core.analyses.memory.analysis import memory as memory
     from tracegraph.core.analyses.ops import ops as ops
     from tracegraph.core.analyses.roofline.analysis import roofline as roofline
     from tracegraph.core.analyses.spans import spans as spans
+    from tracegraph.core.analyses.throughput import Workload as Workload
     from tracegraph.core.analyses.what_if import what_if as what_if
     from tracegraph.core.base.errors import TracegraphError as TracegraphError
     from tracegraph.core.base.results import to_dict as to_dict
@@ -60,6 +62,8 @@ _MODULES = {
     "kernels": "core.analyses.kernels",
     "ops": "core.analyses.ops",
     "spans": "core.analyses.spans",
+    "layers": "core.analyses.layers",
+    "Workload": "core.analyses.throughput",
     "idle": "core.analyses.idle",
     "launches": "core.analyses.launches",
     "baseline": "core.analyses.compare.baseline",

@@ -1,4 +1,4 @@
-"""kernels, ops, spans, idle and launches."""
+"""kernels, ops, spans, layers, idle and launches."""
 
 from enum import StrEnum
 from functools import partial
@@ -89,6 +89,9 @@ def ops(
     sort: Annotated[
         OpOrder | None, option("--sort", metavar="KEY", help=f"{', '.join(OpOrder)}.")
     ] = None,
+    fold_layers: Annotated[
+        bool, option("--fold-layers", help="By module, with all the layers as one.")
+    ] = False,
 ) -> None:
     """Rank host ops by the device and host time that they cause.
 
@@ -99,7 +102,15 @@ def ops(
     from tracegraph.core.analyses import ops as core
 
     order = sort.value if sort else None
-    analysis = partial(core.ops, selection=filters.selection, by=by.value, match=match, sort=order)
+    grouping = OpGrouping.MODULE if fold_layers and by == OpGrouping.NAME else by
+    analysis = partial(
+        core.ops,
+        selection=filters.selection,
+        by=grouping.value,
+        match=match,
+        sort=order,
+        fold_layers=fold_layers,
+    )
     pipeline.run("ops", traces, reading, output, analysis, attribution.ops, "ops")
 
 
@@ -114,6 +125,19 @@ def spans(traces: Traces, filters: Filters, output: Output, reading: Reading) ->
 
     analysis = partial(core.spans, selection=filters.selection)
     pipeline.run("spans", traces, reading, output, analysis, attribution.spans, "spans.devices")
+
+
+def layers(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+    """Find the model's layers in a step's kernels, also inside a graph.
+
+    Example: tracegraph layers trace.json.gz --phase decode
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.views import layers as view
+    from tracegraph.core.analyses import layers as core
+
+    analysis = partial(core.layers, selection=filters.selection)
+    pipeline.run("layers", traces, reading, output, analysis, view.layers, "positions")
 
 
 def idle(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracegraph.cli.exit_codes import EXIT_GATE_FAILED
-from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option
 
 if TYPE_CHECKING:
     from tracegraph.cli.sides import SideReader
@@ -115,6 +115,7 @@ def check(
     filters: Filters,
     output: Output,
     reading: Reading,
+    rates: Rates,
     traces: Annotated[
         list[str] | None,
         typer.Argument(metavar="TRACE...", help="Files, directories or globs.", show_default=False),
@@ -177,6 +178,7 @@ def check(
             raise UsageError("no trace was given. Try: tracegraph check TRACE --baseline FILE")
         targets = [output.output, junit]
         settings, sides = _gate_reader(config, filters, reading, targets, allow_missing_ranks)
+        sides.workload = rates.workload
         # An empty value, as from an unset variable, must be an error and not "no baseline".
         baseline = settings.baseline if baseline is None else baseline
         limit = settings.max_regression if max_regression is None else max_regression

@@ -3,10 +3,12 @@
 from functools import partial
 from typing import Annotated
 
-from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option
 
 
-def analyze(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
+def analyze(
+    traces: Traces, filters: Filters, output: Output, reading: Reading, rates: Rates
+) -> None:
     """Show where the time went, and what to do about it.
 
     Example: tracegraph analyze trace.json.gz
@@ -19,7 +21,7 @@ def analyze(traces: Traces, filters: Filters, output: Output, reading: Reading) 
 
     found = pipeline.find(traces, output.output)
     top = core.DEFAULT_TOP if output.top is None else output.top
-    analysis = partial(core.analyze, selection=filters.selection, top=top)
+    analysis = partial(core.analyze, selection=filters.selection, top=top, workload=rates.workload)
     batch, summaries = read_job(found, reading, filters.selection, analysis)
     job = None
     if summaries:

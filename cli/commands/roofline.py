@@ -55,6 +55,16 @@ def roofline(
         str | None,
         _roof("--precision", "TYPE", "Hold every op against this roof: bf16, tf32, sp, dp..."),
     ] = None,
+    expert_width: Annotated[
+        int | None,
+        option(
+            "--expert-width", min=1, metavar="N", help="One MoE expert's inner width on a rank."
+        ),
+    ] = None,
+    expert_top_k: Annotated[
+        int | None,
+        option("--expert-top-k", min=1, metavar="N", help="How many experts a token goes to."),
+    ] = None,
 ) -> None:
     """Show how far each op is from what the hardware can do.
 
@@ -79,6 +89,8 @@ def roofline(
         precision=precision,
         mode=mode.value,
         min_share=min_share,
+        expert_width=expert_width,
+        expert_top_k=expert_top_k,
     )
     found = pipeline.find(traces, output.output, plot)
     batch = pipeline.read(

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from tracegraph.cli import streams
 from tracegraph.cli.render import terminal
 from tracegraph.cli.render.document import printable
-from tracegraph.cli.views.compare import explanation, rule_sentence
+from tracegraph.cli.views.compare import explanation, rule_name, rule_sentence
 from tracegraph.core.analyses.compare.check import Check
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE
 from tracegraph.core.base.errors import TracegraphError
@@ -44,7 +44,7 @@ def _text(root: Element) -> str:
 def junit_text(result: Check) -> str:
     root, suite = _suite(len(result.rules), sum(not rule.passed for rule in result.rules), 0)
     for rule in result.rules:
-        case, sentence = _case(suite, rule.rule), printable(rule_sentence(rule))
+        case, sentence = _case(suite, rule_name(rule)), printable(rule_sentence(rule))
         details = terminal.render(explanation(rule, None), WIDTH)
         if rule.passed:
             is_unsure = rule.verdict == INCONCLUSIVE

@@ -1,9 +1,9 @@
 """Pieces that several views share."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tracegraph.cli.render.document import Block, Text
+from tracegraph.cli.render.document import Block, Column, Table, Text
 from tracegraph.core.base.units import plural
 from tracegraph.core.model.recording import TRACE_CLOCK
 from tracegraph.core.semantics.accelerators import UNKNOWN, Accelerator
@@ -35,3 +35,14 @@ def accelerator_name(accelerator: Accelerator) -> str:
     if accelerator.model:
         return f"{accelerator.model} ({accelerator.type})"
     return "unknown" if accelerator.type == UNKNOWN else accelerator.type
+
+
+def filled_table(
+    title: str,
+    columns: Sequence[tuple[Column, Sequence[Any]]],
+    blank: tuple[Any, ...] = (None, 0, ""),
+) -> Table:
+    """Without the columns that have nothing to show."""
+    kept = [(column, cells) for column, cells in columns if any(c not in blank for c in cells)]
+    rows = list(zip(*(cells for _, cells in kept), strict=True))
+    return Table(title, [column for column, _ in kept], rows)

@@ -1,6 +1,7 @@
 """Views of diff and check."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tracegraph.cli.render import data
@@ -8,9 +9,16 @@ from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table,
 from tracegraph.cli.views.common import counted, head
 from tracegraph.core.analyses.compare.changes import MetricChange, NameChange, SideInfo
 from tracegraph.core.analyses.compare.check import Check, RuleResult
-from tracegraph.core.analyses.compare.diff import Diff
+from tracegraph.core.analyses.compare.diff import Diff, PhaseChange
 from tracegraph.core.analyses.compare.metrics import COUNTS, MAX, METRICS, PEAK, WALL, format_value
-from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE, MIN_SAMPLES, UNCHANGED
+from tracegraph.core.analyses.compare.phases import stratum_text
+from tracegraph.core.analyses.compare.statistics import (
+    IMPROVED,
+    INCONCLUSIVE,
+    MIN_SAMPLES,
+    REGRESSED,
+    UNCHANGED,
+)
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
@@ -22,7 +30,8 @@ KINDS = {
     "host": "host",
 }
 # Shown only where they changed.
-_MINOR = ("idle.", "device.communication", "device.idle_share", "iteration.host")
+_MINOR = ("idle.", "pass.", "device.communication", "device.idle_share", "iteration.host")
+_URGENCY = (REGRESSED, IMPROVED, INCONCLUSIVE, UNCHANGED)
 _COUNTS_HINT = (
     "Counts have no timing noise. Try --rule 'flops<=+1%'; check --list-metrics has the others."
 )
@@ -110,7 +119,12 @@ def _is_shown(change: MetricChange, top: int | None) -> bool:
     return change.verdict not in (UNCHANGED, INCONCLUSIVE)
 
 
-def _metrics(title: str, changes: Sequence[MetricChange]) -> list[Block]:
+def _phases(changes: Sequence[PhaseChange]) -> list[Block]:
+    named = [replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in changes]
+    return _metrics("Step time by phase and batch size", named, "Steps") if named[1:] else []
+
+
+def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Block]:
     rows = [
         (
             f"{c.metric} (max)" if c.metric == PEAK else c.metric,
@@ -121,7 +135,7 @@ def _metrics(title: str, changes: Sequence[MetricChange]) -> list[Block]:
         )
         for c in changes
     ]
-    columns = [Column("Metric", "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
+    columns = [Column(noun, "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
     columns += [Column("", "number", optional=True), Column("")]
     return [Table(title, columns, rows)] if rows else []
 
@@ -129,6 +143,9 @@ def _metrics(title: str, changes: Sequence[MetricChange]) -> list[Block]:
 def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
     wall = next(change for change in result.metrics if change.metric == WALL)
     what = "Step time" if result.new.iteration_count else "Trace time"
+    if result.phases:
+        lead = min(result.phases, key=lambda row: _URGENCY.index(row.step_time.verdict))
+        wall, what = lead.step_time, f"Step time ({stratum_text(lead.phase, lead.batch_size)})"
     values = f"{format_ns(wall.base)} to {format_ns(wall.new)} ({_percent(wall.change_pct) or '-'})"
     facts = [
         ("Base", base),
@@ -139,12 +156,17 @@ def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
     facts += [("Note", note) for note in result.notes]
     blocks: list[Block] = [Heading(f"{what} {wall.verdict}: {values}"), *_evidence(wall)]
     blocks += [Facts(facts), *(Text(f"Caution: {text}", "bad") for text in result.mismatches)]
+    blocks += _phases(result.phases)
     shown = [change for change in result.metrics if _is_shown(change, top)]
     if wall.verdict == INCONCLUSIVE:
         counts = [change for change in shown if change.metric in COUNTS]
         blocks += _metrics("Counts per iteration, which have no timing noise", counts)
         shown = [change for change in shown if change not in counts]
-    blocks += _metrics("Medians per iteration", shown)
+    blocks += _metrics(
+        "Medians per iteration" + ", in an equal mix" * (len(result.phases) > 1), shown
+    )
+    if len(result.families) > 1 or not result.kernels:
+        blocks += _names("Time per iteration by family", "family", result.families, top)
     blocks += _names("Kernel time per iteration", "kernel", result.kernels, top)
     side = "device" if result.ops and result.ops[0].kind == "op_device" else "host"
     blocks += _names(f"Self {side} time of ops", "op", result.ops, top)
@@ -157,8 +179,16 @@ def diff_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"kind": "metric", "name": row["metric"]} | {
             k: v for k, v in row.items() if k != "metric"
         }
-    for row in (*plain["kernels"], *plain["ops"], *plain["host"]):
+    for row in (*plain["kernels"], *plain["ops"], *plain["host"], *plain["families"]):
         yield {key.removesuffix("_ns"): value for key, value in row.items()} | {"unit": "ns"}
+
+
+def _steps(rule: RuleResult) -> str:
+    return f" ({stratum_text(rule.phase, rule.batch_size)})" if rule.phase else ""
+
+
+def rule_name(rule: RuleResult) -> str:
+    return rule.rule + _steps(rule)
 
 
 def rule_sentence(rule: RuleResult) -> str:
@@ -172,7 +202,10 @@ def rule_sentence(rule: RuleResult) -> str:
         )
     change = _percent(rule.change_pct) or _signed(rule.change or 0, rule.unit)
     base = format_value(rule.base, rule.unit)
-    return f"{rule.metric} {rule.verdict}: {base} to {new} ({change}); the limit is {limit}"
+    return (
+        f"{rule.metric}{_steps(rule)} {rule.verdict}: {base} to {new} ({change}); the limit is "
+        f"{limit}"
+    )
 
 
 def explanation(rule: RuleResult, top: int | None) -> list[Block]:
@@ -208,9 +241,11 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
     facts = [("Baseline", side_text(result.base))] if result.base else []
     facts += [("Trace", side_text(result.new)), *([("Config", config)] if config else [])]
     facts += [("Note", note) for note in result.notes]
+    has_phases = any(rule.phase for rule in result.rules)
     rows = [
         (
             rule.rule,
+            *[stratum_text(rule.phase, rule.batch_size)] * has_phases,
             None if rule.base is None else format_value(rule.base, rule.unit),
             format_value(rule.new, rule.unit),
             _percent(rule.change_pct),
@@ -219,7 +254,12 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
         )
         for rule in result.rules
     ]
-    columns = [Column("Rule", "name"), *(Column(t, "number") for t in ("Base", "New", "Change"))]
+    columns = [Column("Rule", "name"), *[Column("Steps")] * has_phases]
+    columns += [
+        Column("Base", "number", has_phases),
+        Column("New", "number"),
+        Column("Change", "number"),
+    ]
     columns.append(Column("Verdict"))
     if any(rule.interval for rule in result.rules):
         columns.append(Column("95% interval", optional=True))

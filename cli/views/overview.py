@@ -6,11 +6,19 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tracegraph.cli.render.document import Bar, Block, Column, Facts, Heading, Table, Text
-from tracegraph.cli.views.common import accelerator_name, counted, device_name, head, missing
+from tracegraph.cli.views import workload
+from tracegraph.cli.views.common import (
+    accelerator_name,
+    counted,
+    device_name,
+    filled_table,
+    head,
+    missing,
+)
 from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.findings.registry import Finding
 from tracegraph.core.analyses.info import Info
-from tracegraph.core.analyses.iterations import Iteration, Iterations, StepTime
+from tracegraph.core.analyses.iterations import Iteration, Iterations
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_bytes, format_ns, plural
 from tracegraph.core.derived.split import DeviceSplit
@@ -19,6 +27,8 @@ PARTS = ("compute", "exposed comm", "exposed memory", "idle")
 PART_COLUMNS = [Column(title, "ns") for title in ("Compute", "Exp. comm", "Exp. mem", "Idle")]
 # What fits one screen beside the rest.
 SCREEN_FINDINGS, SCREEN_ROWS = 3, 5
+# Steps whose times lie within this share of their median are not listed one by one.
+STEADY_SHARE = 0.2
 
 
 def split_parts(device: DeviceSplit) -> list[int]:
@@ -30,14 +40,23 @@ def split_parts(device: DeviceSplit) -> list[int]:
     ]
 
 
-def step_fact(step: StepTime | None, listed: int) -> tuple[str, str]:
-    if step is None:
-        return "Step time", "no iterations are marked (see --step-marker)"
+def step_facts(result: Analysis | Iterations) -> list[tuple[str, str]]:
+    step, source = result.step_time, result.step_source
+    if step is None or source is None:
+        return [("Step time", "no iterations are marked or could be inferred (see --step-marker)")]
     text = f"{format_ns(step.median_ns)}, 1 iteration"
     if step.count > 1:
         spread = f"{format_ns(step.min_ns)} to {format_ns(step.max_ns)}"
         text = f"{format_ns(step.median_ns)} median of {step.count:,} ({spread})"
-    return "Step time", text + (f", {listed - step.count} partial left out" * (listed > step.count))
+    left_out = len(result.iterations) - step.count
+    empty = min(sum(each.phase == "empty" for each in result.iterations), left_out)
+    counts = [f"{n} {what}" for n, what in ((left_out - empty, "partial"), (empty, "empty")) if n]
+    facts = [("Step time", text + f", {' and '.join(counts)} left out" * bool(counts))]
+    if source.inferred:
+        facts.append(("Steps", f"inferred from {source.description}"))
+    if (source.backward_pass_count or 0) > 1:
+        facts.append(("Accumulation", f"{source.backward_pass_count} backward passes a step"))
+    return facts
 
 
 def _saving(finding: Finding) -> str:
@@ -84,7 +103,8 @@ def finding_blocks(
 
 def split(result: Analysis) -> list[Block]:
     """Of the complete iterations where there are any, since warm-up and tails would mislead."""
-    complete = [step for step in result.iterations if not step.partial] or result.iterations
+    working = [step for step in result.iterations if step.phase != "empty"] or result.iterations
+    complete = [step for step in working if not step.partial] or working
     parts = [split_parts(device) for device in result.devices]
     what = f"over {format_ns(result.window_ns)}"
     if complete:
@@ -112,27 +132,37 @@ def split(result: Analysis) -> list[Block]:
 
 def iteration_table(steps: Sequence[Iteration], title: str) -> list[Block]:
     several = any(len(step.devices) > 1 for step in steps)
-    has_devices = any(step.devices for step in steps)
-    phases = any(step.forward_backward_ns is not None for step in steps)
-    overlaps = any(step.overlaps for step in steps)
-    columns = [Column("Step"), Column("Wall", "ns"), Column("Host", "ns", optional=True)]
-    columns += [Column("Device")] * several
-    parts = [replace(column, optional=phases or overlaps) for column in PART_COLUMNS]
-    columns += [*parts, Column("Launched", "count", optional=True)] * has_devices
-    columns += [Column("Fwd+bwd", "ns"), Column("Refresh", "ns")] * phases
-    columns += [Column("Overlaps (model:step)", "name")] * overlaps
-    rows = []
-    for step in steps:
-        for device in step.devices or (None,):
-            row: list[Any] = [f"{step.index}{'*' * step.partial}", step.wall_ns, step.host_ns]
-            if device is not None:
-                row += [device_name(device.device, device.clock)] * several
-                row += [*split_parts(device), step.launched_count]
-            row += [step.forward_backward_ns, step.refresh_ns] * phases
-            row += [" ".join(f"{o.model}:{o.index}" for o in step.overlaps)] * overlaps
-            rows.append(row)
+    is_wide = any(
+        step.forward_backward_ns is not None or step.overlaps or step.phase for step in steps
+    )
+    rows = [(step, device) for step in steps for device in step.devices or (None,)]
+
+    def each(field: str) -> list[Any]:
+        return [getattr(step, field) for step, _ in rows]
+
+    parts = [split_parts(device) if device else [None] * len(PARTS) for _, device in rows]
+    columns: list[tuple[Column, Sequence[Any]]] = [
+        (Column("Step"), [f"{step.index}{'*' * step.partial}" for step, _ in rows]),
+        (Column("Phase"), each("phase")),
+        (Column("Reqs", "count"), each("request_count")),
+        (Column("Tokens", "count"), each("token_count")),
+        (Column("Wall", "ns"), each("wall_ns")),
+        (Column("Host", "ns", optional=True), each("host_ns")),
+        (Column("Device"), [several and d and device_name(d.device, d.clock) for _, d in rows]),
+        *(
+            (replace(column, optional=is_wide), times)
+            for column, times in zip(PART_COLUMNS, zip(*parts, strict=True), strict=True)
+        ),
+        (Column("Launched", "count", optional=True), each("launched_count")),
+        (Column("Fwd+bwd", "ns"), each("forward_backward_ns")),
+        (Column("Refresh", "ns"), each("refresh_ns")),
+        (
+            Column("Overlaps (model:step)", "name"),
+            [" ".join(f"{o.model}:{o.index}" for o in overlaps) for overlaps in each("overlaps")],
+        ),
+    ]
     note = Text("* partial: cut by the start or end of the recording", "faint")
-    return [Table(title, columns, rows), *[note] * any(step.partial for step in steps)]
+    return [filled_table(title, columns), *[note] * any(step.partial for step in steps)]
 
 
 def _top(result: Analysis, top: int | None) -> list[Block]:
@@ -158,11 +188,25 @@ def _top(result: Analysis, top: int | None) -> list[Block]:
     return []
 
 
-def _families(result: Analysis) -> list[Block]:
-    """They matter where the device is what the step waits for."""
+def _device_facts(result: Analysis) -> list[Block]:
+    """Families matter where the device is what the step waits for."""
     is_busy = any(2 * device.busy_ns >= result.window_ns for device in result.devices)
     shares = [f"{f.family} {f.share_pct:.0f}%" for f in result.families if f.share_pct >= 1]
-    return [Facts([("Device work", ", ".join(shares))])] if is_busy and shares else []
+    facts = [("Device work", ", ".join(shares))] if is_busy and shares and not result.phases else []
+    sent_ns = sum(device.communication_ns for device in result.devices)
+    if 100 * sent_ns >= result.window_ns > 0:
+        hidden_ns = sent_ns - sum(device.exposed_communication_ns for device in result.devices)
+        facts.append(
+            ("Overlap", f"{percent(hidden_ns, sent_ns):.0f}% of communication runs under compute")
+        )
+    return [Facts(facts)] if facts else []
+
+
+def _profiler_facts(result: Analysis) -> list[tuple[str, str]]:
+    if (cost := result.profiler_cost) is None:
+        return []
+    timed = f"{format_ns(cost.unprofiled_ns)}, median of {cost.unprofiled_count}"
+    return [("Unprofiled", f"{timed}; recorded steps are {cost.slowdown_pct:+.0f}%")]
 
 
 def overview_facts(result: Analysis) -> list[tuple[str, str]]:
@@ -170,19 +214,36 @@ def overview_facts(result: Analysis) -> list[tuple[str, str]]:
     coverage = {"none": ", no device work recorded", "partial": ", device timing is partial"}
     return [
         ("Accelerator", name + coverage.get(result.device_coverage, "")),
-        ("Recording", f"{format_ns(result.window_ns)}, {result.format}"),
-        step_fact(result.step_time, len(result.iterations)),
+        (
+            "Recording",
+            f"{format_ns(result.window_ns)}, {result.format}"
+            + f", {result.engine}" * bool(result.engine),
+        ),
+        *step_facts(result),
+        *_profiler_facts(result),
+        *workload.throughput_facts(result.throughput),
     ]
+
+
+def _lists_iterations(result: Analysis, top: int | None) -> bool:
+    """Phases say more than a list of steps, and so do passes unless the steps differ."""
+    step = result.step_time
+    if step is None or len(result.iterations) < 2 or len(result.devices) > 2:
+        return False
+    is_steady = step.max_ns - step.min_ns <= STEADY_SHARE * step.median_ns
+    return top is not None or not (result.phases or (result.passes and is_steady))
 
 
 def analysis(result: Analysis, top: int | None) -> list[Block]:
     blocks: list[Block] = [Facts(overview_facts(result))]
+    blocks += workload.phase_table(result.phases, top) + workload.family_table(result.phases, top)
     if result.findings:
         blocks.append(Heading("Findings"))
     elif result.outlook:
         blocks.append(Heading("No findings: nothing passes a threshold."))
-    blocks += diagnosis(result, top) + split(result) + _families(result)
-    if len(result.iterations) > 1 and len(result.devices) <= 2:
+    blocks += diagnosis(result, top) + split(result) + _device_facts(result)
+    blocks += workload.pass_table(result.passes, per_step=bool(result.iterations))
+    if _lists_iterations(result, top):
         steps = head(result.iterations, top, 2 * SCREEN_ROWS)
         title = counted(len(steps), len(result.iterations), "iteration", "First")
         blocks += iteration_table(steps, title)
@@ -192,7 +253,7 @@ def analysis(result: Analysis, top: int | None) -> list[Block]:
 def iterations(result: Iterations, top: int | None) -> list[Block]:
     if not result.iterations:
         return missing(result.missing)
-    facts = [step_fact(result.step_time, len(result.iterations))]
+    facts = step_facts(result)
     if result.models:
         facts.append(("Model", f"{result.iterations[0].model}, of {', '.join(result.models)}"))
     steps = head(result.iterations, top, default=0)

@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
-from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.core.analyses.roofline.results import Overview, Point, Roofline, Roofs
+from tracegraph.cli.views.common import counted, filled_table, head, missing
+from tracegraph.core.analyses.roofline.results import (
+    DecodeBandwidth,
+    Overview,
+    Point,
+    Roofline,
+    Roofs,
+)
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_bytes, format_flops, format_ns, plural
 
@@ -65,6 +72,16 @@ def _roofs(roofs: Roofs) -> list[tuple[str, str]]:
     return [row for row in rows if row[1]]
 
 
+def _decode(decode: DecodeBandwidth | None) -> list[tuple[str, str]]:
+    if decode is None:
+        return []
+    share = (
+        "" if decode.bandwidth_pct is None else f"{decode.bandwidth_pct:.0f}% of memory bandwidth: "
+    )
+    moved = f"{number(decode.gbs)} GB/s, {format_bytes(decode.bytes_per_step)} a step"
+    return [("Decode", f"{share}{moved}, in {decode.modelled_pct:.0f}% of its compute time")]
+
+
 def _coverage(result: Roofline) -> list[tuple[str, str]]:
     coverage = result.coverage
     if coverage is None:
@@ -99,11 +116,7 @@ def _totals(total: Overview) -> list[tuple[str, str]]:
     return [row for row in (("Work", work), ("Rate", rate), ("Utilisation", used)) if row[1]]
 
 
-def _table(title: str, columns: Sequence[tuple[Column, Sequence[Any]]]) -> Table:
-    """Without the columns that have nothing to show."""
-    kept = [(column, cells) for column, cells in columns if any(c is not None for c in cells)]
-    rows = list(zip(*(cells for _, cells in kept), strict=True))
-    return Table(title, [column for column, _ in kept], rows)
+_table = partial(filled_table, blank=(None,))
 
 
 def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
@@ -188,7 +201,7 @@ def roofline(result: Roofline, top: int | None) -> list[Block]:
     total, notes = result.overview, [Text(note) for note in result.notes]
     if total is None:
         return [*missing(result.missing), *notes, *_unmodelled(result, top)]
-    facts = [*_roofs(result.roofs), *_coverage(result), *_totals(total)]
+    facts = [*_decode(result.decode), *_roofs(result.roofs), *_coverage(result), *_totals(total)]
     if result.counter_ranges:
         facts.append(("Counters", plural(len(result.counter_ranges), "range")))
     return [

@@ -1,25 +1,29 @@
 """The overview: where a trace's time went, and what to do about it."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from tracegraph.core.analyses.findings.cautions import Caution, cautions
-from tracegraph.core.analyses.findings.evidence import Evidence, typical_windows
+from tracegraph.core.analyses.findings.evidence import Evidence, judged_scopes, typical_windows
 from tracegraph.core.analyses.findings.outlook import Outlook, outlook
 from tracegraph.core.analyses.findings.registry import Finding, findings
 from tracegraph.core.analyses.findings.savings import Savings
-from tracegraph.core.analyses.iterations import Iteration, StepTime, iterations
-from tracegraph.core.analyses.kernels import KernelRow, all_kernel_rows
-from tracegraph.core.base.arrays import Bools, Ints, percent
+from tracegraph.core.analyses.iterations import Iteration, StepSource, StepTime, iterations
+from tracegraph.core.analyses.kernels import all_kernel_rows
+from tracegraph.core.analyses.passes import PassRow, passes
+from tracegraph.core.analyses.phases import FamilyTime, PhaseRow, family_times, phases
+from tracegraph.core.analyses.throughput import Throughput, Workload, throughput
+from tracegraph.core.base.arrays import Bools, Ints, sum_by
 from tracegraph.core.base.results import time_by_name
 from tracegraph.core.derived.accelerator import infer_accelerator
+from tracegraph.core.derived.profiler_cost import ProfilerCost, profiler_cost
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import DeviceSplit, coverage, window_split
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.accelerators import Accelerator
 from tracegraph.core.semantics.host import IDLE_WAIT
+from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.roles import HOST_ROLES, Role
 
 DEFAULT_TOP = 10
@@ -31,13 +35,6 @@ class TopKernel:
     name: str
     kind: str | None
     count: int
-    total_ns: int
-    share_pct: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class FamilyTime:
-    family: str
     total_ns: int
     share_pct: float
 
@@ -69,16 +66,12 @@ class Analysis:
     outlook: Outlook | None  # where there is no finding
     cautions: tuple[Caution, ...]
     families: tuple[FamilyTime, ...]
-
-
-def _families(kernels: list[KernelRow]) -> tuple[FamilyTime, ...]:
-    totals: Counter[str] = Counter()
-    for row in kernels:
-        totals[row.family or "other"] += row.total_ns
-    return tuple(
-        FamilyTime(family=name, total_ns=ns, share_pct=percent(ns, totals.total()))
-        for name, ns in totals.most_common()
-    )
+    step_source: StepSource | None = None
+    engine: str | None = None  # the inference server
+    phases: tuple[PhaseRow, ...] = ()
+    passes: tuple[PassRow, ...] = ()
+    throughput: Throughput | None = None
+    profiler_cost: ProfilerCost | None = None
 
 
 def _is_idle_wait(scope: Scope, rows: Ints, self_ns: Ints) -> Bools:
@@ -106,14 +99,21 @@ def _host_slices(scope: Scope) -> list[TopSlice]:
 
 
 def analyze(
-    trace: Trace, selection: Selection | None = None, *, top: int = DEFAULT_TOP
+    trace: Trace,
+    selection: Selection | None = None,
+    *,
+    top: int = DEFAULT_TOP,
+    workload: Workload | None = None,
 ) -> Analysis:
     """The split, the iterations, the `top` largest kernels (0 for all), and the findings."""
     scope = Scope.of(trace, selection)
     steps, kernels = iterations(trace, selection), all_kernel_rows(scope)
     host = [] if trace.devices else _host_slices(scope)
-    evidence, savings = Evidence(scope, typical_windows(scope)), Savings(scope)
-    found = findings(evidence, savings)
+    judged = [
+        (Evidence(each, typical_windows(each)), Savings(each)) for each in judged_scopes(scope)
+    ]
+    found, (evidence, savings) = findings(*judged), judged[0]
+    by_family = sum_by(trace.family[scope.work], trace.duration_ns[scope.work], len(FAMILY_NAMES))
     return Analysis(
         format=trace.format,
         world_size=trace.world_size,
@@ -141,5 +141,11 @@ def analyze(
         findings=found,
         outlook=None if found else outlook(evidence, savings),
         cautions=cautions(evidence),
-        families=_families(kernels),
+        families=family_times(by_family),
+        step_source=steps.step_source,
+        engine=evidence.setting.engine,
+        phases=phases(scope),
+        passes=passes(scope),
+        throughput=throughput(scope, workload or Workload()),
+        profiler_cost=profiler_cost(scope),
     )

@@ -65,7 +65,9 @@ def _longest_gaps(scope: Scope, time: DeviceGaps, pieces: IdlePieces) -> tuple[I
         main = own.where(own.cause == cause)
         start, work = int(own.start.min()), int(time.next_work[gap])
         middle = start + length[gap] // 2
-        step = np.flatnonzero((steps.start_ns <= middle) & (middle < steps.end_ns))
+        step = np.flatnonzero(
+            (steps.start_ns <= middle) & (middle < steps.end_ns) & (steps.index >= 0)
+        )
         micros, nanos = divmod(abs(trace.origin_ns + start), 1000)
         found.append(
             IdleGap(

@@ -106,7 +106,7 @@ def info(trace: Trace) -> Info:
         window_ns=trace.window_ns,
         device_coverage=coverage(trace),
         devices=tuple(_device(trace, device) for device in trace.devices),
-        iteration_count=sum(len(series.row) for series in all_series(trace)),
+        iteration_count=sum(int(series.markers.is_listed.sum()) for series in all_series(trace)),
         host_thread_count=int(
             np.count_nonzero(np.bincount(trace.lane_id[trace.role <= Role.RUNTIME]))
         ),

@@ -7,12 +7,15 @@ import numpy as np
 from tracegraph.core.base.arrays import median
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import DeviceSplit, step_splits
+from tracegraph.core.model.markers import Source
+from tracegraph.core.model.passes import backward_passes
 from tracegraph.core.model.series import all_series
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.semantics.markers import without_numbers
 
 NO_ITERATIONS = (
-    "this trace has no iterations. Name a slice that marks them with --step-marker, "
-    "or in PyTorch call prof.step() in the loop, with a profiler schedule."
+    "this trace has no iterations, and none could be inferred. Name a slice that marks them with "
+    "--step-marker, or record with `tracegraph record`."
 )
 
 
@@ -39,6 +42,9 @@ class Iteration:
     forward_backward_ns: int | None
     refresh_ns: int | None
     overlaps: tuple[Overlap, ...]
+    phase: str | None = None  # of a server: "prefill", "decode", "mixed" or "empty"
+    request_count: int | None = None
+    token_count: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,11 +58,22 @@ class StepTime:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StepSource:
+    """What the iterations were found by."""
+
+    kind: str
+    inferred: bool
+    description: str
+    backward_pass_count: int | None  # in a step: above 1 where gradients are accumulated
+
+
+@dataclass(frozen=True, kw_only=True)
 class Iterations:
     step_time: StepTime | None
     iterations: tuple[Iteration, ...]
     models: tuple[str, ...]
     missing: str | None
+    step_source: StepSource | None = None
 
 
 def step_time(scope: Scope) -> StepTime | None:
@@ -66,6 +83,27 @@ def step_time(scope: Scope) -> StepTime | None:
     wall = end - start
     return StepTime(
         count=len(wall), median_ns=median(wall), min_ns=int(wall.min()), max_ns=int(wall.max())
+    )
+
+
+def step_source(scope: Scope) -> StepSource | None:
+    steps = scope.steps
+    if steps.source is None:
+        return None
+    name = without_numbers(scope.trace.name(steps.row[0]))
+    described = {
+        Source.OPTIMIZER: f"the optimizer's steps ({scope.trace.name(steps.row[0])})",
+        Source.ANNOTATION: f"the annotation {name!r}, which repeats",
+        Source.BACKWARD: "the backward passes",
+        Source.LAUNCH_PERIOD: "the period of the launches",
+    }
+    owner = steps.markers.owner_at(backward_passes(scope.trace).start_ns)
+    passes = np.bincount(owner[owner >= 0], minlength=len(steps))[scope.complete]
+    return StepSource(
+        kind=steps.source.value,
+        inferred=steps.source.is_inferred,
+        description=described.get(steps.source, f"the marker {name!r}"),
+        backward_pass_count=median(passes) or None,
     )
 
 
@@ -92,13 +130,14 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
     markers = steps.row[chosen]
     forward_backward = trace.arg("step_forward_backward_ns").values(markers)
     refresh = trace.arg("step_refresh_ns").values(markers)
+    host_ns, is_named = steps.host_ns, steps.source not in (Source.BACKWARD, Source.LAUNCH_PERIOD)
     rows = tuple(
         Iteration(
             index=int(steps.index[at]),
-            name=trace.name(marker),
+            name=trace.name(marker) if is_named else f"step {steps.index[at]}",
             start_ns=int(steps.start_ns[at]),
             wall_ns=int(steps.end_ns[at] - steps.start_ns[at]),
-            host_ns=int(trace.duration_ns[marker]),
+            host_ns=int(host_ns[at]),
             partial=bool(steps.partial[at]),
             launched_count=int(steps.launched_count[at]),
             devices=splits,
@@ -106,6 +145,9 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
             forward_backward_ns=forward_backward[i],
             refresh_ns=refresh[i],
             overlaps=_overlaps(scope, marker),
+            phase=steps.batches[at].phase.label,
+            request_count=steps.batches[at].request_count,
+            token_count=steps.batches[at].token_count,
         )
         for i, (at, marker, splits) in enumerate(
             zip(chosen.tolist(), markers.tolist(), step_splits(scope, chosen), strict=True)
@@ -117,4 +159,5 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
         iterations=rows,
         models=models,
         missing=None if rows else NO_ITERATIONS,
+        step_source=step_source(scope),
     )

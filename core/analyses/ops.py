@@ -56,7 +56,7 @@ def op_self_ns(trace: Trace) -> Ints:
 def ownerless_labels(trace: Trace, work: Ints) -> tuple[Ints, Ints, list[str]]:
     """The work that is not shown under an op: its rows, their groups, and the groups' names."""
     launch = trace.launch[work]
-    in_graph = trace.graph_replay[work] >= 0
+    in_graph = trace.is_opaque(work)
     loose = in_graph | (trace.op[work] < 0)
     rows, launch, in_graph = work[loose], launch[loose], in_graph[loose]
     group, first = factorize(
@@ -217,19 +217,23 @@ def ops(
     by: str = "name",
     match: str | None = None,
     sort: str | None = None,
+    fold_layers: bool = False,
 ) -> Ops:
     """Calls, host time and device time. The self device times sum to all the device work."""
     if by not in GROUPINGS:
         raise unknown_choice("grouping", by, GROUPINGS)
     if sort is not None and sort not in SORT_KEYS:
         raise unknown_choice("sort key", sort, SORT_KEYS)
+    if fold_layers and by != "module":
+        raise UsageError("--fold-layers needs --by module")
     scope = Scope.of(trace, selection)
     if by == "shape":
         trace.require_args("shapes")
     if by in ("name", "shape"):
         found = _by_op(scope, by == "shape")
     else:
-        labels = context.modules(trace) if by == "module" else context.source_lines(trace)
+        modules = context.folded_modules if fold_layers else context.modules
+        labels = modules(trace) if by == "module" else context.source_lines(trace)
         found = _by_context(scope, labels, nested=by == "module")
     host_ns = sum(row.self_host_ns or 0 for row in found)
     device_ns = sum(row.self_device_ns for row in found)

@@ -92,8 +92,8 @@ def _cause_lane(name: str, pieces: IdlePieces, names: tuple[str, ...], edges: In
 def timeline(scope: Scope) -> Timeline:
     """Two lanes a device: its work, and why it is idle. Without a device, the main thread."""
     devices = scope.timed_devices[:MAX_DEVICES]
-    bin_ns = max(-(-scope.window_ns * max(len(devices), 1) // MAX_BINS), 100)
-    count = max(-(-scope.window_ns // bin_ns), 1)
+    bin_ns = max(-(-(scope.end_ns - scope.start_ns) * max(len(devices), 1) // MAX_BINS), 100)
+    count = max(-(-(scope.end_ns - scope.start_ns) // bin_ns), 1)
     edges = scope.start_ns + bin_ns * np.arange(count + 1)
     lanes = []
     for device in devices:

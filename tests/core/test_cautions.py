@@ -39,7 +39,8 @@ def test_a_step_that_is_cut_from_a_run():
 )
 def test_real_steps_that_are_cut_from_a_run(name):
     trace = public(f"{name}.json.gz")
-    assert (partial(trace), verdict(trace)) == ([True], ([], ["cut_from_a_run"]))
+    findings = ["repeated_cast"] * ("vllm" in name)  # and none that blames the wait
+    assert (partial(trace), verdict(trace)) == ([True], (findings, ["cut_from_a_run"]))
 
 
 def test_a_stream_that_first_runs_late_in_a_busy_trace_is_no_cut(load):
@@ -136,4 +137,7 @@ def test_missed_frees_are_no_leak(load, is_reused, expected):
 
 
 def test_real_missed_frees():
-    assert verdict(public("recorded/fsdp2/rank0.json.gz")) == ([], ["missed_frees"])
+    assert verdict(public("recorded/fsdp2/rank0.json.gz")) == (
+        ["exposed_all_gather"],
+        ["missed_frees"],
+    )

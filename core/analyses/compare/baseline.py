@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -12,11 +14,13 @@ from tracegraph.core.analyses.compare.metrics import BUSY, COUNTS, KERNELS, PEAK
 from tracegraph.core.analyses.compare.samples import (
     CHOSEN_MARKERS,
     RankSamples,
+    StepKind,
     rank_samples,
 )
 from tracegraph.core.analyses.compare.tables import NameTable, divide_up, mean_over_ranks
 from tracegraph.core.analyses.job.presence import missing_ranks, run_numbers
-from tracegraph.core.base.arrays import Ints
+from tracegraph.core.analyses.throughput import Workload
+from tracegraph.core.base.arrays import Bools, Ints
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.meaning import with_communication
@@ -24,6 +28,8 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
 VERSION = 2
+# Under the first rules an iteration was only what a marker spans, and none was inferred.
+STEP_RULES = 2
 # No rule names a stall, so the file can leave out the shortest ones. Nor need it list every marker.
 MAX_STALL_NAMES, MAX_STEP_NAMES = 100, 20
 # A job is as slow, and as short of memory, as its worst rank. Everything else is a mean.
@@ -40,6 +46,17 @@ class Run:
     metrics: dict[str, Ints]
     tables: dict[str, NameTable]  # each covers the last samples; from format 2 on, all of them
     callers: dict[str, Callers] = field(default_factory=dict)  # not stored in the file
+    step_kinds: tuple[StepKind, ...] | None = None  # of a server
+
+    def only(self, chosen: Bools) -> "Run":
+        """The chosen iterations alone."""
+        return replace(
+            self,
+            iterations=tuple(compress(self.iterations or (), chosen)),
+            step_kinds=tuple(compress(self.step_kinds or (), chosen)),
+            metrics={name: values[chosen] for name, values in self.metrics.items()},
+            tables={key: table.only(chosen) for key, table in self.tables.items()},
+        )
 
     @property
     def size(self) -> int:
@@ -61,6 +78,9 @@ class Baseline:
     communication: tuple[str, ...]
     not_communication: tuple[str, ...] = ()
     runs: tuple[Run, ...]
+    step_rules: int = STEP_RULES
+    # Of traces, where it differs: the same with only what their markers span. Not stored.
+    as_marked: "Baseline | None" = None
 
     @property
     def accelerator(self) -> str:
@@ -176,6 +196,7 @@ def _run(ranks: Sequence[RankSamples]) -> Run:
         flops_coverage_pct=_least(rank.flops_coverage_pct for rank in ranks),
         metrics=metrics,
         tables=tables,
+        step_kinds=(kinds := ranks[0].step_kinds) and tuple(kinds[at] for at in places[0].tolist()),
         callers={
             kind: scaled_sum((rank.callers[kind] for rank in ranks), len(ranks))
             for kind in ranks[0].callers
@@ -189,7 +210,15 @@ def combine(
     not_communication: Iterable[str] = (),
 ) -> Baseline:
     """Distinct ranks are one job. A rank that comes again belongs to the next run."""
+    communication, not_communication = tuple(communication), tuple(not_communication)
+    as_marked = None
+    if any(rank.as_marked for rank in ranks):
+        marked = [rank.as_marked or rank for rank in ranks]
+        with suppress(UsageError):
+            as_marked = replace(combine(marked, communication, not_communication), step_rules=1)
     if len({rank.iterations is None for rank in ranks}) != 1:
+        if as_marked is not None:
+            return as_marked  # steps could be inferred in only some of the traces
         raise UsageError(
             "some of these traces have iterations and some have none, so they do not compare"
             if ranks
@@ -211,16 +240,19 @@ def combine(
         step_marker=ranks[0].step_marker,
         step_source=CHOSEN_MARKERS if CHOSEN_MARKERS in sources else ranks[0].step_source,
         step_names=tuple(sorted({n for rank in ranks for n in rank.step_names})[:MAX_STEP_NAMES]),
-        communication=tuple(communication),
-        not_communication=tuple(not_communication),
+        communication=communication,
+        not_communication=not_communication,
         runs=tuple(map(_run, jobs.values())),
+        as_marked=as_marked,
     )
 
 
 Side = Baseline | Trace | Iterable[Trace]
 
 
-def measured_like(traces: Side, selection: Selection | None, other: Side | None) -> Baseline:
+def measured_like(
+    traces: Side, selection: Selection | None, other: Side | None, workload: Workload | None = None
+) -> Baseline:
     """Where the other side is a baseline, its step marker and patterns are used again."""
     if isinstance(traces, Baseline):
         return traces
@@ -230,7 +262,9 @@ def measured_like(traces: Side, selection: Selection | None, other: Side | None)
         selection = replace(selection, step_marker=selection.step_marker or other.step_marker)
         patterns = other.kind_patterns
     listed = [traces] if isinstance(traces, Trace) else traces
-    ranks = [rank_samples(with_communication(trace, *patterns), selection) for trace in listed]
+    ranks = [
+        rank_samples(with_communication(trace, *patterns), selection, workload) for trace in listed
+    ]
     return combine(ranks, *patterns)
 
 

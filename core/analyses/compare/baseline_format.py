@@ -4,7 +4,7 @@ Format 2 is format 1 with more keys, and with every iteration in its tables. It 
 keys, which an older reader passes over, so that no new version is needed for:
 
 - a metric: one more series in `runs[].metrics`;
-- a fact about each iteration, such as its phase: a list in `runs[]`, as long as `iterations`;
+- a fact about each iteration, as `phases` is: a list in `runs[]`, as long as `iterations`;
 - a fact about a name, as `kind` and `family` are: a string in that name's row;
 - another way to find iterations: another value of `step_source`.
 
@@ -19,6 +19,7 @@ import numpy as np
 
 from tracegraph.core.analyses.compare.baseline import VERSION, Baseline, Run
 from tracegraph.core.analyses.compare.metrics import BUSY, SPLIT, WALL
+from tracegraph.core.analyses.compare.samples import StepKind
 from tracegraph.core.analyses.compare.tables import FIELDS, NameTable
 from tracegraph.core.base.arrays import Ints, no_rows
 from tracegraph.core.base.errors import ReadError, UsageError, compile_pattern
@@ -34,11 +35,12 @@ _HEAD_KEYS = {
     "step_marker": 1,
     "step_source": 2,
     "step_names": 2,
+    "step_rules": 2,
     "communication": 1,
     "not_communication": 2,
 }
 _RUN_KEYS = {"ranks": 1, "iterations": 1, "damage": 1, "peak_bytes": 2, "flops_coverage_pct": 2}
-KEYS_OF_A_RUN = (*_RUN_KEYS, "metrics", *FIELDS)
+KEYS_OF_A_RUN = (*_RUN_KEYS, "phases", "batch_sizes", "metrics", *FIELDS)
 
 
 def _lines(entries: Iterable[tuple[str, str]], depth: int) -> str:
@@ -68,7 +70,11 @@ def _table_text(table: NameTable) -> str:
 def _run_text(run: Run, version: int) -> str:
     metrics = _lines(((name, _flat(values)) for name, values in run.metrics.items()), 2)
     tables = [(key, _table_text(run.tables[key])) for key in FIELDS]
-    return _lines([*_attributes(run, _RUN_KEYS, version), ("metrics", metrics), *tables], 1)
+    kinds = []
+    if run.step_kinds and version > 1:
+        phases, sizes = zip(*run.step_kinds, strict=True)
+        kinds = [("phases", _flat(phases)), ("batch_sizes", _flat(sizes))]
+    return _lines([*_attributes(run, _RUN_KEYS, version), *kinds, ("metrics", metrics), *tables], 1)
 
 
 def dumps(baseline: Baseline) -> str:
@@ -135,6 +141,16 @@ def _named_size(stored: Any, size: int) -> int:
     return min(next(lengths, size), size) or size
 
 
+def _step_kinds(stored: Any, size: int) -> tuple[StepKind, ...] | None:
+    if stored.get("phases") is None:
+        return None
+    sizes = [_optional(each, int) for each in _typed(stored["batch_sizes"], list)]
+    phases = _list_of(stored["phases"], str)
+    if not len(phases) == len(sizes) == size:
+        raise ValueError("series differ in length")
+    return tuple(map(StepKind, phases, sizes))
+
+
 def _run(stored: Any, version: int) -> Run:
     size = len(_series(stored["metrics"][WALL]))
     metrics = {name: _series(values, size) for name, values in stored["metrics"].items()}
@@ -152,6 +168,7 @@ def _run(stored: Any, version: int) -> Run:
         peak_bytes=_optional(stored.get("peak_bytes"), int),
         flops_coverage_pct=_optional(stored.get("flops_coverage_pct"), int),
         metrics=metrics,
+        step_kinds=_step_kinds(stored, size) if version > 1 else None,
         tables={key: _table(stored[key], keys, named_size) for key, keys in FIELDS.items()},
     )
 
@@ -192,6 +209,7 @@ def _baseline(stored: Any) -> Baseline:
         step_marker=_optional(stored["step_marker"], str),
         step_source=_optional(stored.get("step_source"), str),
         step_names=_list_of(stored.get("step_names", []), str),
+        step_rules=_typed(stored.get("step_rules", 1), int),
         communication=_list_of(stored["communication"], str),
         not_communication=_list_of(stored.get("not_communication", []), str),
         runs=tuple(_run(run, version) for run in _typed(stored["runs"], list)),

@@ -1,12 +1,16 @@
 """How one metric, or the time of each name, changed between two sides."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from tracegraph.core.analyses.compare import series, statistics
 from tracegraph.core.analyses.compare.baseline import Baseline
+from tracegraph.core.analyses.compare.likeness import kernel_kinds
 from tracegraph.core.analyses.compare.metrics import Metric
 from tracegraph.core.analyses.compare.rules import Allowance
 from tracegraph.core.base.results import MAX_JSON_INT
+from tracegraph.core.semantics.kernels import family_of
+from tracegraph.core.semantics.roles import Kind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +64,7 @@ class NameChange:
     """Means per iteration."""
 
     name: str
-    kind: str  # "kernel", "op_device", "op_host", "span" or "host"
+    kind: str  # "kernel", "op_device", "op_host", "span", "host" or "family"
     status: str  # "added", "removed" or "changed"
     base_ns: int
     new_ns: int
@@ -140,7 +144,31 @@ def name_changes(
     before, after = base.means(table, time) if base else {}, new.means(table, time)
     counted = kind != "host"
     counts = [side.means(table, "count") if side and counted else {} for side in (base, new)]
-    found = []
+    return _changes(kind, before, after, counts)
+
+
+def _by_family(side: Baseline, key: str) -> dict[str, float]:
+    """Format 1 has no families, so there the names decide."""
+    labels = {
+        name: label for run in side.runs for name, label in run.tables["kernel"].labels.items()
+    }
+    kinds, totals = kernel_kinds(side), defaultdict[str, float](float)
+    for name, mean in side.means("kernel", key).items():
+        kind = Kind.__members__.get(kinds[name].upper(), Kind.COMPUTE)
+        totals[labels.get(name, {}).get("family") or family_of(name, kind)] += mean
+    return totals
+
+
+def family_changes(base: Baseline, new: Baseline) -> tuple[NameChange, ...]:
+    """Families are the same for all vendors, and need no ops."""
+    counts = [_by_family(side, "count") for side in (base, new)]
+    return _changes("family", _by_family(base, "time"), _by_family(new, "time"), counts)
+
+
+def _changes(
+    kind: str, before: dict[str, float], after: dict[str, float], counts: list[dict[str, float]]
+) -> tuple[NameChange, ...]:
+    found, counted = [], kind != "host"
     for name in before.keys() | after.keys():
         old, now = round(before.get(name, 0)), round(after.get(name, 0))
         calls = [round(count.get(name, 0), 2) if counted else None for count in counts]

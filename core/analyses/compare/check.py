@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from tracegraph.core.analyses.compare import blame, likeness, metrics, notes, refusals, series
+from tracegraph.core.analyses.compare import (
+    blame,
+    likeness,
+    metrics,
+    notes,
+    phases,
+    refusals,
+    series,
+)
 from tracegraph.core.analyses.compare.baseline import Baseline, Side, measured_like
 from tracegraph.core.analyses.compare.blame import PartChange
 from tracegraph.core.analyses.compare.changes import (
@@ -14,6 +22,7 @@ from tracegraph.core.analyses.compare.changes import (
     metric_change,
 )
 from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, MAX, WALL
+from tracegraph.core.analyses.compare.phases import MixRow
 from tracegraph.core.analyses.compare.rules import OPERATORS, Rule, gate_rules
 from tracegraph.core.analyses.compare.statistics import (
     IMPROVED,
@@ -22,6 +31,7 @@ from tracegraph.core.analyses.compare.statistics import (
     REGRESSED,
     UNCHANGED,
 )
+from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived.selection import Selection
 
@@ -54,6 +64,8 @@ class RuleResult:
     new_count: int
     parts: tuple[PartChange, ...] = ()
     contributors: tuple[NameChange, ...] = field(default=(), metadata=RANKED)
+    phase: str | None = None  # a server has a result for each phase and batch size
+    batch_size: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +76,7 @@ class Check:
     new: SideInfo
     rules: tuple[RuleResult, ...]
     notes: tuple[str, ...]
+    mix: tuple[MixRow, ...] = ()
 
 
 def _passes(verdict: str, fail_inconclusive: bool) -> bool:
@@ -149,7 +162,6 @@ def _regression(
     rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bool
 ) -> tuple[RuleResult, list[str]]:
     metric = rule.metric
-    refusals.require_metric(metric, {"the trace": new, "the baseline": base})
     base, new = _compared_sides(rule, base, new)
     change = metric_change(base, new, metric, rule.allowance)
     sides = series.for_change(base, new, metric)
@@ -180,11 +192,35 @@ def _regression(
     return result, remarks
 
 
+def _regressions(
+    rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bool
+) -> tuple[list[RuleResult], list[str]]:
+    """One for each group of steps that are alike. Memory is the whole process's."""
+    metric = rule.metric
+    refusals.require_metric(metric, {"the trace": new, "the baseline": base})
+    alike = [
+        each
+        for each in (phases.strata(base, new) if metric.name != metrics.PEAK else ())
+        if not metric.table or any(series.occurs(side, metric) for side in (each.base, each.new))
+    ]
+    results, remarks = [], []
+    for phase, size, before, after in alike or [phases.Stratum(None, None, base, new)]:
+        result, more = _regression(rule, before, after, fail_inconclusive)
+        results.append(replace(result, phase=phase, batch_size=size))
+        remarks += more
+    return results, remarks
+
+
 def _measured(
-    traces: Side, selection: Selection | None, other: Side | None, which: str, any_ranks: bool
+    traces: Side,
+    selection: Selection | None,
+    other: Side | None,
+    which: str,
+    any_ranks: bool,
+    workload: Workload | None = None,
 ) -> Baseline:
     """One rank by itself is a choice. Several are meant to be the job."""
-    side = measured_like(traces, selection, other)
+    side = measured_like(traces, selection, other, workload)
     if not (any_ranks or isinstance(traces, Baseline) or len(side.ranks) == 1):
         stored = other if isinstance(other, Baseline) else None
         refusals.require_ranks(side, which, refusals.expected_ranks(stored, side))
@@ -202,14 +238,16 @@ def check(
     allow_damaged: bool = False,
     allow_mismatch: bool = False,
     allow_missing_ranks: bool = False,
+    workload: Workload | None = None,
 ) -> Check:
     """Hold traces to a baseline, to budgets, or both. Raises where no verdict can be trusted."""
     defaults, given = gate_rules(rules, max_regression, baseline is not None)
-    new = _measured(traces, selection, baseline, "the trace", allow_missing_ranks)
+    new = _measured(traces, selection, baseline, "the trace", allow_missing_ranks, workload)
     sides, base = {"the trace": new}, None
     if baseline is not None:
         base = _measured(baseline, selection, traces, "the baseline", allow_missing_ranks)
-        sides["the baseline"] = base
+        base, new = likeness.with_same_steps(base, new)
+        sides = {"the trace": new, "the baseline": base}
     remarks = []
     for which, side in sides.items():
         remarks += refusals.require_sound(side, which, allow_damaged)
@@ -219,13 +257,16 @@ def check(
         if not (base.has_device_time and new.has_device_time):
             defaults = [rule for rule in defaults if rule.metric.name != BUSY]
             remarks.append(f"there is no device timing, so {BUSY} is not checked")
+    mix = phases.mix(base, new) if base else ()
+    remarks += phases.mix_notes(mix)
     results = []
     for rule in defaults + given:
         if base is not None and rule.relative:
-            result, more = _regression(rule, base, new, fail_inconclusive)
+            found, more = _regressions(rule, base, new, fail_inconclusive)
         else:
             result, more = _budget(rule, new, fail_inconclusive)
-        results.append(result)
+            found = [result]
+        results += found
         remarks += more
     if any(rule.metric.name == FLOPS for rule in given):
         remarks += notes.flops_notes(sides)
@@ -238,4 +279,5 @@ def check(
         new=SideInfo.of(new),
         rules=tuple(results),
         notes=tuple(dict.fromkeys(remarks)),
+        mix=mix,
     )

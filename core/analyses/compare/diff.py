@@ -4,18 +4,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tracegraph.core.analyses.compare import likeness
+from tracegraph.core.analyses.compare import likeness, phases
 from tracegraph.core.analyses.compare.baseline import Baseline, Side, measured_like
 from tracegraph.core.analyses.compare.changes import (
     MetricChange,
     NameChange,
     SideInfo,
     device_kind,
+    family_changes,
     metric_change,
     name_changes,
 )
-from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, METRICS, WALL, Metric
+from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, METRICS, RATES, WALL, Metric
 from tracegraph.core.analyses.compare.notes import flops_are_unseen, flops_notes, rank_notes
+from tracegraph.core.analyses.compare.phases import MixRow
 from tracegraph.core.analyses.compare.rules import DEFAULT_LIMIT_PCT, Allowance
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE, REGRESSED
 from tracegraph.core.base.results import RANKED
@@ -23,6 +25,15 @@ from tracegraph.core.derived.selection import Selection
 
 # A part of the step has not changed unless it moved the step by this much.
 LEAST_STEP_SHARE = 0.005
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseChange:
+    """The step time of a server's steps that are alike."""
+
+    phase: str | None
+    batch_size: int | None
+    step_time: MetricChange
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +48,18 @@ class Diff:
     ops: tuple[NameChange, ...] = field(metadata=RANKED)  # self device time, else self host time
     # What the host did while it held the step up.
     host: tuple[NameChange, ...] = field(metadata=RANKED)
+    families: tuple[NameChange, ...] = ()
+    # For a server. All the other figures are then of an equal mix of steps on both sides.
+    phases: tuple[PhaseChange, ...] = ()
+    mix: tuple[MixRow, ...] = ()
 
 
-def _metric_changes(base: Baseline, new: Baseline) -> tuple[MetricChange, ...]:
+def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[MetricChange, ...]:
     step_ns = float(np.median(np.concatenate([run.metrics[WALL] for run in base.runs])))
     least = {"ns": LEAST_STEP_SHARE * step_ns, "pct": 100 * LEAST_STEP_SHARE}
-    other_steps = likeness.step_mismatch(base, new) is not None
+    other_steps = are_unlike or likeness.step_mismatch(base, new) is not None
     found = []
-    for name in (name for name in METRICS if "[" not in name):
+    for name in (name for name in METRICS if "[" not in name and name not in RATES):
         metric = Metric.parse(name)
         allowance = Allowance(percent=DEFAULT_LIMIT_PCT, amount=least.get(metric.unit, 0))
         if (change := metric_change(base, new, metric, allowance, either_way=True)) is None:
@@ -56,18 +71,37 @@ def _metric_changes(base: Baseline, new: Baseline) -> tuple[MetricChange, ...]:
     return tuple(found)
 
 
+def _phase_changes(base: Baseline, new: Baseline) -> tuple[PhaseChange, ...]:
+    found = []
+    for phase, size, before, after in phases.strata(base, new):
+        allowance = Allowance(percent=DEFAULT_LIMIT_PCT)
+        if phase and (
+            change := metric_change(before, after, Metric.parse(WALL), allowance, either_way=True)
+        ):
+            found.append(PhaseChange(phase=phase, batch_size=size, step_time=change))
+    return tuple(found)
+
+
 def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
     """Compare two sides, each a trace, the traces of a job, or a baseline."""
-    sides = measured_like(base, selection, new), measured_like(new, selection, base)
-    before, after = likeness.like_with_like(*sides)
-    metrics = _metric_changes(before, after)
+    sides = likeness.with_same_steps(
+        measured_like(base, selection, new), measured_like(new, selection, base)
+    )
+    mix = phases.mix(*sides)
+    alike = phases.in_equal_mix(*sides) if mix else sides
+    before, after = likeness.like_with_like(*(alike or sides))
+    metrics = _metric_changes(before, after, are_unlike=alike is None)
     compared = {change.metric for change in metrics}
     by_kernel = BUSY in compared and device_kind(before, after) == "kernel"
     named = {"the base": before, "the new side": after}
-    notes = rank_notes(named) + likeness.format_note(*sides)
+    notes = rank_notes(named) + likeness.format_note(*sides) + list(phases.mix_notes(mix))
     if FLOPS in compared:
         notes += flops_notes(named)
-    different = (*likeness.mismatches(before, after), likeness.reclassified(before, after))
+    different = (
+        *likeness.mismatches(before, after),
+        likeness.reclassified(before, after),
+        None if alike else phases.NOTHING_ALIKE,
+    )
     same_stalls = before.has_device_time == after.has_device_time
     return Diff(
         base=SideInfo.of(sides[0]),
@@ -79,4 +113,7 @@ def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
         kernels=name_changes(before, after, "kernel") if by_kernel else (),
         ops=name_changes(before, after, "op_device" if BUSY in compared else "op_host"),
         host=name_changes(before, after, "host") if same_stalls else (),
+        families=family_changes(before, after) if BUSY in compared else (),
+        phases=_phase_changes(*sides),
+        mix=mix,
     )

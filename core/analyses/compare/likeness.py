@@ -1,11 +1,13 @@
 """Whether two sides measure the same thing, and what it takes to make them do so."""
 
+import re
 from dataclasses import replace
 
 from tracegraph.core.analyses.compare.baseline import Baseline, Run
 from tracegraph.core.analyses.compare.kinds import format_1_kind
 from tracegraph.core.analyses.compare.samples import OWN_MARKERS
 from tracegraph.core.semantics.accelerators import OR
+from tracegraph.core.semantics.markers import INFERENCE_STEP
 
 # Format 1 kept only so many of a run's last iterations: for its metrics, and for its tables.
 FORMAT_1_SAMPLES, FORMAT_1_NAMED_SAMPLES = 1000, 32
@@ -23,8 +25,19 @@ def _has_same_markers(base: Baseline, new: Baseline) -> bool:
     are_own = all(s.step_marker is None or s.step_source == OWN_MARKERS for s in (base, new))
     if not are_own:
         return base.step_marker == new.step_marker
+    if all(run.step_kinds for side in (base, new) for run in side.runs):
+        return True  # a server's steps, whose names hold their batches
     names = set(base.step_names), set(new.step_names)
     return not all(names) or not names[0].isdisjoint(names[1])
+
+
+def with_same_steps(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline]:
+    """Traces are measured as a baseline was, and without steps where only one side's are inferred."""
+    if min(base.step_rules, new.step_rules) == 1 or base.has_iterations != new.has_iterations:
+        marked = base.as_marked or base, new.as_marked or new
+        if step_mismatch(*marked) is None or step_mismatch(base, new) is not None:
+            return marked
+    return base, new
 
 
 def step_mismatch(base: Baseline, new: Baseline) -> str | None:
@@ -121,9 +134,17 @@ def like_with_like(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline]:
 
 
 def format_note(*sides: Baseline) -> list[str]:
+    notes = []
+    names = (name for side in sides for name in side.step_names if side.step_rules == 1)
+    if any(re.fullmatch(INFERENCE_STEP, name.replace("*", "0")) for name in names):
+        notes.append(
+            "the baseline does not know its steps' phases, so prefill and decode are judged "
+            f"together. {RECORD_AGAIN} to compare like with like"
+        )
     if not any(map(lacks_early_names, sides)):
-        return []
+        return notes
     return [
+        *notes,
         f"a baseline of format 1 has kernels, ops and spans for only the last "
-        f"{FORMAT_1_NAMED_SAMPLES} iterations, so only those are compared. {RECORD_AGAIN} to cover all"
+        f"{FORMAT_1_NAMED_SAMPLES} iterations, so only those are compared. {RECORD_AGAIN} to cover all",
     ]

@@ -1,4 +1,4 @@
-"""The metrics that runs are compared on. Every one is per iteration, and lower is better."""
+"""The metrics that runs are compared on. Every one is per iteration, and but for `RATES`, lower is better."""
 
 import re
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tracegraph.core.base.errors import compile_pattern, unknown_choice
 from tracegraph.core.base.units import format_bytes, format_flops, format_ns
 from tracegraph.core.derived.causes import Cause
+from tracegraph.core.semantics.host import Pass
 
 WALL, BUSY, PEAK = "iteration.wall", "device.busy", "memory.peak"
 COMPUTE, COMMUNICATION = "device.compute", "device.communication"
@@ -21,6 +22,19 @@ COLLECTIVE_BYTES, COPY_BYTES = "collective.bytes", "copy.bytes"
 SYNCS, LAUNCHES, ALLOCATIONS = "sync.count", "launch.count", "allocation.count"
 # The same program gives the same values for these, on a quiet machine or a noisy one.
 COUNTS = (KERNELS, LAUNCHES, SYNCS, ALLOCATIONS, FLOPS, COLLECTIVE_BYTES, COPY_BYTES)
+
+PASS_PARTS = ("host", "device", "idle", "exposed_communication")
+_PASS_MEANINGS = ("host time in", "union of the work of", "idle time in", "exposed collectives of")
+
+# Higher is better, so these take budgets only. They follow from step time and the next two.
+OVERLAP, TOKEN_RATE, MFU = "device.overlap", "throughput.tokens_per_s", "throughput.mfu"
+RATES = (OVERLAP, TOKEN_RATE, MFU)
+TOKENS, AT_PEAK = "throughput.tokens", "throughput.at_peak"
+
+
+def pass_metric(kind: Pass, part: str) -> str:
+    return f"pass.{kind.name.lower()}.{part}"
+
 
 MEDIAN, P95, MAX = "median", "p95", "max"
 STATISTICS = (MEDIAN, P95, MAX)
@@ -46,6 +60,15 @@ METRICS = {
         MetricInfo(IDLE, "ns", "time without device work"),
         MetricInfo(IDLE_SHARE, "pct", "idle time over step time"),
         *(MetricInfo(name, "ns", "idle time with this cause") for name in IDLE_CAUSES),
+        *(
+            MetricInfo(pass_metric(kind, part), "ns", f"{meaning} this pass")
+            for kind in Pass
+            for part, meaning in zip(PASS_PARTS, _PASS_MEANINGS, strict=True)
+            if kind
+        ),
+        MetricInfo(OVERLAP, "pct", "communication under compute"),
+        MetricInfo(TOKEN_RATE, "count", "--tokens-per-step over step time"),
+        MetricInfo(MFU, "pct", "the model's FLOP rate over the peak"),
         MetricInfo(KERNELS, "count", "compute and communication kernels"),
         MetricInfo(LAUNCHES, "count", "calls that launch work; a graph is one"),
         MetricInfo(SYNCS, "count", "calls that always wait for the device"),

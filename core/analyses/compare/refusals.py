@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tracegraph.core.analyses.compare import likeness, metrics, series
+from tracegraph.core.analyses.compare import likeness, metrics, phases, series
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.metrics import Metric
 from tracegraph.core.analyses.job.presence import ranges_text
@@ -15,6 +15,12 @@ _HOW_TO_RECORD = {
     metrics.COLLECTIVE_BYTES: "It needs the size of every collective; in Python, load with args='nccl'.",
     metrics.COPY_BYTES: "It needs device timing, and the size of every copy.",
     metrics.LAUNCHES: "It needs device timing and runtime calls.",
+    metrics.OVERLAP: "It needs collectives on the device.",
+    metrics.TOKEN_RATE: "Give --tokens-per-step.",
+    metrics.MFU: (
+        "Give --flops-per-step, or --params and --tokens-per-step; for an unknown device also "
+        "--peak-tflops."
+    ),
     metrics.SYNCS: "It needs runtime calls.",
 }
 # These move when a kernel counts as communication on one side only.
@@ -63,6 +69,8 @@ def require_comparable(
         which = "the baseline" if new.has_device_time else "the trace"
         raise UsageError(f"{which} has no device timing. Record it again, or pass --allow-damaged.")
     different, harmless = list(likeness.mismatches(base, new)), []
+    if phases.has_phases(base, new) and phases.in_equal_mix(base, new) is None:
+        different.append(phases.NOTHING_ALIKE)
     if kinds := likeness.reclassified(base, new):
         if any(metric.name in _BY_KIND for metric in judged):
             different.append(kinds)
@@ -84,6 +92,11 @@ def _why_absent(side: Baseline, which: str, metric: Metric) -> str:
     if (is_new_count and side.version == 1) or is_new_cause:
         return (
             f"{which} has no {metric.name}: an older tracegraph wrote it. {likeness.RECORD_AGAIN}."
+        )
+    if metric.name.startswith("pass."):
+        return (
+            f"{which} has no {metric.name}: it has no backward pass or no device timing, or an "
+            "older tracegraph wrote it."
         )
     hint = _HOW_TO_RECORD.get(metric.name, "")
     return f"{which} has no {metric.name}: it was not recorded. {hint}".rstrip()

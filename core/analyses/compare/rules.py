@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tracegraph.core.analyses.compare.metrics import BUSY, MEDIAN, WALL, Metric
+from tracegraph.core.analyses.compare.metrics import BUSY, MEDIAN, RATES, WALL, Metric
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.units import SIZE_UNITS, TIME_UNITS, split_quantity
 
@@ -53,6 +53,11 @@ class Rule:
         in_percent = relative and unit == "%"
         if not in_percent and unit not in units and (number or unit):
             raise UsageError(f"{text!r}: the limit should be like {example}, or +5% for growth")
+        if relative and metric.name in RATES:
+            raise UsageError(
+                f"{text!r}: higher is better here, so give a budget with >=. To limit a change, "
+                "gate iteration.wall or device.exposed_communication."
+            )
         if relative and match[2] != "<=":
             raise UsageError(f"{text!r}: a limit on growth is written with <=")
         limit = float(number * (1 if in_percent else units.get(unit, 1)))

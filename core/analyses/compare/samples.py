@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,11 @@ from tracegraph.core.analyses.compare.tables import NameTable
 from tracegraph.core.analyses.memory.ledger import highest, host_window
 from tracegraph.core.analyses.memory.usage import window_peaks
 from tracegraph.core.analyses.ops import op_times, ownerless_labels
+from tracegraph.core.analyses.passes import PASSES, pass_times
 from tracegraph.core.analyses.spans import SpanTree
-from tracegraph.core.base.arrays import Ints, factorize, sum_by, take
+from tracegraph.core.analyses.throughput import Workload, throughput
+from tracegraph.core.base.arrays import INT_MAX, Ints, factorize, sum_by, take
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.nesting import ancestors, is_outermost
 from tracegraph.core.derived.accelerator import infer_accelerator
@@ -22,6 +26,7 @@ from tracegraph.core.derived.idle_totals import IdleTotals
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import step_splits
 from tracegraph.core.derived.steps import find_steps
+from tracegraph.core.model.markers import Source
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.markers import without_numbers
@@ -29,9 +34,16 @@ from tracegraph.core.semantics.names import stable_name
 from tracegraph.core.semantics.roles import Kind
 
 # What marked the iterations: the trace's own markers, or other slices that a pattern chose.
-OWN_MARKERS, CHOSEN_MARKERS = "own_markers", "step_marker"
+OWN_MARKERS, CHOSEN_MARKERS = Source.MARKERS.value, Source.STEP_MARKER.value
 # The damage of a trace in which nothing took any time.
 NO_SLICES = "no_slices"
+
+
+class StepKind(NamedTuple):
+    """A server's steps are alike if they agree in this."""
+
+    phase: str
+    size: int | None  # requests in decode, and else tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +63,9 @@ class RankSamples:
     metrics: dict[str, Ints]
     tables: dict[str, NameTable]
     callers: dict[str, Callers]  # for "op_host", "op_device" and "host"
+    step_kinds: tuple[StepKind, ...] | None = None
+    # The samples of iterations that are only what the markers span, where those are other ones.
+    as_marked: "RankSamples | None" = None
 
 
 class _Sampler:
@@ -140,7 +155,7 @@ class _Sampler:
             np.concatenate,
             zip(*((p.row, p.label, p.cause, p.duration, at) for p, at in parts), strict=True),
         )
-        markers = set(self.trace.name_id[self.scope.steps.row].tolist())
+        markers = set(self.trace.name_id[self.scope.steps.spanning_rows].tolist())
         names = [without_numbers(n) if i in markers else n for i, n in enumerate(found[0].names)]
         table = self.table(names, label, sample, time=time // len(found))
         # Time inside a data loader or the like goes by that name, not by the innermost slice's.
@@ -154,11 +169,11 @@ class _Sampler:
         return table, dict(causes) if devices else {}
 
     def times(self) -> dict[str, Ints]:
-        scope, trace = self.scope, self.trace
+        scope = self.scope
         start, end = scope.windows(scope.complete)
         found: dict[str, Ints] = {metrics.WALL: end - start}
         if scope.iteration_count:
-            found["iteration.host"] = trace.duration_ns[scope.steps.row[scope.complete]]
+            found["iteration.host"] = scope.steps.host_ns[scope.complete]
         if scope.devices:
             splits = step_splits(scope, scope.complete)
             for name in (metrics.BUSY, metrics.COMMUNICATION, *metrics.SPLIT):
@@ -180,23 +195,85 @@ def _memory(scope: Scope) -> tuple[dict[str, Ints], int | None]:
     return {metrics.PEAK: peaks.clip(0)}, max(int(peak), 0)
 
 
+def _passes(scope: Scope) -> dict[str, Ints]:
+    if (times := pass_times(scope)) is None:
+        return {}
+    tables = dict(
+        zip(
+            metrics.PASS_PARTS,
+            (times.host_ns, times.device_ns, times.idle_ns, times.exposed_communication_ns),
+            strict=True,
+        )
+    )
+    return {
+        metrics.pass_metric(kind, part): table[kind]
+        for kind in PASSES
+        for part, table in tables.items()
+        if table is not None
+    }
+
+
+def _rates(scope: Scope, workload: Workload) -> dict[str, Ints]:
+    """What a step does, from which the rates follow: tokens, and its FLOPs' time at the peak."""
+    found, count = throughput(scope, workload), len(scope.complete)
+    amounts = {metrics.TOKENS: workload.tokens_per_step}
+    if found and found.tflops and found.peak_tflops:
+        amounts[metrics.AT_PEAK] = found.step_ns * found.tflops / found.peak_tflops
+    return {
+        name: np.full(count, min(round(amount), INT_MAX // 2**20))
+        for name, amount in amounts.items()
+        if amount
+    }
+
+
 def _step_source(scope: Scope) -> str | None:
     if not scope.steps.is_marked:
         return None
+    own, markers = find_steps(scope.trace), scope.steps.markers
     if scope.selection.step_marker is None:
-        return OWN_MARKERS
-    is_own = np.array_equal(scope.steps.row, find_steps(scope.trace).row)
+        return own.source and own.source.value
+    is_own = own.source == Source.MARKERS and np.array_equal(
+        markers.row[markers.is_listed], own.row[own.markers.is_listed]
+    )
     return OWN_MARKERS if is_own else CHOSEN_MARKERS
 
 
+def _step_kinds(scope: Scope) -> tuple[StepKind, ...] | None:
+    if scope.trace.steps_as_marked or not scope.is_serving:
+        return None
+    batches = (scope.steps.batches[at] for at in scope.complete.tolist())
+    return tuple(StepKind(batch.phase.label or "unknown", batch.size) for batch in batches)
+
+
+def _as_marked(scope: Scope, workload: Workload | None) -> "RankSamples | None":
+    steps, trace = scope.steps, scope.trace
+    markers = steps.markers
+    is_plain = (markers.owns_until_ns == markers.closes_ns).all() and markers.is_listed.all()
+    if trace.steps_as_marked or (
+        is_plain and markers.spans and not (steps.source and steps.source.is_inferred)
+    ):
+        return None
+    marked = trace.updated(steps_as_marked=True)
+    try:
+        return rank_samples(marked, scope.selection, workload)
+    except UsageError:
+        return None  # the selection names iterations that only inference finds
+    finally:
+        marked.forget()
+
+
 def _step_names(scope: Scope) -> tuple[str, ...]:
-    used = np.unique(scope.trace.name_id[scope.steps.row]).tolist()
+    if scope.steps.source in (Source.BACKWARD, Source.LAUNCH_PERIOD):
+        return ()
+    used = np.unique(scope.trace.name_id[scope.steps.row[scope.steps.markers.is_listed]]).tolist()
     # Numbers first, so that the slower rules run once for each name and not for each iteration.
     names = {without_numbers(scope.trace.names[index]) for index in used}
     return tuple(sorted(set(map(stable_name, names))))
 
 
-def rank_samples(trace: Trace, selection: Selection | None = None) -> RankSamples:
+def rank_samples(
+    trace: Trace, selection: Selection | None = None, workload: Workload | None = None
+) -> RankSamples:
     """Device times are means over the trace's devices."""
     scope = Scope.of(trace, selection)
     sampler, accelerator = _Sampler(scope), infer_accelerator(trace)
@@ -224,7 +301,14 @@ def rank_samples(trace: Trace, selection: Selection | None = None) -> RankSample
         damage=tuple(damage),
         peak_bytes=peak_bytes,
         flops_coverage_pct=flops_coverage_pct,
-        metrics=sampler.times() | counted | peaks | causes,
+        metrics=sampler.times()
+        | counted
+        | peaks
+        | causes
+        | _passes(scope)
+        | _rates(scope, workload or Workload()),
         tables=tables | {"host": host},
         callers=sampler.callers,
+        step_kinds=_step_kinds(scope),
+        as_marked=_as_marked(scope, workload),
     )

@@ -42,6 +42,20 @@ def occurs(side: Baseline, metric: Metric) -> bool:
     )
 
 
+def _rate(run: Run, name: str) -> Floats | None:
+    values = run.metrics
+    if name == metrics.OVERLAP:
+        sent = values.get(metrics.COMMUNICATION)
+        if sent is None or not sent.any():
+            return None
+        exposed = values[metrics.EXPOSED_COMMUNICATION]
+        return np.asarray(100 - 100 * exposed[sent > 0] / sent[sent > 0], np.float64)
+    amount, scale = (metrics.TOKENS, 1e9) if name == metrics.TOKEN_RATE else (metrics.AT_PEAK, 100)
+    if amount not in values:
+        return None
+    return np.asarray(float(scale) * values[amount] / values[metrics.WALL].clip(1), np.float64)
+
+
 def _run_series(run: Run, metric: Metric) -> Floats | None:
     """None if the run cannot give the metric. Names that are absent took no time."""
     if metric.table is not None:
@@ -57,6 +71,8 @@ def _run_series(run: Run, metric: Metric) -> Floats | None:
         return np.add(
             run.metrics[metrics.COMPUTE], run.metrics[metrics.EXPOSED_MEMORY], dtype=float
         )
+    if metric.name in metrics.RATES:
+        return _rate(run, metric.name)
     if metric.name not in run.metrics:
         return None
     values = run.metrics[metric.name].astype(np.float64)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Floats, Ints, factorize, no_rows, sum_by
+from tracegraph.core.base.arrays import Bools, Floats, Ints, factorize, no_rows, sum_by
 
 # The fields of each table. "host" holds what the host did while it held the step up.
 FIELDS = {
@@ -64,14 +64,16 @@ class NameTable:
         return zip(self.names, map(slice, bounds, bounds[1:]), strict=True)
 
     def last(self, count: int) -> "NameTable":
-        """The last samples alone. Every name stays, since it did occur."""
-        dropped = max(self.size - count, 0)
-        kept = self.sample >= dropped
+        return self.only(np.arange(self.size) >= self.size - count)
+
+    def only(self, chosen: Bools) -> "NameTable":
+        """The chosen samples alone. Every name stays, since it did occur."""
+        kept = chosen[self.sample]
         return replace(
             self,
-            size=self.size - dropped,
+            size=int(chosen.sum()),
             name=self.name[kept],
-            sample=self.sample[kept] - dropped,
+            sample=(np.cumsum(chosen) - 1)[self.sample[kept]],
             fields={key: values[kept] for key, values in self.fields.items()},
         )
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from tracegraph.core.analyses.findings.evidence import Evidence
 from tracegraph.core.analyses.findings.host import HOST_WORK
-from tracegraph.core.base.arrays import percent
+from tracegraph.core.base.arrays import median, percent
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.profiler_cost import profiler_cost
 from tracegraph.core.model.clocks import SKEW_NS, clock_offset_ns
 from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.semantics.roles import Role
@@ -16,6 +17,7 @@ from tracegraph.core.semantics.roles import Role
 LEAST_SHARE = 0.05
 # Stacks are worth a word if the host's time has this share.
 HOST_SHARE = 0.15
+SLOWDOWN_PCT = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +107,12 @@ def _time_of_the_recording(evidence: Evidence) -> Iterator[Caution]:
 def _stacks(evidence: Evidence) -> Iterator[Caution]:
     trace = evidence.trace
     host_ns = evidence.idle.per_window(*(HOST_WORK if evidence.device else [Cause.PYTHON])).sum()
-    if trace.rows(Role.PYTHON).size and host_ns >= HOST_SHARE * evidence.judged_ns:
+    is_measured = profiler_cost(evidence.scope) is not None
+    if (
+        trace.rows(Role.PYTHON).size
+        and not is_measured
+        and host_ns >= HOST_SHARE * evidence.judged_ns
+    ):
         flag = "with_stack=False" if evidence.setting.is_pytorch else "the Python tracer off"
         yield Caution(
             code="stacks_inflate_host_time",
@@ -115,6 +122,27 @@ def _stacks(evidence: Evidence) -> Iterator[Caution]:
             ),
             remedy=f"Record again with {flag} before acting on host time.",
         )
+
+
+def _slowed_by_the_profiler(evidence: Evidence) -> Iterator[Caution]:
+    found = profiler_cost(evidence.scope)
+    if found is None or found.slowdown_pct < SLOWDOWN_PCT:
+        return
+    message = (
+        f"Without the profiler a step took {format_ns(found.unprofiled_ns)}, so it slowed the step "
+        f"by {found.slowdown_pct:.0f}%."
+    )
+    if evidence.device is not None:
+        busy_ns = median(evidence.split("busy_ns"))
+        message += f" The device was then idle for about {max(100 - percent(busy_ns, found.unprofiled_ns), 0):.0f}%."
+    yield Caution(
+        code="slowed_by_the_profiler",
+        message=message,
+        remedy=(
+            "Take host times as too high. To lower the cost, record with --no-shapes, and without "
+            "--stacks and --memory."
+        ),
+    )
 
 
 def _clocks(evidence: Evidence) -> Iterator[Caution]:
@@ -145,6 +173,7 @@ _CHECKS = (
     _cut_by_the_stop,
     _graphs,
     _time_of_the_recording,
+    _slowed_by_the_profiler,
     _stacks,
     _clocks,
     _missed_frees,

@@ -11,9 +11,10 @@ from tracegraph.core.base.results import time_by_name
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.graph.replay import Change
 from tracegraph.core.derived.split import Activity
-from tracegraph.core.semantics.collectives import Operation
+from tracegraph.core.semantics.collectives import LIBRARY_KERNEL, Operation
 from tracegraph.core.semantics.dtypes import dtype_of
 from tracegraph.core.semantics.roles import Kind
+from tracegraph.core.semantics.serving import SGLANG, TENSORRT_LLM, VLLM
 
 _LATE_RANK = "Check for a late rank first, with `tracegraph ranks` on every rank's trace."
 _OVERLAP = "Then overlap it with compute, or send less."
@@ -24,19 +25,44 @@ _REMEDIES = {
     Operation.REDUCE_SCATTER: "Then overlap it with the backward pass, or shard over fewer ranks.",
 }
 _REMEDIES |= dict.fromkeys((Operation.SEND, Operation.RECV), _REMEDIES[Operation.SEND_RECV])
+_SMALLER_GROUP: dict[str | None, str] = {
+    VLLM: "lower --tensor-parallel-size",
+    SGLANG: "lower --tp-size",
+    TENSORRT_LLM: "lower tensor_parallel_size",
+}
+_CUSTOM_ALL_REDUCE: dict[str | None, str] = {
+    **dict.fromkeys((VLLM, SGLANG), "within a node, drop --disable-custom-all-reduce if it is set"),
+    TENSORRT_LLM: "within a node, try another allreduce_strategy",
+}
+COMMUNICATION = frozenset({"(communication)"})
+
+
+def _server_remedy(setting: Setting, rows: Ints) -> str:
+    smaller = _SMALLER_GROUP.get(setting.engine, "use less tensor parallelism")
+    remedy = f"Then {smaller} and run more replicas, if the model fits."
+    if setting.engine in _CUSTOM_ALL_REDUCE and setting.trace.named(LIBRARY_KERNEL, rows).all():
+        remedy += f" These run in the collective library: {_CUSTOM_ALL_REDUCE[setting.engine]}."
+    return remedy
+
+
+def exposed_ns(evidence: Evidence, rows: Ints) -> Ints:
+    """The part of each of the device's collectives with no compute beside it."""
+    trace = evidence.trace
+    if evidence.device is None:
+        return trace.duration_ns[rows]
+    compute = Activity.of(trace, evidence.device).compute
+    return trace.duration_ns[rows] - compute.length_within(trace.start_ns[rows], trace.end_ns[rows])
 
 
 def _remedy(setting: Setting, operation: Operation, rows: Ints) -> str:
     """`rows` are the collectives of that operation."""
     trace = setting.trace
     if operation != Operation.ALL_REDUCE:
+        if setting.is_server and operation in (Operation.ALL_GATHER, Operation.REDUCE_SCATTER):
+            return _server_remedy(setting, rows)
         return _REMEDIES.get(operation, _OVERLAP)
     if not setting.trains:
-        return (
-            "Then use less tensor parallelism, or a faster all-reduce for this size."
-            if setting.is_server
-            else _OVERLAP
-        )
+        return _server_remedy(setting, rows) if setting.is_server else _OVERLAP
     # Gradients are reduced from the backward pass. An all-reduce before it is the model's own.
     if not setting.is_pytorch or 2 * trace.backward[rows].sum() <= len(rows):
         return _OVERLAP
@@ -56,10 +82,7 @@ def exposed_communication(evidence: Evidence, least_ns: float) -> Iterator[Claim
     rows = evidence.work[trace.kind[evidence.work] == Kind.COMMUNICATION]
     if cost.total_ns < least_ns or not rows.size:
         return
-    hidden = Activity.of(trace, evidence.device).compute.length_within(
-        trace.start_ns[rows], trace.end_ns[rows]
-    )
-    exposed = trace.duration_ns[rows] - hidden
+    exposed = exposed_ns(evidence, rows)
     operation = Operation(int(sum_by(trace.collective[rows], exposed, len(Operation)).argmax()))
     total = int(evidence.split("communication_ns").sum())
     kind = "" if operation == Operation.OTHER else f", led by {operation.name.lower()},"
@@ -76,6 +99,7 @@ def exposed_communication(evidence: Evidence, least_ns: float) -> Iterator[Claim
         ),
         command=["collectives"],
         fix=Change(no_communication=True),
+        blames=COMMUNICATION,
     )
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,12 +24,14 @@ from tracegraph.core.semantics.host import FRAMEWORK_WAIT
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.names import pattern_for
 from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import WORKING_PHASES, Phase
 
 # An iteration is slow from this many times the median. Of two or three, the quickest is the measure.
 SLOW_RATIO, SLOW_RATIO_OF_FEW, FEW_ITERATIONS = 1.5, 2, 3
 # An iteration bears a cost if it has this share of what the worst one has.
 BEARING_SHARE = 0.25
 SHOWN_ITERATIONS = 4
+JUDGED_PHASE_SHARE = 0.15
 
 # Idle time that the recording, and not the program, is the cause of.
 RECORDING_CAUSES = (Cause.PROFILER, Cause.GRAPH_CAPTURE, Cause.UNKNOWN)
@@ -69,19 +71,43 @@ def iterations_text(numbers: Sequence[int]) -> str:
     return f"iteration {shown}" if len(numbers) == 1 else f"iterations {shown}{more}"
 
 
-def usual_step_ns(scope: Scope) -> int:
-    start, end = scope.windows(scope.complete)
-    return int((end - start).min()) if len(start) <= FEW_ITERATIONS else median(end - start)
+def usual_step_ns(scope: Scope, windows: Ints) -> Ints:
+    """For each of these complete iterations, what one of its phase and batch size takes."""
+    wall, usual = scope.steps.end_ns - scope.steps.start_ns, np.zeros(len(scope.steps), np.int64)
+    for alike in scope.like_steps:
+        usual[alike] = wall[alike].min() if len(alike) <= FEW_ITERATIONS else median(wall[alike])
+    return usual[windows]
 
 
 def typical_windows(scope: Scope) -> Ints:
     """The complete iterations, less the slow ones. Those are compared with these."""
+    ratio = np.full(len(scope.steps), SLOW_RATIO)
+    for alike in scope.like_steps:
+        batch = scope.steps.batches[alike[0]]
+        if batch.phase and batch.size is None:
+            ratio[alike] = np.inf  # prompts of unknown lengths may take any time
+        elif len(alike) <= FEW_ITERATIONS:
+            ratio[alike] = SLOW_RATIO_OF_FEW
     start, end = scope.windows(scope.complete)
-    limit = usual_step_ns(scope) * (
-        SLOW_RATIO_OF_FEW if len(start) <= FEW_ITERATIONS else SLOW_RATIO
-    )
-    typical: Ints = scope.complete[end - start <= limit] if limit else scope.complete
+    usual = usual_step_ns(scope, scope.complete)
+    typical: Ints = scope.complete[
+        (usual == 0) | ((end - start) / usual.clip(1) <= ratio[scope.complete])
+    ]
     return typical
+
+
+def judged_scopes(scope: Scope) -> list[Scope]:
+    """A server's phases that take a good part of the time, the largest first. Else the scope."""
+    phase = scope.steps.phase[scope.complete]
+    if len(np.unique(phase)) < 2 or not phase.all():
+        return [scope]
+    start, end = scope.windows(scope.complete)
+    time_ns = sum_by(phase, end - start, len(Phase))
+    return [
+        Scope.of(scope.trace, replace(scope.selection, phase=Phase(code).label))
+        for code in np.argsort(-time_ns, kind="stable").tolist()
+        if time_ns[code] >= max(JUDGED_PHASE_SHARE * time_ns.sum(), 1)
+    ] or [scope]
 
 
 class Evidence:
@@ -93,6 +119,15 @@ class Evidence:
         self.device = busiest_device(scope)
         self.idle = IdleTotals.of(scope, self.device, windows)
         self.setting = Setting(self.trace, self.device)
+
+    @property
+    def phase(self) -> str | None:
+        """Of a server's steps, if it is the same for all and the trace has others."""
+        judged, present = (
+            set(self.scope.steps.phase[at].tolist()) for at in (self.windows, slice(None))
+        )
+        is_one_of_several = len(judged) == 1 and len(present.intersection(WORKING_PHASES)) > 1
+        return Phase(judged.pop()).label if is_one_of_several else None
 
     @cached_property
     def judged_ns(self) -> int:
@@ -129,7 +164,10 @@ class Evidence:
 
     @cached_property
     def _blank_names(self) -> set[str]:
-        return {BETWEEN_OPS, *(self.trace.name(row) for row in self.scope.steps.row.tolist())}
+        return {
+            BETWEEN_OPS,
+            *(self.trace.name(row) for row in self.scope.steps.spanning_rows.tolist()),
+        }
 
     def split(self, figure: str) -> Ints:
         """One figure of the split, in each window."""

@@ -14,6 +14,7 @@ from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps, enclosing_frame
 from tracegraph.core.derived.graph.replay import Change
+from tracegraph.core.derived.profiler_cost import profiler_cost
 from tracegraph.core.model.clocks import USUAL_LATENCY_NS
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
@@ -24,7 +25,8 @@ from tracegraph.core.semantics.roles import Role
 # Idle time in gaps below this is the cost of dispatching op by op, not of one slow piece of code.
 SHORT_GAP_NS = 1_000_000
 HOST_WORK = (Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
-_THE_HOST = frozenset({"(the host)"})
+_MEASURED = " The profiler's own cost, which was measured, is not counted."
+THE_HOST = frozenset({"(the host)"})
 
 
 def _gaps_are_short(evidence: Evidence) -> bool:
@@ -60,17 +62,24 @@ def _launch_remedy(setting: Setting) -> str:
     return f"Replay the launches as a {graph}, or fuse small kernels."
 
 
+def _less_the_profiler(evidence: Evidence, idle_ns: Ints) -> Ints:
+    """What is left of the host's share in each window once the profiler's measured cost is off."""
+    found = profiler_cost(evidence.scope)
+    return (idle_ns - max(found.profiled_ns - found.unprofiled_ns, 0)).clip(0) if found else idle_ns
+
+
 @rule(threshold=0.15)
 def launch_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
-    cost = evidence.cost(evidence.idle.per_window(*HOST_WORK))
+    cost = evidence.cost(_less_the_profiler(evidence, evidence.idle.per_window(*HOST_WORK)))
     if evidence.device is None or cost.total_ns < least_ns or not _gaps_are_short(evidence):
         return
+    measured = profiler_cost(evidence.scope)
     typical = format_ns(median(evidence.trace.duration_ns[evidence.work]))
     yield Claim(
         cost=cost,
         message=(
             f"The device is idle {cost} because the host cannot launch its kernels (median "
-            f"{typical}) fast enough."
+            f"{typical}) fast enough.{_MEASURED if measured else ''}"
         ),
         facts=[
             f"{plural(len(evidence.work), 'kernel')} and copies",
@@ -78,8 +87,9 @@ def launch_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         ],
         remedy=_launch_remedy(evidence.setting),
         command=["launches"],
-        fix=Change(no_host_overhead=True),
-        blames=_THE_HOST,
+        # The replay would also take away the profiler's share.
+        fix=None if measured and measured.slowdown_pct > 0 else Change(no_host_overhead=True),
+        blames=THE_HOST,
     )
 
 
@@ -136,7 +146,7 @@ def host_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         remedy=remedy,
         command=["idle"],
         fix=fix,
-        blames=_THE_HOST,
+        blames=THE_HOST,
     )
 
 
@@ -207,5 +217,5 @@ def sync_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         remedy=_sync_remedy(evidence.setting, int(calls[trace.duration_ns[calls].argmax()])),
         command=["launches"],
         fix=Change(no_host_syncs=True),
-        blames=_THE_HOST,
+        blames=THE_HOST,
     )

@@ -1,7 +1,7 @@
 """Every rule, and the findings that earn their place."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tracegraph.core.analyses.findings import (
@@ -10,7 +10,9 @@ from tracegraph.core.analyses.findings import (
     host,
     kernels,
     memory,
+    serving,
     steps,
+    training,
     waits,
 )
 from tracegraph.core.analyses.findings.evidence import Evidence, command_line
@@ -22,8 +24,12 @@ RULES = (
     waits.warm_up,
     waits.allocation_stall,
     waits.compilation,
+    training.small_collectives,
+    training.exposed_all_gather,
     communication.host_communication,
     communication.exposed_communication,
+    serving.eager_decode,
+    serving.scheduler_gap,
     host.sync_stall,
     host.launch_bound,
     host.host_bound,
@@ -34,6 +40,10 @@ RULES = (
     kernels.below_roofline,
     kernels.dominant_kernel,
     kernels.unfused_kernels,
+    serving.padded_batch,
+    serving.repeated_cast,
+    training.graph_breaks,
+    training.unfused_optimizer,
     steps.step_outlier,
     memory.memory_leak,
 )
@@ -53,6 +63,7 @@ class Finding:
     saving_ns: int | None  # in a step, by the replay
     saving_command: str | None  # the `what-if` that predicts it
     iterations: tuple[int, ...] | None  # that it is confined to
+    phase: str | None = None  # of a server's steps, which its cost and share are of
 
 
 class _Candidate(NamedTuple):
@@ -64,6 +75,8 @@ class _Candidate(NamedTuple):
         own, other = self.finding, later.finding
         if other.code == steps.step_outlier.code and own.iterations is not None:
             return set(other.iterations or ()) <= set(own.iterations)
+        if own.code == serving.eager_decode.code and other.code == serving.scheduler_gap.code:
+            return False  # one is the idle time inside a step, and the other that between steps
         return (
             bool(self.blames & later.blames)
             and self.at_stake_ns >= STANDS_FOR_SHARE * later.at_stake_ns
@@ -98,10 +111,28 @@ def _candidates(evidence: Evidence, savings: Savings) -> Iterator[_Candidate]:
             yield _Candidate(finding, claim.blames, min(at_stake_ns, cost.total_ns))
 
 
-def findings(evidence: Evidence, savings: Savings) -> tuple[Finding, ...]:
-    """One for each cause, the most time at stake first."""
+def _kept(evidence: Evidence, savings: Savings) -> list[_Candidate]:
     kept: list[_Candidate] = []
     for candidate in _candidates(evidence, savings):
         if not any(earlier.stands_for(candidate) for earlier in kept):
             kept.append(candidate)
-    return tuple(each.finding for each in sorted(kept, key=lambda each: -each.at_stake_ns))
+    return kept
+
+
+def _in_phase(candidate: _Candidate, phase: str | None) -> _Candidate:
+    finding = candidate.finding
+    message = f"In {phase} steps: {finding.message}" if phase else finding.message
+    return candidate._replace(finding=replace(finding, phase=phase, message=message))
+
+
+def findings(*judged: tuple[Evidence, Savings]) -> tuple[Finding, ...]:
+    """One for each cause, the most time at stake first. A server's phases are judged apart."""
+    found = [
+        _in_phase(candidate, evidence.phase)
+        for evidence, savings in judged
+        for candidate in _kept(evidence, savings)
+    ]
+    found.sort(key=lambda each: -each.at_stake_ns)
+    # What several phases share is said once, for the phase in which it costs most.
+    phase_of = {each.finding.code: each.finding.phase for each in reversed(found)}
+    return tuple(c.finding for c in found if c.finding.phase == phase_of[c.finding.code])

@@ -10,6 +10,7 @@ from tracegraph.core.analyses.findings.evidence import command_line
 from tracegraph.core.base.arrays import Ints, lookup, median
 from tracegraph.core.derived.graph.replay import Change, Replay
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.series import series_of
 
 # A larger trace is cut down to a few typical iterations first, so that `analyze` stays fast.
 MAX_ROWS, TYPICAL_ITERATIONS = 150_000, 3
@@ -27,7 +28,9 @@ class Saving(NamedTuple):
 def _typical_run(scope: Scope) -> Ints:
     """Consecutive complete iterations whose times are nearest the median."""
     start, end = scope.windows(scope.complete)
-    distance = np.abs(end - start - median(end - start))
+    # A server's steps of one phase can lie far apart, and all between them would be replayed too.
+    apart_ns = np.append(start[1:] - end[:-1], 0)
+    distance = np.abs(end - start - median(end - start)) + apart_ns
     of_runs = np.convolve(distance, np.ones(TYPICAL_ITERATIONS), "valid")
     first = int(of_runs.argmin())
     return scope.complete[first : first + TYPICAL_ITERATIONS]
@@ -36,18 +39,22 @@ def _typical_run(scope: Scope) -> Ints:
 def _excerpt(scope: Scope, windows: Ints) -> tuple[Scope, Ints]:
     """These iterations as a trace of their own, behind those whose work they still wait for."""
     trace, steps = scope.trace, scope.steps
-    opened = trace.start_ns[steps.row]
-    first = max(int(np.searchsorted(steps.end_ns, opened[windows[0]])) - 1, 0)
-    low, high = opened[first], trace.end_ns[steps.row[windows[-1]]]
+    markers = steps.markers
+    first = max(int(np.searchsorted(steps.end_ns, markers.opens_ns[windows[0]])) - 1, 0)
+    markers = markers.at(np.arange(first, windows[-1] + 1))
+    low, high = markers.opens_ns[0], markers.owns_until_ns[-1]
     kept = (trace.start_ns >= low) & (
         trace.start_ns < np.where(trace.on_host, high, steps.end_ns[windows[-1]])
     )
     launched = np.flatnonzero(trace.launch >= 0)
     kept[launched] = kept[trace.launch[launched]]
-    excerpt = Scope.of(
-        trace.subset(np.flatnonzero(kept)), replace(scope.selection, iterations=None)
-    )
-    return excerpt, lookup(excerpt.trace.start_ns[excerpt.steps.row], opened[windows])
+    kept[markers.row] = True
+    rows = np.flatnonzero(kept)
+    excerpt = trace.subset(rows)
+    assert steps.source is not None
+    series = series_of(excerpt, replace(markers, row=lookup(rows, markers.row)), steps.source)
+    selection = replace(scope.selection, iterations=None, phase=None)
+    return Scope(excerpt, selection, series), windows - first
 
 
 class Savings:

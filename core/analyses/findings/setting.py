@@ -1,15 +1,18 @@
 """What kind of program and hardware a trace shows, so that advice can fit them."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from tracegraph.core.derived.accelerator import infer_accelerator
 from tracegraph.core.model.recording import Device
+from tracegraph.core.model.server_steps import forward_passes
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.calls import CallKind
-from tracegraph.core.semantics.frameworks import INDUCTOR_KERNEL, PYTORCH, SERVER_NAMES
+from tracegraph.core.semantics.frameworks import INDUCTOR_KERNEL, PYTORCH
 from tracegraph.core.semantics.kernels import generation_of_kernel
 from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import ENGINE_NAMES
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,18 @@ class Setting:
         return self.trace.framework == PYTORCH
 
     @cached_property
+    def engine(self) -> str | None:
+        """The inference server that wrote the trace, if its names show which."""
+        shown = (
+            engine
+            for engine, pattern in ENGINE_NAMES.items()
+            if any(map(re.compile(pattern).search, self.trace.names))
+        )
+        return None if self.trains else next(shown, None)
+
+    @cached_property
     def is_server(self) -> bool:
-        return not self.trains and any(map(SERVER_NAMES.search, self.trace.names))
+        return self.engine is not None or (not self.trains and forward_passes(self.trace).size > 0)
 
     @property
     def tunes_pytorch(self) -> bool:

@@ -86,7 +86,7 @@ def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     slow = evidence.slow
     if slow is None:
         return
-    usual_ns, wall = usual_step_ns(evidence.scope), slow.end - slow.start
+    usual_ns, wall = usual_step_ns(evidence.scope, slow.windows), slow.end - slow.start
     usual_parts, slow_parts = _parts(evidence), _parts(slow)
     parts = list(slow_parts)
     largest = np.argmax([slow_parts[part] - median(usual_parts[part]) for part in parts], axis=0)
@@ -99,7 +99,7 @@ def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             _per_step(Evidence(evidence.scope, slow.windows[at]), part),
         )
         extra = sorted(((ns - usual.get(name, 0), name) for name, ns in own.items()), reverse=True)
-        cost = evidence.confined_cost(int((wall[at] - usual_ns).sum()), slow.windows[at])
+        cost = evidence.confined_cost(int((wall - usual_ns)[at].sum()), slow.windows[at])
         what, remedy = _explanation(part, extra, cost.total_ns / len(at))
         worst = at[wall[at].argmax()]
         number = int(evidence.scope.steps.index[slow.windows[worst]])
@@ -107,8 +107,9 @@ def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         yield Claim(
             cost=cost,
             message=(
-                f"Iteration {number} takes {format_ns(wall[worst])}, {wall[worst] / usual_ns:.1f} "
-                f"times the usual {format_ns(usual_ns)}{others}. The extra is {what}."
+                f"Iteration {number} takes {format_ns(wall[worst])}, "
+                f"{wall[worst] / usual_ns[worst]:.1f} "
+                f"times the usual {format_ns(usual_ns[worst])}{others}. The extra is {what}."
             ),
             facts=[f"{format_ns(ns)} more in {name}" for ns, name in extra[:3] if ns > 0],
             remedy=remedy,

@@ -36,7 +36,7 @@ def wait_for(evidence: Evidence, least_ns: float, *causes: Cause) -> Wait:
     per_window, slow = evidence.idle.per_window(*causes), evidence.slow
     if slow is not None and per_window.sum() < least_ns:
         extra = slow.idle.per_window(*causes) - median(per_window)
-        explained = 2 * extra >= slow.end - slow.start - usual_step_ns(evidence.scope)
+        explained = 2 * extra >= slow.end - slow.start - usual_step_ns(evidence.scope, slow.windows)
         if explained.any():
             cost = evidence.confined_cost(int(extra[explained].sum()), slow.windows[explained])
             return Wait(cost, slow.idle.by_name(*causes))

@@ -146,7 +146,8 @@ def host_windows(scope: Scope, positions: Ints) -> tuple[Ints, Ints]:
         return np.full(len(positions), INT_MIN), np.full(len(positions), INT_MAX)
     if not trace.on_host[steps.row].all():
         return scope.windows(positions)
-    end = np.maximum.accumulate(trace.end_ns[steps.row])
+    markers = steps.markers
+    end = np.maximum.accumulate(np.minimum(markers.owns_until_ns, trace.window_ns))
     return take(end, positions - 1, int(steps.start_ns[0])), end[positions]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tracegraph.core.analyses.ops import NO_SHAPES
 from tracegraph.core.analyses.roofline import counters, declared, modelled, totals
+from tracegraph.core.analyses.roofline.operands import Experts
 from tracegraph.core.analyses.roofline.placement import Placed, place
 from tracegraph.core.analyses.roofline.results import Coverage, Point, Roofline, Roofs, Unmodelled
 from tracegraph.core.analyses.roofline.roofs import RoofChoice
@@ -39,6 +40,8 @@ class Request(RoofChoice):
 
     mode: str = "all"
     min_share: float = 0.0
+    expert_width: int | None = None
+    expert_top_k: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +49,9 @@ class Request(RoofChoice):
             raise unknown_choice("mode", self.mode, MODES)
         if not 0 <= self.min_share <= 100:
             raise UsageError(f"--min-share takes a percentage from 0 to 100, not {self.min_share}")
+        for option, value in (("width", self.expert_width), ("top-k", self.expert_top_k)):
+            if value is not None and not 0 < value < 2**31:
+                raise UsageError(f"--expert-{option} takes a positive number, not {value}")
 
 
 def roofline(
@@ -60,6 +66,8 @@ def roofline(
     precision: str | None = None,
     mode: str = "all",
     min_share: float = 0.0,
+    expert_width: int | None = None,
+    expert_top_k: int | None = None,
 ) -> Roofline:
     """How far each op is from what the hardware can do. Load the trace with args="shapes"."""
     request = Request(
@@ -71,6 +79,8 @@ def roofline(
         precision=precision,
         mode=mode,
         min_share=min_share,
+        expert_width=expert_width,
+        expert_top_k=expert_top_k,
     )
     return of_trace(trace, selection, request)
 
@@ -78,7 +88,7 @@ def roofline(
 def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roofline:
     trace.require_args("shapes")
     scope = Scope.of(trace, selection)
-    found = _samples(scope)
+    found = _samples(scope, Experts(request.expert_width, request.expert_top_k))
     on_host = isinstance(found, Samples) and found.timed_on == "host"
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
     if isinstance(found, str):
@@ -110,7 +120,7 @@ def device_of(scope: Scope) -> Identity:
     return identify_device(scope.trace, scope.devices[0].device if scope.devices else None)
 
 
-def _samples(scope: Scope) -> Samples | str:
+def _samples(scope: Scope, experts: Experts) -> Samples | str:
     """From the best evidence that the trace has, else why there is none."""
     trace = scope.trace
     if counters.has_counters(trace):
@@ -120,7 +130,7 @@ def _samples(scope: Scope) -> Samples | str:
     if not len(trace.arg("input_dims")):
         return NO_SHAPES
     if trace.devices:
-        return modelled.on_device(trace, scope.work)
+        return modelled.on_device(trace, scope.work, experts)
     # The host's time for a launch says nothing of the kernel's.
     launches = trace.calls(CallKind.KERNEL_LAUNCH)
     return NO_KERNELS if len(launches) else modelled.on_host(scope)
@@ -210,4 +220,7 @@ def _result(
             *(used.notes if roofs.compute else ()),
         ),
         missing=None if placed else if_empty,
+        decode=totals.decode_bandwidth(scope, found, placed, roofs)
+        if scope and has_wall_time
+        else None,
     )

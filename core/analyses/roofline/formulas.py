@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tracegraph.core.analyses.roofline import attention, convolution, matmul, vector
+from tracegraph.core.analyses.roofline import attention, convolution, matmul, serving, vector
 from tracegraph.core.analyses.roofline.operands import Cost, Inputs, require
 from tracegraph.core.semantics.kernels import INDUCTOR_FUSION
+from tracegraph.core.semantics.serving import unnumbered_op
 
 Formula = Callable[[Inputs], Cost]
 
@@ -16,6 +17,9 @@ class Rule(NamedTuple):
     matrix: bool = False  # can run on tensor or matrix cores
     wrapper: bool = False  # gives way to the modelled ops of its kind inside it
     reads_values: bool = True  # if not, calls that differ only in a scalar are worked out once
+    looks_around: bool = False  # whether it needs `Inputs.around`
+    # Whether it is timed by its matrix kernels alone. The others it runs are other work.
+    products_only: bool = False
 
     def cost(self, inputs: Inputs) -> Cost:
         require(isinstance(inputs.dims, list))
@@ -81,6 +85,7 @@ _MATRIX_WRAPPERS: dict[str, Formula] = {
     "matmul": matmul.matmul,
     "linear": matmul.linear,
     "scaled_dot_product_attention": _attention(5, bias=3),
+    "vllm::rocm_unquantized_gemm aiter::gemm_a16w16": matmul.linear,
 }
 
 _ELEMENTWISE: dict[str, Formula] = {
@@ -152,13 +157,62 @@ _LISTS: dict[str, Formula] = {
     "_fused_adam _fused_adamw": partial(vector.listed, flops=12, times=7),
 }
 
-# vLLM's own kernels.
+
+def _moves(*read: int, rewritten: tuple[int, ...] = (), flops: int = 1) -> Formula:
+    return partial(serving.each_operand, read=read, rewritten=rewritten, flops=flops)
+
+
+def _paged(**layout: Any) -> Formula:
+    return partial(serving.paged_attention, at=serving.Paged(**layout))
+
+
+# The kernels of vLLM, SGLang and AMD's AITER.
 _CUSTOM: dict[str, Formula] = {
-    "_C::rms_norm": partial(vector.norm, flops=4, times=2),
-    "_C::fused_add_rms_norm": partial(vector.norm, flops=5, times=4),
-    "_C::silu_and_mul _C::gelu_and_mul _C::gelu_tanh_and_mul": partial(
+    "_C::rms_norm aiter::rmsnorm aiter::rms_norm sgl_kernel::rmsnorm": partial(
+        vector.norm, flops=4, times=2
+    ),
+    """_C::fused_add_rms_norm sgl_kernel::fused_add_rmsnorm aiter::add_rmsnorm
+    aiter::rmsnorm2d_fwd_with_add aiter::rmsnorm2d_fwd_with_add_ck""": partial(
+        vector.norm, flops=5, times=4
+    ),
+    """_C::silu_and_mul _C::gelu_and_mul _C::gelu_tanh_and_mul _C::swigluoai_and_mul aiter::silu_and_mul
+    sgl_kernel::silu_and_mul sgl_kernel::gelu_and_mul sgl_kernel::gelu_tanh_and_mul""": partial(
         vector.passes, flops=2, times=3
     ),
+    "_C::rotary_embedding sgl_kernel::rotary_embedding": _moves(rewritten=(1, 2), flops=3),
+    """_C::static_scaled_fp8_quant _C::dynamic_scaled_fp8_quant
+    _C::dynamic_per_token_scaled_fp8_quant _C::scaled_fp4_quant""": _moves(0, 1),
+    """sglang::store_cache _C_cache_ops::reshape_and_cache
+    _C_cache_ops::reshape_and_cache_flash""": serving.cache_write,
+}
+_QUANTISED: dict[str, Formula] = {
+    "_C::cutlass_scaled_mm": serving.scaled_into,
+    "_C::cutlass_scaled_fp4_mm": partial(serving.scaled_into, packing=2),
+    "_C::marlin_gemm": serving.marlin,
+    """aiter::gemm_a8w8_blockscale_ck aiter::gemm_a8w8_blockscale aiter::gemm_a8w8_ck aiter::gemm_a8w8
+    aiter::gemm_a8w8_bpreshuffle_ck aiter::gemm_a8w8_blockscale_bpreshuffle_ck""": serving.quantised,
+    "vllm::flashinfer_mm_fp4": partial(serving.quantised, left_packing=2, right_packing=2),
+    "aiter::gemm_afp4wfp4": partial(serving.quantised, left_packing=2, right_packing=2, scales=0),
+    "aiter::batched_gemm_a16wfp4": partial(serving.quantised, right_packing=2, scales=0),
+}
+_PAGED: dict[str, Formula] = {
+    "vllm::unified_attention_with_output vllm::unified_attention": _paged(
+        key_is_cache=False, tells_window=False
+    ),
+    "aiter::mha_batch_prefill": _paged(window=13),
+    "sglang_profiler::attention_paged_attention_ragged": _paged(query=2, key=3, value=4),
+    "aiter::pa_decode_gluon": _paged(key=2, value=None, head_axis=1, window=19),
+}
+_EXPERTS: dict[str, Formula] = {
+    """vllm::fused_experts vllm::inplace_fused_experts vllm::outplace_fused_experts vllm::rocm_aiter_fused_moe
+    sglang::inplace_fused_experts sglang::outplace_fused_experts""": serving.fused_experts,
+    "aiter::fmoe_fp8_blockscale_g1u1": partial(serving.fused_experts, data=1, top_k=8),
+    "aiter::ck_moe_stage1": partial(serving.expert_stage, is_up=True),
+    "aiter::ck_moe_stage2": partial(serving.expert_stage, is_up=False),
+    "_moe_C::moe_wna16_marlin_gemm": serving.marlin_experts,
+}
+_EXPERT_LAYERS: dict[str, Formula] = {
+    "vllm::moe_forward vllm::moe_forward_shared": serving.expert_layer
 }
 
 RULES = {
@@ -170,6 +224,13 @@ RULES = {
         (_OTHER, {}),
         (_LISTS, {"wrapper": True, "reads_values": False}),
         (_CUSTOM, {"reads_values": False}),
+        (_QUANTISED, {"matrix": True}),
+        (_PAGED, {"matrix": True, "looks_around": True, "products_only": True}),
+        (_EXPERTS, {"matrix": True, "products_only": True}),
+        (
+            _EXPERT_LAYERS,
+            {"matrix": True, "wrapper": True, "looks_around": True, "products_only": True},
+        ),
     )
     for names, formula in table.items()
     for name in names.split()
@@ -180,5 +241,5 @@ _FUSED = Rule(vector.fused, reads_values=False)
 
 def rule_for(name: str) -> Rule | None:
     """An in-place op shares the rule of its plain form."""
-    found = RULES.get(name) or RULES.get(name.removesuffix("_"))
+    found = RULES.get(name) or RULES.get(name.removesuffix("_")) or RULES.get(unnumbered_op(name))
     return found or (_FUSED if INDUCTOR_FUSION.match(name) else None)

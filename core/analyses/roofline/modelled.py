@@ -10,14 +10,17 @@ import numpy as np
 from tracegraph.core.analyses.ops import op_self_ns, ownerless_labels
 from tracegraph.core.analyses.roofline.formulas import Rule, rule_for
 from tracegraph.core.analyses.roofline.operands import (
+    NOTHING_AROUND,
     UNTYPED,
     Cost,
+    Experts,
     Inputs,
     MalformedError,
     Tensor,
     UnrecordedError,
 )
 from tracegraph.core.analyses.roofline.samples import Sample, Samples, UnmodelledTime, merged
+from tracegraph.core.analyses.roofline.surroundings import surroundings
 from tracegraph.core.base.arrays import (
     Bools,
     Ints,
@@ -38,13 +41,28 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics import precision
 from tracegraph.core.semantics.copies import OVER_A_LINK
 from tracegraph.core.semantics.dtypes import DType, dtype_of
+from tracegraph.core.semantics.kernels import FAMILY_NAMES, MATRIX_FAMILIES
 from tracegraph.core.semantics.roles import Kind, Role
 
 NO_FORMULA, UNRECORDED, MALFORMED = "no formula", "inputs not recorded", "malformed shapes"
 IN_GRAPH, NO_OP = "replayed in a graph", "outside any op"
 
-GRAPH_NOTE = "Kernels replayed in a graph have no shapes. To place them, record with graphs off."
+GRAPH_NOTE = (
+    "Kernels replayed in a graph have no shapes. To place them, give --capture, or record with "
+    "graphs off."
+)
 
+LENGTHS_NOTE = (
+    "Paged attention needs the sequence lengths, which only detailed step names give. In vLLM, "
+    "turn on detailed_trace_annotation in the profiler's config."
+)
+WINDOW_NOTE = "Attention's figures are upper bounds for a layer with a sliding window."
+TOP_K_NOTE = "Give the number of experts for each token with --expert-top-k."
+WIDTH_NOTE = (
+    "The expert layers record no weights. Give one expert's width on this rank with --expert-width."
+)
+
+NOT_STATED = Experts()
 SHAPE_ARGS = ("input_dims", "input_type", "input_strides", "concrete_inputs")
 _SHOWN_OPERANDS = 3
 
@@ -76,7 +94,7 @@ def _cost(rule: Rule, inputs: Inputs) -> Cost | str:
         return MALFORMED
 
 
-def _forms(trace: Trace, ops: Ints) -> tuple[Ints, list[_Form]]:
+def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints, list[_Form]]:
     """For each row of the trace its form, or -1 where it is no op with a rule among `ops`."""
     used = np.flatnonzero(np.bincount(trace.name_id[ops], minlength=len(trace.names)))
     rules = {index: rule for index in used.tolist() if (rule := rule_for(trace.names[index]))}
@@ -85,11 +103,17 @@ def _forms(trace: Trace, ops: Ints) -> tuple[Ints, list[_Form]]:
     columns = [trace.arg(arg) for arg in SHAPE_ARGS]
     *codes, values = (column.codes(ops) for column in columns)
     values[np.isin(name, [index for index, rule in rules.items() if not rule.reads_values])] = 0
-    group, first = factorize(name, *codes, values)
+    arounds, around = [NOTHING_AROUND], np.zeros(len(ops), np.int64)
+    if (looks := np.isin(name, [i for i, rule in rules.items() if rule.looks_around])).any():
+        found, which = surroundings(trace, ops[looks], experts)
+        arounds, around[looks] = [*arounds, *found], which + 1
+    group, first = factorize(name, *codes, values, around)
     forms = []
     recorded = (column.values(ops[first]) for column in columns)
-    for index, *args in zip(name[first].tolist(), *recorded, strict=True):
-        inputs = Inputs(trace.names[index], *args)
+    for index, at, *args in zip(
+        name[first].tolist(), around[first].tolist(), *recorded, strict=True
+    ):
+        inputs = replace(Inputs(trace.names[index], *args), around=arounds[at])
         forms.append(_Form(rules[index], inputs, _cost(rules[index], inputs)))
     form = np.full(len(trace), -1, np.int32)
     form[ops] = group
@@ -110,6 +134,20 @@ def _owners(trace: Trace, form: Ints, forms: Sequence[_Form]) -> Ints:
         counts[around[outer[around]]] = False
     is_nested = take(nearest(parent, counts), parent) >= 0
     return nearest(parent, counts & ~is_nested)
+
+
+def _without_side_work(
+    trace: Trace, work: Ints, owner: Ints, form: Ints, forms: Sequence[_Form]
+) -> Ints:
+    """An attention op also writes the cache, and an expert layer also routes its tokens.
+
+    Such a kernel goes to its own op if that has a formula, and is else not modelled.
+    """
+    is_side = np.array([*(f.rule.products_only for f in forms), False])[take(form, owner)]
+    is_side &= ~is_any(trace.family[work], map(FAMILY_NAMES.index, (*MATRIX_FAMILIES, "other")))
+    op = trace.op[work]
+    has_cost = np.array([*(isinstance(f.cost, Cost) for f in forms), False])[form[op]]
+    return np.where(is_side, np.where(has_cost & (op != owner), op, -1), owner)
 
 
 def _device_calls(trace: Trace, work: Ints, owner: Ints) -> _Calls:
@@ -197,7 +235,15 @@ def _samples(
         at = first[index]
         one = _sample(trace, forms[form[found.row[at]]], int(found.hint[at]), bool(found.tf32[at]))
         if one is not None:
-            key = (one.name, json.dumps(one.input_dims), one.precision, one.flops, one.bytes)
+            key: tuple[object, ...] = (
+                one.name,
+                json.dumps(one.input_dims),
+                one.precision,
+                one.flops,
+                one.bytes,
+            )
+            if (rule := forms[form[found.row[at]]].rule).looks_around and not rule.wrapper:
+                key += (one.kernel,)  # layers with and without a window have equal shapes
             of_group[index] = number = numbers.id(key)
             if number == len(samples):
                 samples.append(one)
@@ -214,7 +260,10 @@ def _op_gaps(
     reasons = [NO_FORMULA, UNRECORDED, MALFORMED]
     # A form that has a cost is left over as a wrapper's own time, or for want of an element type.
     of_form = [
-        reasons.index(f.cost) if isinstance(f.cost, str) else int(not f.rule.wrapper) for f in forms
+        reasons.index(f.cost)
+        if isinstance(f.cost, str)
+        else int(not (f.rule.wrapper or f.rule.products_only))
+        for f in forms
     ]
     reason = np.array([*of_form, 0])[form[ops]]
     group, first = factorize(trace.name_id[ops], reason)
@@ -228,7 +277,7 @@ def _loose_gaps(trace: Trace, kernels: Ints) -> Iterator[UnmodelledTime]:
     """Kernels that have a launch but no op of their own."""
     rows, group, names = ownerless_labels(trace, kernels)
     first = np.unique(group, return_index=True)[1]
-    in_graph = (trace.graph_replay[rows[first]] >= 0).tolist()
+    in_graph = trace.is_opaque(rows[first]).tolist()
     times = sum_by(group, trace.duration_ns[rows], len(names)).tolist()
     counts = np.bincount(group).tolist()
     for name, replayed, count, time in zip(names, in_graph, counts, times, strict=True):
@@ -237,14 +286,30 @@ def _loose_gaps(trace: Trace, kernels: Ints) -> Iterator[UnmodelledTime]:
 
 def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
     count = int(np.array([*(f.cost == MALFORMED for f in forms), False])[form].sum())
-    if not count:
-        return ()
-    name = next(f.inputs.name for f in forms if f.cost == MALFORMED)
-    return (f"Left out for shapes that do not fit the op: {plural(count, 'call')} ({name}).",)
+    notes = []
+    if count:
+        name = next(f.inputs.name for f in forms if f.cost == MALFORMED)
+        notes.append(
+            f"Left out for shapes that do not fit the op: {plural(count, 'call')} ({name})."
+        )
+    for found in (f for f in forms if f.rule.looks_around and f.inputs.dims is not None):
+        if found.rule.wrapper and found.cost == UNRECORDED:
+            notes.append(WIDTH_NOTE if found.inputs.around.top_k else f"{WIDTH_NOTE} {TOP_K_NOTE}")
+        elif not found.rule.wrapper and found.cost == UNRECORDED:
+            notes.append(LENGTHS_NOTE)
+        elif not found.rule.wrapper and isinstance(found.cost, Cost) and found.cost.approximate:
+            notes.append(WINDOW_NOTE)
+    return tuple(dict.fromkeys(notes))
 
 
-def on_device(trace: Trace, work: Ints) -> Samples:
+def on_device(trace: Trace, work: Ints, experts: Experts = NOT_STATED) -> Samples:
     """The ops behind `work`, timed by the union of each call's work."""
+    return trace.memo(
+        ("modelled", work.tobytes(), experts), lambda: _on_device(trace, work, experts)
+    )
+
+
+def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
     work = work[trace.kind[work] != Kind.COMMUNICATION]
     # A transfer is limited by the link, not by the device's memory.
     work = work[~is_any(trace.copy_direction[work], OVER_A_LINK)]
@@ -252,13 +317,13 @@ def on_device(trace: Trace, work: Ints) -> Samples:
     unlaunched = compute[trace.launch[compute] < 0]
     work = work[trace.launch[work] >= 0]
     loose = list(_loose_gaps(trace, work[trace.kind[work] == Kind.COMPUTE]))
-    work = work[(trace.op[work] >= 0) & (trace.graph_replay[work] < 0)]
+    work = work[(trace.op[work] >= 0) & ~trace.is_opaque(work)]
     op = trace.op[work]
 
     launching = np.zeros(len(trace), bool)
     launching[ancestors(context.op_parent(trace), op)[1]] = True
-    form, forms = _forms(trace, np.flatnonzero(launching))
-    owner = _owners(trace, form, forms)[op]
+    form, forms = _forms(trace, np.flatnonzero(launching), experts)
+    owner = _without_side_work(trace, work, _owners(trace, form, forms)[op], form, forms)
     found = _device_calls(trace, work, owner)
     samples, sample = _samples(trace, found, form, forms)
     left = (take(sample, lookup(found.row, owner)) < 0) & (trace.kind[work] == Kind.COMPUTE)

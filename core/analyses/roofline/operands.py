@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracegraph.core.base.arrays import INT_MAX
 from tracegraph.core.semantics.dtypes import DType, dtype_of
+from tracegraph.core.semantics.serving import Batch
 
 Dims = tuple[int, ...]
 
@@ -90,6 +91,26 @@ def _at(values: Any, index: int | None) -> Any:
     return values[index] if known else None
 
 
+class Experts(NamedTuple):
+    """What the user says of a mixture of experts."""
+
+    width: int | None = None
+    top_k: int | None = None
+
+
+class Around(NamedTuple):
+    """What a server's op needs beside its own inputs. None where it is not known."""
+
+    batch: Batch | None = None
+    cache_size_bytes: int | None = None  # of one element of the key-value cache
+    top_k: int | None = None  # experts for each token
+    weight_bits: int | None = None
+    expert_width: int | None = None
+
+
+NOTHING_AROUND = Around()
+
+
 @dataclass(frozen=True)
 class Inputs:
     """The four shape args of one op, each a list with an entry per argument of its schema."""
@@ -99,6 +120,7 @@ class Inputs:
     types: Any = None
     strides: Any = None
     values: Any = None
+    around: Around = NOTHING_AROUND
 
     def __len__(self) -> int:
         return len(self.dims)

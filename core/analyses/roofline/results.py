@@ -121,6 +121,17 @@ class CounterRange:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DecodeBandwidth:
+    """A server's decode steps mostly read weights and the cache, so this is their yardstick."""
+
+    step_count: int
+    bytes_per_step: float  # of the modelled ops
+    gbs: float  # over those ops' time
+    bandwidth_pct: float | None
+    modelled_pct: float  # of these steps' compute time
+
+
+@dataclass(frozen=True, kw_only=True)
 class Roofline:
     source: str | None  # "shapes", "counters", "xla" or "advisor"
     timed_on: str | None  # "device" or "host"
@@ -134,3 +145,4 @@ class Roofline:
     counter_ranges: tuple[CounterRange, ...]
     notes: tuple[str, ...]
     missing: str | None
+    decode: DecodeBandwidth | None = None

@@ -7,11 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegraph.core.analyses.roofline.placement import FLOPS_PER_NS, Placed, ratio
-from tracegraph.core.analyses.roofline.results import IterationRate, Overview
+from tracegraph.core.analyses.roofline.results import (
+    DecodeBandwidth,
+    IterationRate,
+    Overview,
+    Roofs,
+)
+from tracegraph.core.analyses.roofline.roofs import main_memory
 from tracegraph.core.analyses.roofline.samples import Sample, Samples
 from tracegraph.core.base.arrays import Floats, Ints, percent, sum_by
 from tracegraph.core.base.units import plural
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.omissions import lead_in_ns
+from tracegraph.core.semantics.serving import Phase
 
 Figure = Callable[[Sample], float | None]
 
@@ -122,7 +130,9 @@ def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utili
         known = wall_ns and roofless[at].sum() < 0.01 * flops[at].sum()
         return percent(at_peak_ns[at].sum(), wall_ns * devices) if known else None
 
-    wall_ns = steps.end_ns - steps.start_ns
+    # A step that was cut out of a run first waits for work that is not in the file.
+    lead_in = max((lead_in_ns(scope.trace, device) for device in scope.devices), default=0)
+    wall_ns = steps.end_ns - np.clip(lead_in, steps.start_ns, steps.end_ns)
     rates = tuple(
         IterationRate(
             index=int(steps.index[at]),
@@ -140,4 +150,32 @@ def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utili
         rates,
         used_pct(complete, int(wall_ns[complete].sum())),
         _withheld_note(found, is_withheld(complete), withheld_count),
+    )
+
+
+def decode_bandwidth(
+    scope: Scope, found: Samples, placed: Sequence[Placed], roofs: Roofs
+) -> DecodeBandwidth | None:
+    """None without decode steps, or where most of their compute time is not modelled."""
+    steps, memory = scope.steps, main_memory(roofs)
+    decode = scope.complete[steps.phase[scope.complete] == Phase.DECODE]
+    # An op above its roof has a formula that does not fit, as attention with a window has.
+    moved = np.array(
+        [0 if p.point.above_roof and p.sample.approximate else p.sample.bytes or 0 for p in placed],
+        float,
+    )
+    inside = np.isin(steps.position[found.call_row], decode)
+    counted = inside & (moved[found.call_sample] > 0)
+    time_ns = int(found.call_ns[counted].sum())
+    unmodelled_ns = found.unmodelled_ns[np.isin(steps.position[found.unmodelled_row], decode)]
+    all_ns = int(found.call_ns[inside].sum() + unmodelled_ns.sum())
+    if not time_ns or 2 * time_ns < all_ns:
+        return None
+    total = float(moved[found.call_sample[counted]].sum())
+    return DecodeBandwidth(
+        step_count=len(decode),
+        bytes_per_step=total / len(decode),
+        gbs=round(total / time_ns, 1),
+        bandwidth_pct=percent(total / time_ns, memory.bandwidth_gbs) if memory else None,
+        modelled_pct=percent(time_ns, all_ns),
     )

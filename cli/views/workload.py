@@ -1,0 +1,93 @@
+"""The parts of `analyze` for one kind of program: a server's phases, and a training step's passes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracegraph.cli.render.document import Block, Column
+from tracegraph.cli.views.common import counted, filled_table, head
+from tracegraph.core.analyses.passes import PassRow
+from tracegraph.core.analyses.phases import PhaseRow
+from tracegraph.core.analyses.throughput import Throughput
+
+DEFAULT_PHASES, DEFAULT_FAMILIES = 6, 6
+
+
+def _each(rows: Sequence[Any], field: str) -> list[Any]:
+    return [getattr(row, field) for row in rows]
+
+
+def phase_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
+    if not phases:
+        return []
+    # Every phase keeps its largest row, however many batch sizes another has.
+    largest = {row.phase: row for row in reversed(phases)}.values()
+    rows = [r for r in phases if r in head(phases, top, DEFAULT_PHASES) or r in largest]
+    title = "Steps by phase and batch size"
+    if len(rows) < len(phases):
+        share = sum(row.share_pct for row in rows)
+        title += f": {counted(len(rows), len(phases), 'size').lower()}, {share:.0f}% of the time"
+    columns = [
+        (Column("Phase"), _each(rows, "phase")),
+        (Column("Reqs", "count"), _each(rows, "request_count")),
+        (Column("Tokens", "count"), _each(rows, "token_count")),
+        (Column("Steps", "count"), _each(rows, "count")),
+        (Column("Median", "ns"), _each(rows, "median_ns")),
+        (Column("p99", "ns", True), [row.p99_ns if row.count > 1 else None for row in rows]),
+        (Column("Busy", "ns"), _each(rows, "busy_ns")),
+        (Column("Tok/s", "number"), _each(rows, "tokens_per_s")),
+        (Column("Mode"), _each(rows, "mode")),
+    ]
+    return [filled_table(title, columns)]
+
+
+def family_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
+    """A column for each phase, at the batch size in which it spends the most time."""
+    largest = [row for at, row in enumerate(phases) if row.phase not in _each(phases[:at], "phase")]
+    times = [{each.family: each for each in row.families} for row in largest]
+    families = list(dict.fromkeys(name for by_name in times for name in by_name))
+    if not (shown := head(families, top, DEFAULT_FAMILIES)):
+        return []
+    columns: list[tuple[Column, Sequence[Any]]] = [(Column("Family"), shown)]
+    for row, by_name in zip(largest, times, strict=True):
+        entries = [by_name.get(name) for name in shown]
+        columns += [
+            (Column(row.phase.capitalize(), "ns"), [e and e.total_ns for e in entries]),
+            (Column("Share", "pct", True), [e and e.share_pct for e in entries]),
+        ]
+    cut = f": top {len(shown)} of {len(families)}" if len(shown) < len(families) else ""
+    return [filled_table(f"A step's device work by family{cut}", columns)]
+
+
+def pass_table(passes: Sequence[PassRow], per_step: bool) -> list[Block]:
+    if not passes:
+        return []
+    columns = [
+        (Column("Pass"), _each(passes, "name")),
+        (Column("Share", "pct"), _each(passes, "share_pct")),
+        (Column("Device", "ns"), _each(passes, "device_ns")),
+        (Column("Idle", "ns"), _each(passes, "idle_ns")),
+        (Column("Exp. comm", "ns"), _each(passes, "exposed_communication_ns")),
+        (Column("Host", "ns"), _each(passes, "host_ns")),
+        (Column("Launched", "count", True), _each(passes, "launch_count")),
+    ]
+    return [filled_table("Passes" + ", per step" * per_step, columns)]
+
+
+def throughput_facts(rates: Throughput | None) -> list[tuple[str, str]]:
+    if rates is None:
+        return []
+    parts = [f"{rates.tokens_per_s:,.0f} tokens/s"] if rates.tokens_per_s else []
+    if rates.tflops:
+        source = {"params": " by 6ND", "shapes": " by shapes"}.get(rates.flops_source or "", "")
+        parts.append(f"{Column('', 'number').format(rates.tflops)} TFLOP/s{source}")
+    facts = [("Throughput", ", ".join(parts))] if parts else []
+    if rates.mfu_pct is not None:
+        again = (
+            f", {rates.hfu_pct:.1f}% with recompute"
+            if rates.hfu_pct and rates.hfu_pct != rates.mfu_pct
+            else ""
+        )
+        facts.append(
+            ("MFU", f"{rates.mfu_pct:.1f}% of {rates.peak_tflops:g} TFLOP/s ({rates.peak}){again}")
+        )
+    return facts + [("Note", note) for note in rates.notes]

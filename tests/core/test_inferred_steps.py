@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+
+import tracegraph
+from fixtures.builder import TraceBuilder
+from tests.serving_support import model_kernels
+from tests.support import FIXTURES, public
+from tests.training_support import micro_batch, train, update
+from tracegraph.core.semantics.markers import PROFILER_STEP
+
+
+def found(trace, **selection):
+    result = tracegraph.iterations(trace, tracegraph.Selection(**selection))
+    source = result.step_source
+    return source and (
+        source.kind,
+        [step.launched_count for step in result.iterations if not step.partial],
+    )
+
+
+def test_by_the_optimizer(load):
+    trace = load(train(marked=False))
+    assert found(trace) == ("optimizer", [11] * 5)
+    assert (
+        tracegraph.analyze(trace).step_time.median_ns
+        == tracegraph.analyze(load(train())).step_time.median_ns
+        == 967_000
+    )
+
+
+def test_a_marker_that_closes_a_step_owns_what_came_before(load):
+    assert found(load(train()), step_marker="Optimizer.step#") == ("step_marker", [11] * 5)
+
+
+def test_gradient_accumulation(load, cli, tmp_path):
+    built = train(marked=False, micro_batches=4)
+    assert found(load(built)) == ("optimizer", [41] * 5)
+    assert "4 backward passes a step" in cli("analyze", built.write(tmp_path / "t.json")).out
+    assert found(load(train(steps=1, marked=False, micro_batches=4))) is None
+
+
+def test_optimizers_that_take_turns(load):
+    def both(built):
+        update(built)
+        update(built, "SGD")
+
+    def adversarial(built):
+        update(built)
+        micro_batch(built, layers=1)
+        update(built)
+
+    assert found(load(train(marked=False, optimizer=both))) == ("optimizer", [12] * 5)
+    assert found(load(train(marked=False, optimizer=adversarial))) == ("optimizer", [16] * 5)
+
+
+def test_a_first_step_that_the_recording_cut_is_partial(load):
+    built = TraceBuilder()
+    for layers in (2, 3, 3, 3):
+        micro_batch(built, layers=layers)
+        update(built)
+    assert found(load(built)) == ("optimizer", [11] * 3)
+
+
+def test_by_the_backward_pass(load):
+    assert found(load(train(marked=False, optimizer=None))) == ("backward", [10] * 5)
+
+
+def inference(steps, around=None, reads_back=True):
+    built = TraceBuilder()
+    for _ in range(steps):
+        for name, micros in model_kernels():
+            if around and name == around[0]:
+                with built.span(around[1]):
+                    built.launch(name, micros)
+            else:
+                built.launch(name, micros)
+        if reads_back:
+            built.item()
+    return built
+
+
+def test_by_an_annotation_that_repeats(load):
+    assert found(load(inference(4, ("embedding_kernel", "embed")))) == ("annotation", [27] * 4)
+
+
+def test_by_the_period_of_the_launches(load):
+    assert found(load(inference(4))) == ("launch_period", [27] * 4)
+
+
+@pytest.mark.parametrize(
+    "built",
+    [
+        inference(1),
+        inference(1, ("paged_decode", "attention")),
+        inference(2),
+        inference(4, reads_back=False),
+    ],
+    ids=["layers", "annotated layers", "too few", "no sign of a step"],
+)
+def test_weak_evidence_gives_no_steps(load, built):
+    assert found(load(built)) is None
+
+
+def test_the_middle_of_one_pass_has_no_steps(load):
+    built = TraceBuilder()
+    for layer in range(10):
+        with built.span(f"blocks.{layer}"):
+            for name in "abcd":
+                built.launch(name, 5)
+            built.item()
+    assert found(load(built)) is None
+
+
+def test_two_traces_compare_whole_if_only_one_has_steps(load):
+    short, long = (load(train(steps, marked=False)) for steps in (1, 2))
+    assert tracegraph.diff(short, long).mismatches == ()
+    assert tracegraph.check([short, long], rules=["iteration.wall<=1s"]).new.iteration_count == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        FIXTURES / "recorded/cpu_slow_loader.json.gz",
+        "kineto/v100_epoch_ns.json.gz",
+        "kineto/kineto2026_cudagraph_manual.json.gz",
+        "kineto/mi300x_ddp_resnet.json.gz",
+        "recorded/gc_pause.json.gz",
+    ],
+)
+def test_real_steps_are_found_again_without_their_markers(name):
+    trace = public(name) if isinstance(name, str) else tracegraph.load(name)
+    markers = trace.select(PROFILER_STEP, tracegraph.Role.ANNOTATION)
+    without = trace.subset(np.setdiff1d(np.arange(len(trace)), markers))
+    marked, inferred = (tracegraph.iterations(each) for each in (trace, without))
+    assert inferred.step_source.inferred
+    assert inferred.step_time.median_ns == pytest.approx(marked.step_time.median_ns, rel=0.03)
