@@ -1,0 +1,111 @@
+"""record."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracegraph.cli.exit_codes import EXIT_ERROR, EXIT_INTERRUPTED
+from tracegraph.cli.options import Filters, Output, Reading, option
+
+Program = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="-- COMMAND...",
+        help="What you would type to run it, with any launcher.",
+        show_default=False,
+    ),
+]
+
+
+class CountBy(StrEnum):
+    AUTO = "auto"
+    OPTIMIZER = "optimizer"
+    MODULE = "module"
+
+
+@dataclass(frozen=True)
+class Recording:
+    warmup: Annotated[
+        int, option("--warmup", min=1, metavar="N", help="Steps to skip first. Default: 5.")
+    ] = 5
+    steps: Annotated[
+        int, option("--steps", min=1, metavar="N", help="Steps to record. Default: 5.")
+    ] = 5
+    count_by: Annotated[
+        CountBy,
+        option("--count-by", metavar="WHAT", help="What ends a step: auto, optimizer or module."),
+    ] = CountBy.AUTO
+    shapes: Annotated[
+        bool, option("--shapes/--no-shapes", help="Tensor shapes, for the roofline. Default: on.")
+    ] = True
+    stacks: Annotated[
+        bool, option("--stacks", help="Python frames and module names. Slows the host most.")
+    ] = False
+    memory: Annotated[
+        bool, option("--memory", help="Allocations, and on CUDA a memory snapshot.")
+    ] = False
+    keep_running: Annotated[
+        bool, option("--keep-running", help="Let the program finish. By default it is stopped.")
+    ] = False
+
+
+def record(
+    command: Program,
+    recording: Recording,
+    directory: Annotated[
+        Path, option("--output", "-o", metavar="DIR", help="For the traces. Default: traces.")
+    ] = Path("traces"),
+    runs: Annotated[
+        int, option("--runs", min=1, metavar="N", help="Repeat it, for baseline and check.")
+    ] = 1,
+    overwrite: Annotated[
+        bool, option("--overwrite", help="Replace an earlier recording in the directory.")
+    ] = False,
+) -> None:
+    """Profile a few steps of an unchanged PyTorch program, stop it, and analyse them.
+
+    Example: tracegraph record -o traces -- python train.py
+    """
+    import shlex
+
+    from tracegraph.cli.commands.overview import analyze
+    from tracegraph.cli.recording import directory as output
+    from tracegraph.cli.recording import messages, supervisor
+    from tracegraph.cli.recording.agent.protocol import Settings
+    from tracegraph.cli.streams import say
+
+    supervisor.check_command(command)
+    output.prepare(directory, overwrite)
+    if output.holds_other_files(directory):
+        say("note", f"{directory} holds other files. Commands given it will read any traces too.")
+    traces: list[str] = []
+    exit_code = 0
+    for number, folder in enumerate(output.run_directories(directory, runs), 1):
+        if runs > 1:
+            say("note", f"run {number} of {runs}")
+        folder.mkdir(exist_ok=True)
+        settings = Settings(
+            directory=str(folder.absolute()), pause_s=supervisor.PAUSE_S, **vars(recording)
+        )
+        outcome = supervisor.run(command, settings)
+        for level, text in messages.explain(outcome, settings, folder):
+            say(level, text)
+            exit_code = EXIT_ERROR if level == "error" else exit_code
+        if outcome.interrupted:
+            raise typer.Exit(EXIT_INTERRUPTED)
+        traces = output.inputs_for(folder, [s.trace or "" for s in messages.analysable(outcome)])
+        if exit_code:
+            break
+    if runs > 1 and not exit_code:
+        baseline = f"tracegraph baseline {shlex.quote(str(directory))} -o baseline.json"
+        say("note", f"the analysis is of the last run. To use all {runs}: {baseline}")
+    if traces:
+        analyze(traces=traces, filters=Filters(), output=Output(), reading=Reading())
+    raise typer.Exit(exit_code)
+
+
+# From the program's name on, every option is the program's, also without a `--` before it.
+record.context_settings = {"allow_interspersed_args": False}  # type: ignore[attr-defined]

@@ -1,0 +1,241 @@
+"""Takes one process through the warm-up and the recording, one end of a step at a time.
+
+With a warm-up of 5, step 0 is cold, 1 to 3 are timed, 4 warms the profiler, and 5 is recorded first.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from . import flags, process, protocol
+from .capture import Capture
+from .cycle import Cycle
+from .reporter import Reporter, describe
+from .snapshots import Snapshots
+
+
+@dataclass(frozen=True)
+class Call:
+    """A finished outermost call of an optimizer's step, or of a module."""
+
+    kind: str  # BY_OPTIMIZER or BY_MODULE
+    identity: Hashable
+    class_name: str
+    parameters: Callable[[], Iterable[Any]]
+    updated: bool = True  # false where GradScaler skipped the optimizer
+
+
+class Recorder:
+    def __init__(self, torch: Any, settings: protocol.Settings) -> None:
+        self._torch, self._settings = torch, settings
+        self.reporter = Reporter(torch, settings)
+        self.snapshots = Snapshots(torch, self.reporter)
+        self._status = self.reporter.status
+        # The calls that count now, or None when none does any more.
+        self.counts: str | None = (
+            protocol.BY_MODULE if settings.count_by == protocol.BY_AUTO else settings.count_by
+        )
+        self.is_driving_profiler = False
+        self._lock = threading.RLock()
+        self._cycle = Cycle()
+        self._capture: Capture | None = None
+        self._capture_thread = 0
+        self._devices: list[Any] = []
+        self._step_began_ns = 0
+        self._unprofiled_step_ns: list[int] = []
+        self._watches_exit = False
+
+    @property
+    def is_profiling(self) -> bool:
+        return self._capture is not None
+
+    def optimizer_created(self) -> None:
+        """Module calls so far were a sanity check or a preprocessing, and no steps."""
+        flags.set_flag(flags.OPTIMIZER_CREATED)
+        is_undecided = self._settings.count_by == protocol.BY_AUTO and not self.reporter.finished
+        if is_undecided and self.counts == protocol.BY_MODULE:
+            with self.guarded():
+                self.counts, self._cycle = protocol.BY_OPTIMIZER, Cycle()
+                self._start_over()
+                # Said now, so that a helper process which only calls modules does not end the run.
+                self._status.counted_by, self._status.counted_class = protocol.BY_OPTIMIZER, None
+                process.fill_in_rank(self._torch, self._status)
+                self.reporter.save()
+
+    def observe(self, inspect_call: Callable[[], Call | None]) -> None:
+        """Inspecting the program's objects may fail too, so it is done under the guard."""
+        with self.guarded():
+            call = inspect_call()
+            if call is not None and call.kind == self.counts and self._ends_a_step(call):
+                self._end_step(call)
+
+    def own_profiler_starts(self) -> None:
+        """Two profilers at once corrupt each other, so the program's own has its way."""
+        if not self.reporter.finished:
+            with self.guarded():
+                process.fill_in_rank(self._torch, self._status)
+                self._finish(protocol.OWN_PROFILER)
+
+    def start_snapshots(self) -> None:
+        self.snapshots.start()
+        self._watch_exit()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """An error of ours ends the recording, never the program."""
+        with self._lock:
+            self.is_driving_profiler = True
+            try:
+                yield
+            except Exception as error:
+                if self.reporter.finished:
+                    raise  # from one of the program's signal handlers
+                self.counts, self._status.error = None, describe(error)
+                with contextlib.suppress(Exception):
+                    self._discard_capture()
+                self.reporter.save(protocol.FAILED)
+            finally:
+                self.is_driving_profiler = False
+
+    def _ends_a_step(self, call: Call) -> bool:
+        thread = threading.get_ident()
+        if process.is_loader_worker():
+            self.counts = None
+            return False
+        if process.is_in_backward(self._torch):
+            # A recomputed module, or an optimizer in a hook. Autograd's threads cannot profile.
+            if call.kind == protocol.BY_OPTIMIZER and not self._status.steps_seen:
+                flags.set_flag(flags.STEPPED_IN_BACKWARD)
+            return False
+        if process.is_capturing_cuda_graph(self._torch):
+            return False  # nothing runs, and a wait for the device would fail the capture
+        if self._capture is not None and thread != self._capture_thread:
+            return False  # a profiler belongs to the thread that started it
+        caller = (thread, call.identity)
+        if call.updated and not self.reporter.finished and self._cycle.observe(caller):
+            self._start_over()
+            self._status.counted_by, self._status.counted_class = call.kind, call.class_name
+            self._devices = process.accelerators(self._torch, call.parameters())
+            process.fill_in_rank(self._torch, self._status)
+            self._watch_exit()
+        return caller == self._cycle.lead
+
+    def _start_over(self) -> None:
+        self._discard_capture()
+        self._unprofiled_step_ns.clear()
+        status = self._status
+        status.state = protocol.WARMING_UP
+        status.steps_seen = status.steps_recorded = status.steps_without_update = 0
+
+    def _discard_capture(self) -> None:
+        capture, self._capture = self._capture, None
+        if capture is not None:
+            capture.stop()
+
+    def _end_step(self, call: Call) -> None:
+        if self.reporter.finished:
+            self._end_later_step()
+        elif self._capture is not None and self._capture.started:
+            self._end_recorded_step(self._capture, call)
+        else:
+            self._end_warmup_step(call)
+
+    def _end_warmup_step(self, call: Call) -> None:
+        status, warmup = self._status, self._settings.warmup
+        process.synchronize(self._torch, self._devices)
+        # A skipped update is shorter than a real step, and leaves the optimizer cold.
+        if call.updated:
+            if status.steps_seen and self._capture is None:
+                self._unprofiled_step_ns.append(time.perf_counter_ns() - self._step_began_ns)
+            status.steps_seen += 1
+        if self._capture is None and status.steps_seen >= warmup - 1:
+            self._capture = Capture(self._torch, self._settings)
+            self._capture_thread = threading.get_ident()
+        if self._capture is not None and status.steps_seen == warmup:
+            self.reporter.save(protocol.RECORDING)
+            self._capture.start(self._metadata())
+            self._capture.open_step(warmup)
+        else:
+            self.reporter.save()
+            self._step_began_ns = time.perf_counter_ns()
+
+    def _metadata(self) -> dict[str, Any]:
+        return {
+            "unprofiled_step_ns": self._unprofiled_step_ns,
+            "counted_by": self._status.counted_by,
+            "shapes": self._settings.shapes,
+            "stacks": self._settings.stacks,
+            "memory": self._settings.memory,
+        }
+
+    def _end_recorded_step(self, capture: Capture, call: Call) -> None:
+        """No waiting and no files here: either would show in the trace."""
+        status = self._status
+        capture.close_step()
+        status.steps_seen += 1
+        status.steps_recorded += 1
+        status.steps_without_update += not call.updated
+        if status.steps_recorded < self._settings.steps:
+            capture.open_step(status.steps_seen)
+            return
+        self._finish(protocol.COMPLETE)
+        if not self._settings.keep_running:
+            self.counts = call.kind
+            self._pause()
+
+    def _pause(self) -> None:
+        """Be stopped between two steps, not halfway through a checkpoint.
+
+        The wait is bounded, since another rank may need this one to go on before it can finish.
+        """
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                stream.flush()  # SIGTERM would drop what the program has printed
+        deadline_s = time.monotonic() + self._settings.pause_s
+        while time.monotonic() < deadline_s and not flags.is_set(flags.STOPPING):
+            time.sleep(0.02)
+
+    def _end_later_step(self) -> None:
+        """A step's collectives show that ranks which tracegraph cannot see have written theirs."""
+        self._status.steps_seen += 1
+        process.synchronize(self._torch, self._devices)
+        self.counts, self._status.ran_on = None, True
+        self.reporter.save()
+        self._pause()
+
+    def _finish(self, state: str) -> None:
+        self.counts = None
+        with process.signals_deferred():
+            if self._capture is not None and self._capture.started:
+                capture, self._capture = self._capture, None
+                capture.stop()
+                self.reporter.save(protocol.WRITING)
+                path = self.reporter.output_path(protocol.TRACE_SUFFIX)
+                capture.write(path, self.reporter.scratch)
+                self._status.trace = os.path.basename(path)
+            self._discard_capture()
+            self.snapshots.write()
+            self.reporter.save(state)
+
+    def _watch_exit(self) -> None:
+        """Registered late, so that it runs before the handlers that tear the program down."""
+        if not self._watches_exit:
+            self._watches_exit = True
+            atexit.register(self._on_exit)
+            # A process that multiprocessing forked skips atexit.
+            if utilities := sys.modules.get("multiprocessing.util"):
+                utilities.Finalize(None, self._on_exit, exitpriority=100)
+
+    def _on_exit(self) -> None:
+        has_something = self._status.steps_seen or self.snapshots.started
+        if has_something and os.getpid() == self._status.pid and not self.reporter.finished:
+            with self.guarded():
+                self._finish(protocol.ENDED_EARLY)

@@ -1,0 +1,167 @@
+"""What to tell the user about one run of the program."""
+
+import shlex
+import signal
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tracegraph.cli.recording.agent import flags, protocol
+from tracegraph.cli.recording.agent.protocol import Settings, Status
+from tracegraph.cli.recording.readiness import stepping
+from tracegraph.cli.recording.supervisor import Outcome
+from tracegraph.core.analyses.job.presence import ranges_text
+from tracegraph.core.base.units import plural
+
+# A level (note, warning or error) and its text. An error makes the exit code 2.
+Message = tuple[str, str]
+
+
+def analysable(outcome: Outcome) -> list[Status]:
+    """The processes whose trace has a whole step."""
+    return [s for s in stepping(outcome.statuses) if s.trace and s.steps_recorded]
+
+
+def explain(outcome: Outcome, settings: Settings, directory: Path) -> list[Message]:
+    messages = [
+        *_files(outcome, settings, directory),
+        *_cautions(outcome, settings),
+        *_shortfall(outcome, settings),
+    ]
+    return list(dict.fromkeys(messages))
+
+
+def _where(statuses: Sequence[Status]) -> str:
+    ranks = sorted({status.rank for status in statuses if status.rank is not None})
+    return f" on rank{'s' * (len(ranks) > 1)} {ranges_text(ranks)}" if ranks else ""
+
+
+def _place(directory: Path, names: Sequence[str]) -> str:
+    return str(directory / names[0]) if len(names) == 1 else f"{len(names)} files in {directory}"
+
+
+def _files(outcome: Outcome, settings: Settings, directory: Path) -> Iterator[Message]:
+    if whole := analysable(outcome):
+        first = whole[0]
+        steps = plural(min(status.steps_recorded for status in whole), "step")
+        place = _place(directory, [status.trace or "" for status in whole])
+        call = "{}.step()" if first.counted_by == protocol.BY_OPTIMIZER else "a call of {}"
+        ending = call.format(first.counted_class)
+        yield "note", f"recorded {steps}{_where(whole)}, each ending with {ending}: {place}"
+        if first.counted_by == protocol.BY_MODULE and settings.count_by == protocol.BY_AUTO:
+            yield (
+                "note",
+                "no optimizer had been created. If training comes later, pass --count-by optimizer.",
+            )
+    if others := [s.trace for s in outcome.statuses if s.trace and s not in whole]:
+        yield "note", f"kept, but not analysed: {_place(directory, others)}"
+    snapshots = sorted(
+        (status for status in outcome.statuses if status.snapshot),
+        key=lambda status: not status.out_of_memory,
+    )
+    if snapshots:
+        failed = [status for status in snapshots if status.out_of_memory]
+        what = (
+            f"CUDA ran out of memory{_where(failed)}. The snapshot of that moment"
+            if failed
+            else f"wrote {plural(len(snapshots), 'CUDA memory snapshot')}"
+        )
+        path = shlex.quote(str(directory / (snapshots[0].snapshot or "")))
+        yield "warning" if failed else "note", f"{what}: tracegraph memory {path}"
+
+
+def _cautions(outcome: Outcome, settings: Settings) -> Iterator[Message]:
+    for status in outcome.statuses:
+        yield from (("warning", warning) for warning in status.warnings)
+    whole = analysable(outcome)
+    if skipped := max((status.steps_without_update for status in whole), default=0):
+        yield (
+            "warning",
+            f"GradScaler skipped the optimizer in {plural(skipped, 'recorded step')}. "
+            "A longer --warmup lets the loss scale settle.",
+        )
+    if whole and settings.warmup < 3:
+        yield "note", "with --warmup under 3, no step is timed without the profiler."
+    # Ranks that never reported are on other machines, unless the launcher says they are here.
+    expected = max((status.local_world_size or 0 for status in whole), default=0)
+    if (silent := expected - sum(s.steps_seen > 0 for s in stepping(outcome.statuses))) > 0:
+        yield (
+            "warning",
+            f"{silent} of this machine's {expected} ranks ran no step, and left no trace.",
+        )
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.interrupted:
+        return "was interrupted"
+    if outcome.stopped:
+        return "was stopped"
+    if outcome.exit_code >= 0:
+        return f"failed with exit code {outcome.exit_code}" if outcome.exit_code else "ended"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-outcome.exit_code, f'signal {-outcome.exit_code}')}"
+
+
+def _shortfall(outcome: Outcome, settings: Settings) -> Iterator[Message]:
+    """Why there is less than was asked for, and whether the program failed."""
+    ranks, whole = stepping(outcome.statuses), analysable(outcome)
+    ending = _ending(outcome)
+    has_failed = outcome.exit_code != 0 and not (outcome.stopped or outcome.interrupted)
+    level = "warning" if whole and not has_failed else "error"
+    failed = [status for status in ranks if status.state == protocol.FAILED]
+    own = [status for status in ranks if status.state == protocol.OWN_PROFILER]
+    short = [s for s in ranks if s.state != protocol.COMPLETE and s not in (*failed, *own)]
+    short = [status for status in short if status.steps_seen]
+    if failed:
+        yield "error", f"the recording failed{_where(failed)}: {failed[0].error}"
+    if own:
+        yield (
+            level,
+            f"the program runs its own profiler{_where(own)}, and two cannot run at once. "
+            "Turn it off, or give the trace that it writes to tracegraph analyze.",
+        )
+    if short:
+        progress = _progress(short, settings, ended_by_itself=ending == "ended")
+        yield level, f"the program {ending}{_where(short)} {progress}"
+    elif not (whole or failed or own):
+        yield "error", _why_no_step(outcome, settings, ending)
+    elif has_failed:
+        # Without --keep-running, the usual cause is that another machine's ranks were stopped first.
+        is_expected = whole and not settings.keep_running and not own
+        yield "warning" if is_expected else "error", f"the program {ending} after the recording."
+
+
+def _progress(short: Sequence[Status], settings: Settings, ended_by_itself: bool) -> str:
+    slowest = min(short, key=lambda status: status.steps_seen)
+    seen = slowest.steps_seen
+    if slowest.state != protocol.ENDED_EARLY and slowest.state != protocol.WARMING_UP:
+        return "during the recording, with no chance to write its trace."
+    if slowest.steps_recorded:
+        return f"after {slowest.steps_recorded} of the {settings.steps} steps to record."
+    text = f"after {plural(seen, 'step')}, and the recording begins after {settings.warmup}."
+    if ended_by_itself and seen > 1:
+        warmup = (seen + 1) // 2
+        return f"{text} Try --warmup {warmup} --steps {seen - warmup}."
+    return text
+
+
+def _why_no_step(outcome: Outcome, settings: Settings, ending: str) -> str:
+    start = f"the program {ending}"
+    if flags.PYTHON_STARTED not in outcome.flags:
+        return (
+            f"{start}, and no Python 3.8 or later loaded the recorder. It travels on PYTHONPATH, "
+            "which python -I, -E and -S ignore, and which a wrapper or container may replace."
+        )
+    if flags.TORCH_IMPORTED not in outcome.flags:
+        return f"{start} without importing PyTorch. record needs a program that uses it."
+    if ending != "ended":
+        return f"{start} before its first step."
+    if flags.STEPPED_IN_BACKWARD in outcome.flags:
+        return f"{start}, and its optimizers step only inside backward. Pass --count-by module."
+    if flags.OPTIMIZER_CREATED in outcome.flags and settings.count_by != protocol.BY_MODULE:
+        return f"{start}, and never stepped the optimizer that it created. Try --count-by module."
+    if settings.count_by == protocol.BY_OPTIMIZER:
+        return f"{start} without creating an optimizer. Try --count-by module."
+    return (
+        f"{start} with no step: it called no optimizer, and no module that has weights. "
+        "Calls inside a compiled function or a CUDA graph cannot be seen."
+    )

@@ -1,0 +1,217 @@
+"""As much of PyTorch as `tracegraph record` touches, for tests that must run without it.
+
+The profiler records annotations only. CUDA is a mock that logs its calls in `cuda.calls`.
+"""
+
+import functools
+import json
+import os
+import pickle
+import sys
+import time
+from collections import namedtuple
+from types import SimpleNamespace as Namespace
+
+__version__ = "2.13.0+fake"
+device = namedtuple("device", "type index", defaults=[None])
+state = Namespace(events=None, in_backward=False, worker=None, export_s=0.0, export_error=None)
+
+
+class Parameter:
+    def __init__(self, on="cpu"):
+        self.device = device(on)
+
+
+class record_function:
+    def __init__(self, name):
+        self.name = name
+
+    def __enter__(self):
+        self.events, self.start_ns = state.events, time.monotonic_ns()
+
+    def __exit__(self, *_):
+        if self.events is not None:
+            self.events.append(
+                {
+                    "ph": "X",
+                    "cat": "user_annotation",
+                    "name": self.name,
+                    "pid": 1,
+                    "tid": 1,
+                    "ts": self.start_ns / 1000,
+                    "dur": (time.monotonic_ns() - self.start_ns) / 1000,
+                    "args": {},
+                }
+            )
+
+
+class AutogradProfile:
+    enabled = True
+
+    def _prepare_trace(self):
+        assert state.events is None, "two profilers at once"
+
+    def __enter__(self):
+        pass
+
+
+class Profile:
+    def __init__(self, experimental_config=None, **options):
+        self.metadata = {"options": dict(options, **(experimental_config or {}))}
+
+    def prepare_trace(self):
+        AutogradProfile()._prepare_trace()
+
+    def start_trace(self):
+        self.events = state.events = []
+        if "RANK" in os.environ:
+            self.metadata["distributedInfo"] = {
+                "rank": int(os.environ["RANK"]),
+                "world_size": int(os.environ["WORLD_SIZE"]),
+            }
+
+    def stop_trace(self):
+        state.events = None
+
+    def add_metadata_json(self, key, value):
+        self.metadata[key] = json.loads(value)
+
+    def export_chrome_trace(self, path):
+        if state.export_s:
+            print("exporting", flush=True)
+            time.sleep(state.export_s)
+        if state.export_error:
+            raise state.export_error
+        with open(path, "w") as file:
+            json.dump({"schemaVersion": 1, **self.metadata, "traceEvents": self.events}, file)
+
+    def __enter__(self):
+        self.prepare_trace()
+        self.start_trace()
+
+    def __exit__(self, *_):
+        self.stop_trace()
+
+
+class Module:
+    def __init__(self, *children, weights=1):
+        self._children, self._weights = children, [Parameter() for _ in range(weights)]
+
+    def __call__(self):
+        with record_function(type(self).__name__):
+            for child in self._children:
+                child()
+
+    def parameters(self):
+        return iter(self._weights)
+
+    def children(self):
+        return iter(self._children)
+
+    def state_dict(self):
+        return {}
+
+
+class Optimizer:
+    def __init__(self, on="cpu"):
+        self.param_groups = [{"params": [Parameter(on)]}]
+        self._patch_step_function()
+
+    def _patch_step_function(self):
+        step = type(self).step
+        if not getattr(step, "hooked", False):
+
+            @functools.wraps(step)
+            def annotated(optimizer):
+                with record_function(f"Optimizer.step#{type(optimizer).__name__}.step"):
+                    return step(optimizer)
+
+            annotated.hooked = True
+            type(self).step = annotated
+
+
+class SGD(Optimizer):
+    def step(self):
+        return "loss"
+
+
+class Adam(Optimizer):
+    def step(self):
+        pass
+
+
+class GradScaler:
+    overflowed = False
+
+    def step(self, optimizer):
+        return None if self.overflowed else optimizer.step()
+
+
+class Cuda:
+    def __init__(self):
+        self.calls, self.queued, self.observers = [], [], []
+        self.initialized = self.capturing = False
+        self.live = []  # what a snapshot holds
+        self.busy_s = 0.0  # how long a synchronize takes
+        self.memory = self
+
+    def init(self):
+        for call in self.queued:
+            call()
+        self.initialized = True
+
+    def run_out_of_memory(self):
+        for observer in self.observers:
+            observer(0, 1 << 30, 1 << 34, 0)
+        self.live = []  # the frames unwind
+        raise RuntimeError("CUDA out of memory")
+
+    def is_initialized(self):
+        return self.initialized
+
+    def is_current_stream_capturing(self):
+        return self.capturing
+
+    def current_device(self):
+        return 0
+
+    def synchronize(self, device):
+        assert not self.capturing
+        self.calls.append("synchronize" if state.events is None else "synchronize while recording")
+        time.sleep(self.busy_s)
+
+    def _lazy_call(self, call):
+        self.queued.append(call)
+
+    def _record_memory_history(self, enabled="all", context="all", stacks="all", max_entries=None):
+        self.calls.append(f"history of {stacks} stacks")
+
+    def _dump_snapshot(self, filename):
+        with open(filename, "wb") as file:
+            pickle.dump({"segments": self.live, "device_traces": []}, file)
+
+
+cuda = Cuda()
+nn = Namespace(Module=Module)
+optim = Namespace(Optimizer=Optimizer, SGD=SGD, Adam=Adam)
+amp = Namespace(GradScaler=GradScaler)
+profiler = Namespace(profile=Profile)
+autograd = Namespace(
+    profiler=Namespace(
+        profile=AutogradProfile,
+        record_function=record_function,
+        emit_nvtx=type("emit_nvtx", (AutogradProfile,), {}),
+        emit_itt=type("emit_itt", (AutogradProfile,), {}),
+    )
+)
+compiler = Namespace(is_compiling=lambda: False)
+distributed = Namespace(is_available=lambda: False)
+_C = Namespace(
+    _current_graph_task_id=lambda: 0 if state.in_backward else -1,
+    _cuda_attach_out_of_memory_observer=cuda.observers.append,
+    _dynamo=Namespace(
+        eval_frame=Namespace(set_eval_frame=lambda _: None, skip_code=lambda _: None)
+    ),
+    _profiler=Namespace(_ExperimentalConfig=dict),
+)
+sys.modules["torch.utils.data"] = Namespace(get_worker_info=lambda: state.worker)

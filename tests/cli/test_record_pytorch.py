@@ -1,0 +1,103 @@
+"""`record` on real PyTorch: that of TRACEGRAPH_TEST_TORCH_PYTHON, else this Python's, else skipped."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import tracegraph
+from tests.record_support import files, read, steps
+from tests.support import ROOT
+
+NAMED_PYTHON = os.environ.get("TRACEGRAPH_TEST_TORCH_PYTHON")
+PYTHON = os.path.abspath(NAMED_PYTHON) if NAMED_PYTHON else sys.executable
+PROGRAMS = ROOT / "tests/cli/programs"
+
+
+def needs(package):
+    """A named Python is never skipped, so that CI cannot pass without these tests."""
+    is_absent = not NAMED_PYTHON and importlib.util.find_spec(package) is None
+    return pytest.mark.skipif(is_absent, reason=f"{package} is absent")
+
+
+pytestmark = needs("torch")
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_and_no_downloads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+def counts(path, name):
+    """How often a slice is in each step."""
+    return [names.count(name) for names in steps(read(path)).values()]
+
+
+def assert_five_whole_steps(path, counted_by="optimizer"):
+    trace = tracegraph.load(path)
+    iterations = tracegraph.iterations(trace).iterations
+    assert [(step.index, step.partial) for step in iterations] == [(n, False) for n in range(5, 10)]
+    assert not trace.warnings
+    metadata = read(path)["tracegraph_record"]
+    assert metadata["counted_by"] == counted_by and len(metadata["unprofiled_step_ns"]) == 3
+
+
+@pytest.mark.parametrize("workers", ["fork", "spawn"])
+def test_a_plain_loop(record_command, workers):
+    run = record_command("--", PYTHON, PROGRAMS / "plain_loop.py", workers)
+    assert run.code == 0 and "median of 5" in run.out
+    assert "updated 9\n" in run.out and "updated 10" not in run.out
+    assert "Traceback" not in run.err and "UserWarning: Seems like" not in run.err
+    assert files() == ["record.json.gz"]
+    path = "traces/record.json.gz"
+    assert_five_whole_steps(path)
+    assert counts(path, "Optimizer.step#AdamW.step") == [1] * 5
+    assert counts(path, "aten::addmm") == [4] * 5  # two layers, two batches
+    matmul = next(e for e in read(path)["traceEvents"] if e["name"] == "aten::addmm")
+    assert matmul["args"]["Input Dims"][1:3] == [[16, 32], [32, 64]]
+
+
+@needs("transformers")
+def test_hugging_faces_trainer(record_command):
+    run = record_command("--", PYTHON, PROGRAMS / "trainer.py")
+    assert run.code == 0 and "median of 5" in run.out
+    assert_five_whole_steps("traces/record.json.gz")
+    assert counts("traces/record.json.gz", "aten::embedding") == [2] * 5
+
+
+def test_two_gloo_ranks_under_torchrun(record_command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    run = record_command("--stacks", "--memory", "--", *torchrun, PROGRAMS / "data_parallel.py")
+    assert run.code == 0 and "A job of 2 ranks" in run.out
+    assert "SignalException" not in run.err
+    assert files() == ["record-rank0.json.gz", "record-rank1.json.gz"]
+    for rank, name in enumerate(files()):
+        path = f"traces/{name}"
+        assert_five_whole_steps(path)
+        assert read(path)["distributedInfo"]["rank"] == rank
+        assert counts(path, "c10d::allreduce_") == counts(path, "nn.Module: Linear_0") == [1] * 5
+        assert any(event["name"] == "[memory]" for event in read(path)["traceEvents"])
+
+
+@pytest.mark.parametrize(("mode", "counted_by"), [("train", "optimizer"), ("infer", "module")])
+def test_torch_compile_builds_the_same_graphs(record_command, mode, counted_by):
+    program = [PYTHON, PROGRAMS / "compiled.py", mode]
+    alone = subprocess.run(program, capture_output=True, text=True, check=True).stdout
+    run = record_command("--keep-running", "--", *program)
+    assert run.code == 0 and alone.startswith("graphs [") and run.out.startswith(alone)
+    assert_five_whole_steps("traces/record.json.gz", counted_by)
+    assert counts("traces/record.json.gz", "aten::addmm") == [2] * 5
+
+
+def test_gradscaler_and_then_the_programs_own_profiler(record_command):
+    run = record_command("--", PYTHON, PROGRAMS / "own_profiler.py")
+    assert run.code == 0 and "its own profiler saw 1 matmul" in run.out
+    assert "runs its own profiler" in run.err and "skipped the optimizer in 1" in run.err
+    assert counts("traces/record.json.gz", "Optimizer.step#SGD.step") == [1, 0, 1]

@@ -1,0 +1,192 @@
+"""What `record` takes for a step, and what it writes, on the fake `torch`."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+from tests.record_support import files, loop, read, steps
+from tracegraph.cli.recording.agent.cycle import ABANDONED_AFTER_CALLS, Cycle
+
+SGD, ADAM = "Optimizer.step#SGD.step", "Optimizer.step#Adam.step"
+KEEP = "--keep-running"
+SNAPSHOT = Path("traces/record.memory.pickle")
+
+
+def test_the_default_recording(record):
+    run = record(loop(each="with span(f'work {step}'): print('at', step)"))
+    assert run.code == 0
+    assert steps(read()) == {n: [f"work {n}", SGD] for n in range(5, 10)}
+    assert "at 9\n" in run.out and "at 10" not in run.out
+    assert "median of 5" in run.out
+    assert "the program is being stopped" in run.err
+    assert "recorded 5 steps, each ending with SGD.step(): traces/record.json.gz" in run.err
+    assert read()["options"] == {
+        "record_shapes": True,
+        "with_stack": False,
+        "profile_memory": False,
+        "enable_cuda_sync_events": True,
+    }
+
+
+def test_the_metadata(record):
+    """Step 0 is cold and step 4 runs with the profiler prepared, so neither is timed."""
+    each = "time.sleep([0, 0.01, 0.02, 0.03, 0][step] if step < 5 else 0)"
+    record(loop(each=each), options="--no-shapes --stacks --memory --steps 1")
+    metadata = read()["tracegraph_record"]
+    times_ns = metadata.pop("unprofiled_step_ns")
+    assert len(times_ns) == 3
+    assert all(took >= slept * 10**7 for slept, took in enumerate(times_ns, 1))
+    assert metadata == {"counted_by": "optimizer", "shapes": False, "stacks": True, "memory": True}
+    options = read()["options"]
+    assert options["with_stack"] and options["profile_memory"] and not options["record_shapes"]
+
+
+@pytest.mark.parametrize(("warmup", "timed"), [(1, 0), (2, 0), (3, 1)])
+def test_a_short_warmup(record, warmup, timed):
+    run = record(loop(), options=f"--warmup {warmup} --steps 2")
+    assert list(steps(read())) == [warmup, warmup + 1]
+    assert len(read()["tracegraph_record"]["unprofiled_step_ns"]) == timed
+    assert ("no step is timed" in run.err) == (not timed)
+
+
+def test_the_device_is_waited_for_in_the_warmup_only(record):
+    source = loop(10).replace("SGD()", "SGD('cuda')")
+    run = record("torch.cuda.busy_s = 0.01\n", source, "print(torch.cuda.calls)", options=KEEP)
+    assert str(["synchronize"] * 5) in run.out
+    assert min(read()["tracegraph_record"]["unprofiled_step_ns"]) >= 10**7
+
+
+TRAINING = {
+    "accumulation": ("for _ in range(20): model()\na.step()", ["Module"] * 20 + [SGD]),
+    "gan": ("a.step(); b.step()", [SGD, ADAM]),
+    "critic": ("for _ in range(6): a.step()\nb.step()", [SGD] * 6 + [ADAM]),
+    "rare_one_first": ("b.step(); a.step(); a.step()", [SGD, SGD, ADAM]),
+    "subclass": ("assert child.step() == 'loss'", ["Optimizer.step#Child.step"] * 2),
+    "wrapper": ("wrapper.step()", ["Optimizer.step#Wrapper.step", SGD, ADAM]),
+}
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_a_step_is_one_round_of_the_loop(record, name):
+    body, expected = TRAINING[name]
+    setup = """
+        class Child(torch.optim.SGD):
+            def step(self): return super().step()
+        class Wrapper(torch.optim.Optimizer):
+            def step(self): a.step(); b.step()
+        model, a, b = torch.nn.Module(), torch.optim.SGD(), torch.optim.Adam()
+        child, wrapper = Child(), Wrapper()
+        """
+    run = record(setup, f"while True: exec({body!r})")
+    assert run.code == 0
+    assert list(steps(read()).values()) == [expected] * 5
+
+
+@pytest.mark.parametrize(
+    ("calls", "leads"),
+    [
+        ("aaaa", "a"),
+        ("abababab", "ab"),
+        ("aaabaaabaaab", "ab"),
+        ("abbabbabb", "aba"),
+        ("aabb" * 9, "abab"),
+        ("ab" + "a" * (ABANDONED_AFTER_CALLS - 1), "ab"),
+        ("ab" + "a" * ABANDONED_AFTER_CALLS, "aba"),
+    ],
+)
+def test_the_lead_settles(calls, leads):
+    cycle = Cycle()
+    assert "".join(caller for caller in calls if cycle.observe(caller)) == leads
+
+
+def test_steps_that_gradscaler_skips(record):
+    run = record("""
+        optimizer, scaler = torch.optim.SGD(), torch.amp.GradScaler()
+        for step in range(99):
+            with span(f"work {step}"):
+                scaler.overflowed = step in (0, 1, 4, 9)
+            scaler.step(optimizer)
+        """)
+    assert list(steps(read()).values()) == [[f"work {n}"] + [SGD] * (n != 9) for n in range(8, 13)]
+    assert len(read()["tracegraph_record"]["unprofiled_step_ns"]) == 3
+    assert "skipped the optimizer in 1 recorded step" in run.err
+
+
+def test_without_an_optimizer_the_outermost_module_counts(record):
+    run = record("""
+        class Model(torch.nn.Module): pass
+        class Transform(torch.nn.Module): pass
+        model, transform = Model(torch.nn.Module()), Transform(weights=0)
+        while True:
+            for _ in range(12): transform()
+            model()
+        """)
+    assert list(steps(read()).values()) == [["Transform"] * 12 + ["Model", "Module"]] * 5
+    assert read()["tracegraph_record"]["counted_by"] == "module"
+    assert "each ending with a call of Model" in run.err
+
+
+@pytest.mark.parametrize(("calls", "options"), [(7, ""), (50, "--count-by optimizer")])
+def test_module_calls_before_training_are_no_steps(record, calls, options):
+    record(
+        f"model = torch.nn.Module()\nfor _ in range({calls}): model()\n", loop(), options=options
+    )
+    assert steps(read()) == {n: [SGD] for n in range(5, 10)}
+
+
+def test_an_optimizer_inside_backward(record):
+    source = """
+        model, optimizer = torch.nn.Module(), torch.optim.SGD()
+        for _ in range(20):
+            model()
+            torch.state.in_backward = True
+            model(), optimizer.step()
+            torch.state.in_backward = False
+        """
+    run = record(source)
+    assert run.code == 2 and "only inside backward. Pass --count-by module" in run.err
+    assert record(source, options="--count-by module").code == 0
+    assert list(steps(read()).values()) == [["Module", SGD, "Module"]] * 5
+
+
+def test_a_cuda_graph_capture_is_no_step(record):
+    each = "torch.cuda.capturing = step == 2\n    with span(str(step)): pass"
+    assert record("torch.cuda.init()\n", loop(each=each)).code == 0
+    assert steps(read())[5] == ["6", SGD]
+
+
+def test_a_memory_snapshot(record):
+    source = "torch.cuda.init()\nprint(torch.cuda.calls)\n", loop(each="torch.cuda.live = [step]")
+    run = record(*source, options="--memory")
+    assert run.code == 0 and "['history of python stacks']" in run.out
+    assert pickle.loads(SNAPSHOT.read_bytes())["segments"] == [9]
+    assert f"tracegraph memory {SNAPSHOT}" in run.err
+    assert "[]" in record(*source, options="--overwrite").out
+    assert files() == ["record.json.gz"]
+
+
+@pytest.mark.parametrize("fatal_step", [0, 7, 12])
+def test_running_out_of_memory_leaves_the_snapshot_of_that_moment(record, fatal_step):
+    each = f"torch.cuda.live = [step]; step == {fatal_step} and torch.cuda.run_out_of_memory()"
+    run = record("torch.cuda.init()\n", loop(each=each), options=f"--memory {KEEP}")
+    assert run.code == 2 and "warning: CUDA ran out of memory" in run.err
+    assert pickle.loads(SNAPSHOT.read_bytes())["segments"] == [fatal_step]
+    assert ("record.json.gz" in files()) == (fatal_step > 0)
+
+
+def test_running_out_of_memory_and_recovering(record):
+    recover = """
+        torch.cuda.init()
+        try: torch.cuda.run_out_of_memory()
+        except RuntimeError: pass
+        """
+    run = record(recover, loop(each="torch.cuda.live = [step]"), options="--memory")
+    assert run.code == 0 and "ran out of memory" not in run.err
+    assert pickle.loads(SNAPSHOT.read_bytes())["segments"] == [9]
+
+
+def test_a_failed_snapshot_does_not_cost_the_trace(record):
+    run = record("torch.cuda.init()\ntorch.cuda.live = lambda: 0\n", loop(), options="--memory")
+    assert run.code == 0 and "the memory snapshot was not written" in run.err
+    assert files() == ["record.json.gz"]
