@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.record_support import files, loop, read, steps
+from tests.record_support import FAKE_TORCH, files, loop, read, steps
 from tracegraph.cli.recording.agent.cycle import ABANDONED_AFTER_CALLS, Cycle
 
 SGD, ADAM = "Optimizer.step#SGD.step", "Optimizer.step#Adam.step"
@@ -63,6 +63,7 @@ TRAINING = {
     "critic": ("for _ in range(6): a.step()\nb.step()", [SGD] * 6 + [ADAM]),
     "rare_one_first": ("b.step(); a.step(); a.step()", [SGD, SGD, ADAM]),
     "subclass": ("assert child.step() == 'loss'", ["Optimizer.step#Child.step"] * 2),
+    "scaler_in_wrapper": ("scaled.step()", ["Optimizer.step#Scaled.step", SGD]),
     "wrapper": ("wrapper.step()", ["Optimizer.step#Wrapper.step", SGD, ADAM]),
 }
 
@@ -76,7 +77,10 @@ def test_a_step_is_one_round_of_the_loop(record, name):
         class Wrapper(torch.optim.Optimizer):
             def step(self): a.step(); b.step()
         model, a, b = torch.nn.Module(), torch.optim.SGD(), torch.optim.Adam()
-        child, wrapper = Child(), Wrapper()
+        class Scaled(torch.optim.Optimizer):
+            def step(self): torch.amp.GradScaler().step(a)
+        child, wrapper, scaled = Child(), Wrapper(), Scaled()
+        scaled.param_groups = a.param_groups
         """
     run = record(setup, f"while True: exec({body!r})")
     assert run.code == 0
@@ -190,3 +194,22 @@ def test_a_failed_snapshot_does_not_cost_the_trace(record):
     run = record("torch.cuda.init()\ntorch.cuda.live = lambda: 0\n", loop(), options="--memory")
     assert run.code == 0 and "the memory snapshot was not written" in run.err
     assert files() == ["record.json.gz"]
+
+
+def test_a_step_that_an_old_compiler_unwraps_still_counts(record):
+    unwrap = "torch.optim.SGD()\ntorch.optim.SGD.step = torch.optim.SGD.step.__wrapped__\n"
+    run = record(unwrap, "torch.optim.SGD.step.hooked = True\n", loop())
+    assert run.code == 0 and list(steps(read()).values()) == [[]] * 5
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "message"),
+    [
+        ("del compiler", 2, "needs PyTorch 2.1 or later"),
+        ("profiler.kineto_available = lambda: False", 0, "built without Kineto"),
+    ],
+)
+def test_a_pytorch_that_lacks_something(record, change, code, message):
+    Path("torch.py").write_text((FAKE_TORCH / "torch/__init__.py").read_text() + change)
+    run = record(loop(12), "print('unharmed')", options=KEEP)
+    assert run.code == code and message in run.err and "unharmed" in run.out

@@ -54,9 +54,10 @@ class Hooks:
         os.register_at_fork(after_in_child=self._after_fork)
         self._watch_optimizers()
         if self.recorder.counts == BY_MODULE:
-            self._wrap(torch.nn.Module, "__call__", BY_MODULE, "module", self._module_called)
+            module = torch.nn.Module
+            module.__call__ = self._wrap(module.__call__, BY_MODULE, "module", self._module_called)
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        self._wrap(scaler, "step", BY_OPTIMIZER, "scaler", self._scaler_stepped)
+        scaler.step = self._wrap(scaler.step, BY_OPTIMIZER, "scaler", self._scaler_stepped)
         profiler = torch.autograd.profiler
         self._watch_profiler(profiler.profile, "_prepare_trace")
         self._watch_profiler(profiler.emit_nvtx, "__enter__")
@@ -73,11 +74,9 @@ class Hooks:
         self.recorder.counts = None if is_helper else parent.counts
         self._inside.clear()
 
-    def _wrap(
-        self, owner: Any, name: str, kind: str, group: str, after: Callable[..., None]
-    ) -> None:
+    def _wrap(self, method: Any, kind: str, group: str, after: Callable[..., None]) -> Any:
         """Call `after` when the outermost of a group of methods returns, while `kind` counts."""
-        hooks, method, inside = self, getattr(owner, name), self._inside
+        hooks, inside = self, self._inside
         is_compiling, set_eval_frame = self._dynamo.is_compiling, self._dynamo.set_eval_frame
 
         @functools.wraps(method)
@@ -102,10 +101,17 @@ class Hooks:
 
         # The profiler's Python tracer takes any frame with the code of Module.__call__ for a
         # module's, and reads its `self`. So each wrapper has that argument, and code of its own.
-        wrapper.__code__ = wrapper.__code__.replace(co_name=name)  # type: ignore[attr-defined]
+        wrapper.__code__ = wrapper.__code__.replace(co_name=f"{group}_call")  # type: ignore[attr-defined]
         setattr(wrapper, _WRAPPED, True)
         self._dynamo.never_compile(wrapper)
-        setattr(owner, name, wrapper)
+        return wrapper
+
+    def _wrap_step(self, step: Any) -> Any:
+        wrapper = self._wrap(step, BY_OPTIMIZER, "optimizer", self._optimizer_stepped)
+        if hasattr(step, "__wrapped__"):
+            # The compiler of PyTorch 2.1 peels one wrapper off, meaning to drop the annotation.
+            wrapper.__wrapped__ = self._wrap_step(step.__wrapped__)
+        return wrapper
 
     def _watch_optimizers(self) -> None:
         """Each class has its own `step`, so it is wrapped when its first instance appears."""
@@ -118,7 +124,7 @@ class Hooks:
             annotate(optimizer)
             owner = type(optimizer)
             if not getattr(owner.step, _WRAPPED, False):
-                self._wrap(owner, "step", BY_OPTIMIZER, "optimizer", self._optimizer_stepped)
+                owner.step = self._wrap_step(owner.step)
             self.recorder.optimizer_created()
 
         optimizer_class._patch_step_function = annotate_and_wrap
@@ -130,7 +136,8 @@ class Hooks:
     def _scaler_stepped(self, _: Any, args: Any, kwargs: Any) -> None:
         """A step whose gradients overflowed never reaches the optimizer, and ends all the same."""
         reached, self._scaler_reached_optimizer = self._scaler_reached_optimizer, False
-        if not reached:
+        is_inside_wrapper = (threading.get_ident(), "optimizer") in self._inside
+        if not reached and not is_inside_wrapper:
             optimizer = args[0] if args else kwargs.get("optimizer")
             self.recorder.observe(lambda: _optimizer_call(optimizer, updated=False))
 

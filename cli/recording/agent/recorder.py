@@ -21,6 +21,11 @@ from .cycle import Cycle
 from .reporter import Reporter, describe
 from .snapshots import Snapshots
 
+NO_KINETO = (
+    "this PyTorch was built without Kineto, so its trace has only the host's ops: "
+    "no kernels, shapes or unprofiled step times."
+)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -159,6 +164,8 @@ class Recorder:
         if self._capture is None and status.steps_seen >= warmup - 1:
             self._capture = Capture(self._torch, self._settings)
             self._capture_thread = threading.get_ident()
+            if not self._torch.profiler.kineto_available():
+                self.reporter.warn(NO_KINETO)
         if self._capture is not None and status.steps_seen == warmup:
             self.reporter.save(protocol.RECORDING)
             self._capture.start(self._metadata())

@@ -195,7 +195,7 @@ cuda = Cuda()
 nn = Namespace(Module=Module)
 optim = Namespace(Optimizer=Optimizer, SGD=SGD, Adam=Adam)
 amp = Namespace(GradScaler=GradScaler)
-profiler = Namespace(profile=Profile)
+profiler = Namespace(profile=Profile, kineto_available=lambda: True)
 autograd = Namespace(
     profiler=Namespace(
         profile=AutogradProfile,
