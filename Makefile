@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format bench
+.PHONY: demo test test-record lint format bench
 
 demo: .venv/.run
 	$(BIN)/tracegraph analyze fixtures/synthetic/train_slow_loader.json.gz
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q
+
+test-record: .venv/.dev .venv/torch/.done
+	TRACEGRAPH_TEST_TORCH_PYTHON=.venv/torch/bin/python $(BIN)/python -m pytest -q tests/cli/test_record_*.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -32,3 +35,9 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[dev]'
 	@touch $@ .venv/.run
+
+# A CPU build is enough, and far smaller: point pip at one with PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL.
+.venv/torch/.done: tests/cli/programs/requirements.txt
+	$(PYTHON) -m venv .venv/torch
+	.venv/torch/bin/python -m pip install -q --disable-pip-version-check -r $<
+	@touch $@
