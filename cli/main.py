@@ -20,6 +20,7 @@ from tracegraph.cli.exit_codes import EXIT_CLOSED_PIPE, EXIT_ERROR, EXIT_INTERRU
 # Each panel's commands, with the module under cli/commands that has the function of that name.
 COMMANDS = {
     "Overview": {
+        "record": "record",
         "analyze": "overview",
         "info": "overview",
         "iterations": "overview",
@@ -137,7 +138,9 @@ def build_app(only: str | None = None) -> typer.Typer:
             if name == only or not known:
                 found = importlib.import_module(f"tracegraph.cli.commands.{module}")
                 function = getattr(found, name.replace("-", "_"))
-                app.command(name, rich_help_panel=panel)(_as_command(function))
+                settings = getattr(function, "context_settings", None)
+                add = app.command(name, rich_help_panel=panel, context_settings=settings)
+                add(_as_command(function))
     return app
 
 
@@ -149,7 +152,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:
         arguments = sys.argv[1:]
         # Nothing here is linear algebra, and a BLAS thread pool is slow to start.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if "record" not in arguments[:2]:  # a recorded program would inherit the limit
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         # Freeing one large block makes glibc keep smaller ones for reuse, not map each afresh.
         bytes(30 << 20)
         # The default has the collector run hundreds of times during imports alone.

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tracegraph.cli.exit_codes import EXIT_ERROR, EXIT_INTERRUPTED
-from tracegraph.cli.options import Filters, Output, Reading, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, option
 
 Program = Annotated[
     list[str],
@@ -103,7 +103,7 @@ def record(
         baseline = f"tracegraph baseline {shlex.quote(str(directory))} -o baseline.json"
         say("note", f"the analysis is of the last run. To use all {runs}: {baseline}")
     if traces:
-        analyze(traces=traces, filters=Filters(), output=Output(), reading=Reading())
+        analyze(traces=traces, filters=Filters(), output=Output(), reading=Reading(), rates=Rates())
     raise typer.Exit(exit_code)
 
 

@@ -76,7 +76,7 @@ def _anchors(names: Ints, time_ns: Ints, period: int, start: int, stop: int) -> 
             ]
             gaps = np.diff(places)
             if gaps.size and median(gaps) == period and gaps.min() >= ALIKE_SHARE * period:
-                return places
+                return np.asarray(places)
     return np.arange(start, stop - period + 1, period)
 
 
@@ -106,10 +106,10 @@ def _cut(names: Ints, opens_layer: Bools, anchors: Ints, period: int) -> Block |
     usual = np.roll(usual, lead)
     start = np.maximum(anchors - lead, 0)
     # Between two anchors that are not a period apart, the odd kernels may lie on either side of the cut.
-    for at in (np.flatnonzero(np.diff(anchors) != period) + 1).tolist():
-        other = anchors[at - 1] - lead + period
-        cuts = [int(start[at]), *[int(other)] * bool(anchors[at - 1] < other <= anchors[at])]
-        start[at] = max(cuts, key=lambda cut: _fit(padded[cut : cut + 2 * period], usual))
+    for odd in (np.flatnonzero(np.diff(anchors) != period) + 1).tolist():
+        other = anchors[odd - 1] - lead + period
+        cuts = [int(start[odd]), *[int(other)] * bool(anchors[odd - 1] < other <= anchors[odd])]
+        start[odd] = max(cuts, key=lambda cut: _fit(padded[cut : cut + 2 * period], usual))
     stop = np.minimum(np.append(start[1:], anchors[-1] - lead + period), len(names))
     places = np.full((len(start), period), -1, np.int64)
     for repeat, (low, high) in enumerate(zip(start.tolist(), stop.tolist(), strict=True)):

@@ -101,6 +101,7 @@ MODULE_PREFIX = "nn.Module: "
 
 _FRAME = re.compile(r"(?:.*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\])?(.*\.py)\(\d+\): ")
 _FRAMEWORK = sys.stdlib_module_names | {"torch", "torch_npu", "triton", "numpy"}
+_FRAMEWORK |= {"_tracegraph_agent"}  # what `record` puts into the program
 
 
 def is_user_frame(name: str) -> bool:

@@ -51,7 +51,7 @@ def runs(folder):
         {"smsp__sass_thread_inst_executed_op_ffma_pred_on.sum": 9},
     )
     found = {name: [PER_TRACE] for panel in COMMANDS.values() for name in panel}
-    del found["report"], found["baseline"]
+    del found["record"], found["report"], found["baseline"]
     for name in ("analyze", "iterations"):
         found[name] += [[JOB], [FIXTURES / "producers/msprof", "--model", "2"]]
     found["analyze"].append([FIXTURES / "answers/profiler_buffer_request.json.gz"])
