@@ -1,0 +1,97 @@
+"""What the frames of a recorded stack show: whose code it is, and which part of a step."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    filename: str
+    line: int
+    function: str
+
+    @property
+    def basename(self) -> str:
+        return self.filename.replace("\\", "/").rpartition("/")[2]
+
+    def __str__(self) -> str:
+        return f"{self.basename}:{self.line}:{self.function}" if is_python(self) else self.function
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+class Phase(IntEnum):
+    """Where a stack shows several, the highest holds: an optimizer's closure runs a forward pass."""
+
+    NONE = 0
+    OPTIMIZER = 1
+    FORWARD = 2
+    SHARDING = 3  # FSDP's buffers, which hold weights or gradients for a while
+    BACKWARD = 4
+    OPTIMIZER_SETUP = 5
+    MODEL_SETUP = 6
+
+
+# Each is searched for in "filename:function".
+_PHASES = {
+    Phase.MODEL_SETUP: re.compile(
+        r"torch/nn/modules/module\.py:_apply$|torch/nn/modules/\w+\.py:__init__$"
+        r"|torch/nn/parameter\.py:(__deepcopy__|materialize)$"
+        r"|:(set_module_tensor_to_device|_load_state_dict_into_meta_model|_init_sharded_param)$"
+    ),
+    Phase.OPTIMIZER_SETUP: re.compile(r"torch/optim/\w+\.py:(_init_group|load_state_dict)$"),
+    Phase.BACKWARD: re.compile(
+        r"torch::autograd::(Engine::|python::PythonEngine::)|\.py:(backward|_engine_run_backward)$"
+        r"|torch/utils/checkpoint\.py:(unpack_hook|recompute_fn)$"
+    ),
+    Phase.SHARDING: re.compile(r":(_alloc_storage|alloc_storage|foreach_all_gather\w*)$"),
+    Phase.FORWARD: re.compile(r"torch/nn/modules/module\.py:_call_impl$|\.py:forward$"),
+    Phase.OPTIMIZER: re.compile(r"torch/optim/(?!lr_scheduler|swa_utils)\w+\.py:"),
+}
+_PYTHON = re.compile(r"\.py$|^<(stdin|ipython-input)")
+_LIBRARY = re.compile(
+    r"(site|dist)-packages/|(^|/)lib/python3[.\d]*t?/|(?i:python[^/]*/lib/[\w]+\.py$)"
+)
+
+# The record_function ranges that come once a step, the surest first.
+STEP_ANNOTATIONS = tuple(
+    map(re.compile, (r"ProfilerStep#", r"Optimizer\.step#", r"Optimizer\.zero_grad#"))
+)
+CLEARS_GRADIENTS = STEP_ANNOTATIONS[2]
+
+_CACHED_FRAMES, _CACHED_STACKS = 1 << 16, 1 << 8
+
+
+@lru_cache(_CACHED_FRAMES)
+def is_python(frame: Frame) -> bool:
+    return _PYTHON.search(frame.filename) is not None
+
+
+@lru_cache(_CACHED_FRAMES)
+def is_users(frame: Frame) -> bool:
+    """Python code outside the installed packages and the standard library."""
+    return is_python(frame) and not _LIBRARY.search(frame.filename.replace("\\", "/"))
+
+
+@lru_cache(_CACHED_FRAMES)
+def _phase(frame: Frame) -> Phase:
+    text = f"{frame.filename}:{frame.function}".replace("\\", "/")
+    return next((phase for phase, pattern in _PHASES.items() if pattern.search(text)), Phase.NONE)
+
+
+def phase_of(stack: Stack) -> Phase:
+    return max(map(_phase, stack), default=Phase.NONE)
+
+
+@lru_cache(_CACHED_STACKS)
+def owner_of(stack: Stack) -> Frame | None:
+    """The user's innermost frame, or else the innermost one in Python."""
+    return next(filter(is_users, stack), None) or next(filter(is_python, stack), None)
+
+
+@lru_cache(_CACHED_STACKS)
+def stack_lines(stack: Stack) -> tuple[str, ...]:
+    """The Python frames, innermost first. The C++ ones where there are no others."""
+    return tuple(map(str, tuple(filter(is_python, stack)) or stack))
