@@ -41,6 +41,10 @@ def memory(
     plot: Annotated[
         Path | None, option("--plot", metavar="FILE", help="Draw the timeline: .png, .svg or .pdf.")
     ] = None,
+    capacity: Annotated[
+        str | None,
+        option("--capacity", metavar="SIZE", help="A device's memory, which snapshots lack."),
+    ] = None,
     limit: Annotated[
         str | None, _planning("--limit", metavar="SIZE", help="Plan to fit under this, as 8GiB.")
     ] = None,
@@ -57,16 +61,20 @@ def memory(
 ) -> None:
     """Show what is alive at the memory peak, and plan to fit under a limit.
 
+    Also takes PyTorch's memory snapshots, and says why an allocation failed.
+
     Example: tracegraph memory trace.json.gz --limit 8GiB
     """
     from dataclasses import replace
 
     from tracegraph.cli import pipeline, streams
     from tracegraph.cli.render import memory_plot, plotting
+    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.views import memory as view
     from tracegraph.core.analyses.memory import analysis as core
     from tracegraph.core.analyses.memory.request import parse_request
     from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.base.units import parse_size
     from tracegraph.parsers.sidecars.execution_trace import load_execution_trace
 
     selection = filters.selection
@@ -75,6 +83,16 @@ def memory(
     if plot and output.output and plot.resolve() == output.output.resolve():
         raise UsageError("--plot and --output name the same file")
     found, execution = pipeline.find(traces, output.output, plot), None
+    if dumped := snapshots_in(found, traces, output.output, plot):
+        from tracegraph.cli import snapshots
+
+        if limit is not None or execution_trace is not None or by == Grouping.MODULE:
+            raise UsageError("--limit, --execution-trace and --by module need a profiler trace")
+        size = None if capacity is None else parse_size(capacity, "--capacity")
+        snapshots.memory(dumped, filters, output, reading, plot, size)
+        return
+    if capacity is not None:
+        raise UsageError("--capacity is for memory snapshots. A trace states its devices' sizes.")
     if execution_trace is not None:
         for target in (output.output, plot):
             streams.check_target(target, [execution_trace])

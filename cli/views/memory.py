@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
+from tracegraph.cli.views.failures import failure_blocks
 from tracegraph.core.analyses.memory.results import (
     DeviceMemory,
     Holder,
@@ -178,10 +179,14 @@ def memory(result: Memory, top: int | None) -> list[Block]:
     largest = max((device.peak_allocated_bytes for device in result.devices), default=0)
     for device in result.devices:
         # Beside a GPU, the host often holds only a few scalars.
-        if top is None and not device.plan and percent(device.peak_allocated_bytes, largest) < 0.1:
+        is_minor = percent(device.peak_allocated_bytes, largest) < 0.1
+        if top is None and is_minor and not device.plan and not device.failures:
             peak = format_bytes(device.peak_allocated_bytes)
             blocks += [Heading(device.device), Text(f"Peak {peak}. See --device {device.device}.")]
             continue
+        if device.failures:
+            blocks.append(Heading(f"{device.device} at the failure"))
+            blocks += failure_blocks(device.failures, NOUNS[result.by], top)
         blocks += [Heading(device.device), _facts(device)]
         blocks += _holders("Alive at the peak", device.live, result.by, top)
         blocks += _ops(device, top) + _leak(device, result.by, top)

@@ -16,6 +16,7 @@ from tracegraph.core.analyses.memory.execution import (
     join_execution,
     joined_edges,
 )
+from tracegraph.core.analyses.memory.failures import find_failures
 from tracegraph.core.analyses.memory.ledger import Ledger, host_window, host_windows, ledgers
 from tracegraph.core.analyses.memory.plan import make_plan
 from tracegraph.core.analyses.memory.readings import (
@@ -82,7 +83,7 @@ class _Allocator:
         kept = (size > 0) & (self.trace.start_ns[rows] >= start) & (self.trace.end_ns[rows] <= end)
         return rows[kept], size[kept]
 
-    def holders(self, tensors: Ints) -> tuple[Holder, ...]:
+    def holders(self, tensors: Ints, whole_bytes: int | None = None) -> tuple[Holder, ...]:
         rows = self.producer[tensors]
         if self.by == "op":
             names, label = owners.op_labels(self.trace, rows)
@@ -97,7 +98,7 @@ class _Allocator:
                 name=names[i],
                 tensor_count=int(count[i]),
                 size_bytes=int(size[i]),
-                share_pct=percent(size[i], self.peak),
+                share_pct=percent(size[i], whole_bytes or self.peak),
             )
             for i in np.flatnonzero(count).tolist()
         ]
@@ -258,6 +259,7 @@ class _Allocator:
             iterations=self.iterations(),
             leak=self.leak(),
             plan=plan,
+            failures=find_failures(ledger, self.scope, self.holders),
             timeline=tuple(
                 Sample(
                     start_ns=time,

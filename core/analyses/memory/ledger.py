@@ -1,18 +1,24 @@
 """Each allocator's events in order of time, and the bytes allocated after each."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tracegraph.core.analyses.memory.lifetimes import Lifetimes, pair
-from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_true, take
+from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_true, no_rows, take
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
-from tracegraph.core.semantics.tensors import FEED_OP, device_of_allocator, is_host_allocator
+from tracegraph.core.semantics.tensors import (
+    FEED_OP,
+    OUT_OF_MEMORY,
+    device_of_allocator,
+    is_host_allocator,
+)
 
 UNNAMED = "unknown"
 
@@ -24,6 +30,7 @@ class Ledger:
     rows: Ints
     change: Ints  # as recorded: negative for a free
     borrowed: Ints  # the rows of tensors that lie in the caller's buffers, and are not in `rows`
+    failed: Ints = field(default_factory=no_rows)  # the rows of allocations that failed
 
     @property
     def on_host(self) -> bool:
@@ -104,6 +111,16 @@ def _ledger(trace: Trace, allocator: str, rows: Ints, change: Ints) -> Ledger:
     )
 
 
+def failure_rows(trace: Trace) -> Ints:
+    """The failed allocations, in order of time."""
+    if OUT_OF_MEMORY not in trace.names:
+        return no_rows()
+    rows = trace.select(re.escape(OUT_OF_MEMORY), Role.INSTANT)
+    rows = rows[trace.arg("bytes").ints(rows, 0) > 0]
+    ordered: Ints = rows[np.argsort(trace.start_ns[rows], kind="stable")]
+    return ordered
+
+
 def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     rows = trace.rows(Role.MEMORY)
     change = trace.arg("bytes").ints(rows, 0)
@@ -112,13 +129,22 @@ def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     order = np.flatnonzero(change)
     order = order[np.argsort(trace.start_ns[rows[order]], kind="stable")]
     rows, change, names = rows[order], change[order], trace.arg("allocator")
-    found = [
-        _ledger(
-            trace, UNNAMED if code == INT_MIN else str(names.decode(code)), rows[at], change[at]
-        )
+
+    def name(code: int) -> str:
+        return UNNAMED if code == INT_MIN else str(names.decode(code))
+
+    found = {
+        code: _ledger(trace, name(code), rows[at], change[at])
         for code, at in groups(names.codes(rows))
-    ]
-    return tuple(sorted(found, key=lambda ledger: (ledger.on_host, natural_key(ledger.allocator))))
+    }
+    failed = failure_rows(trace)
+    for code, at in groups(names.codes(failed)):
+        # Where the very first request failed, the failure's totals are all that is known.
+        ledger = found.get(code) or _ledger(trace, name(code), failed[at], np.zeros_like(at))
+        found[code] = replace(ledger, failed=failed[at])
+    return tuple(
+        sorted(found.values(), key=lambda each: (each.on_host, natural_key(each.allocator)))
+    )
 
 
 def ledgers(trace: Trace, device: int | str | None = None) -> tuple[Ledger, ...]:

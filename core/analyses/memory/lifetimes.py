@@ -67,7 +67,7 @@ def pair(change: Ints, address: Ints, tensor: Ints) -> Lifetimes:
         has_own = np.append(is_free, False)[own]
         end = np.where(has_id, np.where(has_own, own, _next_in_group(place, is_free)), end)
 
-    made = np.flatnonzero(~is_free)
+    made = np.flatnonzero(change > 0)
     made = made[np.argsort(place[made], kind="stable")]
     # Places are laid end to end on one axis, so that one running maximum serves them all.
     shift = place[made] * (count + 1)

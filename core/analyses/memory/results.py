@@ -77,7 +77,7 @@ class Holder:
     name: str
     tensor_count: int
     size_bytes: int
-    share_pct: float  # of the peak
+    share_pct: float  # of the peak, or of what was allocated at the moment that is described
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +102,29 @@ class Leak:
     per_iteration_bytes: int
     iteration_count: int
     holders: tuple[Holder, ...] = field(metadata=RANKED)  # of what is never freed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """An allocation that failed, and the allocator's state at that moment."""
+
+    requested_bytes: int
+    verdict: str
+    explanation: str
+    remedy: str
+    time_ns: int | None
+    entry_index: int | None  # in a snapshot's history
+    owner: str | None  # the user's line that asked
+    op: str | None
+    stack: tuple[str, ...]  # innermost first
+    allocated_bytes: int | None
+    reserved_bytes: int | None
+    cached_bytes: int | None  # reserved and unused
+    largest_free_block_bytes: int | None
+    device_free_bytes: int | None
+    outside_bytes: int | None  # of the device, in use but not by this allocator
+    later_allocation_count: int  # above 0 if the program went on
+    live: tuple[Holder, ...] | None = field(metadata=RANKED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +158,7 @@ class DeviceMemory:
     leak: Leak | None
     plan: Plan | None
     timeline: tuple[Sample, ...]
+    failures: tuple[Failure, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,20 +66,26 @@ def is_from_missed_frees(ledger: Ledger, growth: Growth) -> bool:
     return bool(missed_frees(ledger).sum() >= MISSED_FREE_SHARE * grown)
 
 
-def recorded_growth(ledger: Ledger, scope: Scope) -> Growth | None:
-    steps = scope.complete
-    if len(steps) < GROWTH_MIN_ITERATIONS:
+def steady_rise(levels: Ints, peak_bytes: int) -> int | None:
+    """The usual growth from one step to the next, given the bytes at one point of each."""
+    if len(levels) < GROWTH_MIN_ITERATIONS:
         return None
-    rise = np.diff(end_levels(ledger, scope, steps))
+    rise = np.diff(levels)
     usual = median(rise)
-    small = max(SMALL_GROWTH_BYTES, SMALL_GROWTH_SHARE * int(ledger.level.max()))
+    small = max(SMALL_GROWTH_BYTES, SMALL_GROWTH_SHARE * peak_bytes)
     is_large = usual >= min(GROWTH_BYTES, small)
     # A sawtooth also rises most of the time, but gives it all back.
     is_kept = 2 * int(rise.sum()) >= usual * len(rise)
     is_steady = np.mean(4 * rise >= usual) >= GROWTH_RISING_SHARE
-    return (
-        Growth(ledger.allocator, usual, len(steps)) if is_large and is_kept and is_steady else None
-    )
+    return usual if is_large and is_kept and is_steady else None
+
+
+def recorded_growth(ledger: Ledger, scope: Scope) -> Growth | None:
+    steps = scope.complete
+    if len(steps) < GROWTH_MIN_ITERATIONS:
+        return None
+    usual = steady_rise(end_levels(ledger, scope, steps), int(ledger.level.max()))
+    return None if usual is None else Growth(ledger.allocator, usual, len(steps))
 
 
 def steady_growth(scope: Scope) -> Growth | None:

@@ -1,0 +1,1 @@
+"""Memory snapshots: the peak, who owns it, and why an allocation failed."""
