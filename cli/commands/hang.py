@@ -1,0 +1,52 @@
+"""hang."""
+
+from typing import Annotated
+
+import typer
+
+from tracegraph.cli.options import Output, option
+
+
+def hang(
+    dumps: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DUMP...",
+            help="The flight-recorder dumps of one job: a directory, files, a glob or an archive.",
+            show_default=False,
+        ),
+    ],
+    output: Output,
+    world_size: Annotated[
+        int | None,
+        option(
+            "--world-size", min=1, max=1 << 20, metavar="N", help="Where the dumps do not say it."
+        ),
+    ] = None,
+    strict: Annotated[bool, option("--strict", help="Exit 2 if a dump is damaged.")] = False,
+) -> None:
+    """Name the ranks that a hung job waits for, from its flight-recorder dumps.
+
+    Example: tracegraph hang dumps/
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.dumps import read_dumps
+    from tracegraph.cli.render import data
+    from tracegraph.cli.views import hang as view
+    from tracegraph.core.analyses.hang import analysis as core
+    from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.base.results import to_dict
+
+    batch = read_dumps(dumps, output.output)
+    by_rank = {entry.rank or 0: entry.result for entry in batch.entries}
+    result = core.hang(by_rank, world_size=world_size)
+    warnings = [{"path": e.path, **to_dict(w)} for e in batch.entries for w in e.warnings]
+    more = {"warnings": warnings} | pipeline.errors_dict(batch)
+    pipeline.emit(
+        output,
+        lambda: pipeline.schema("hang") | to_dict(result) | more,
+        lambda: view.hang(result, output.top),
+        lambda plain: data.flatten({key: plain[key] for key in view.CSV_KEYS}, ["waits"]),
+    )
+    if strict and (warnings or batch.failed):
+        raise UsageError("a dump is damaged, and --strict makes that an error")

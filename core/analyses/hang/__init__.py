@@ -1,0 +1,1 @@
+"""Hung jobs, from the flight-recorder dumps of their ranks."""
