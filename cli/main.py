@@ -37,7 +37,7 @@ COMMANDS = {
         "memory": "memory",
     },
     "What would help": {"critical-path": "graph", "what-if": "graph"},
-    "Across ranks": {"ranks": "job", "collectives": "job"},
+    "Across ranks": {"ranks": "job", "collectives": "job", "hang": "hang"},
     "Across runs": {"diff": "compare", "baseline": "compare", "check": "compare"},
     "Data": {"export": "export", "cache": "cache"},
 }

@@ -65,10 +65,16 @@ def diff(
     """
     from tracegraph.cli import pipeline
     from tracegraph.cli.sides import SideReader
+    from tracegraph.cli.snapshot_inputs import snapshots_at
     from tracegraph.cli.views import compare
     from tracegraph.core.analyses.compare import diff as core
     from tracegraph.core.base.results import to_dict
 
+    if snapshots_at([base]) or snapshots_at([new]):
+        from tracegraph.cli import snapshots
+
+        snapshots.diff(base, new, filters, output, reading)
+        return
     sides = SideReader(filters, reading, [output.output])
     before, after = sides.stored(base), sides.stored(new)
     result = core.diff(before or sides.measure([base]), after or sides.measure([new]))
@@ -158,6 +164,7 @@ def check(
     """
     from tracegraph.cli import pipeline, streams
     from tracegraph.cli.render.junit import junit_text, refusal_reported
+    from tracegraph.cli.snapshot_inputs import snapshots_at
     from tracegraph.cli.views import compare
     from tracegraph.core.analyses.compare import check as core
     from tracegraph.core.analyses.compare.metrics import METRICS
@@ -178,6 +185,12 @@ def check(
             raise UsageError("no trace was given. Try: tracegraph check TRACE --baseline FILE")
         targets = [output.output, junit]
         settings, sides = _gate_reader(config, filters, reading, targets, allow_missing_ranks)
+        if snapshots_at(traces):
+            from tracegraph.cli import snapshots
+
+            gate = snapshots.Gate(baseline, max_regression, budget, allow_damaged, junit)
+            snapshots.check(traces, filters, output, reading, settings, gate)
+            return
         sides.workload = rates.workload
         # An empty value, as from an unset variable, must be an error and not "no baseline".
         baseline = settings.baseline if baseline is None else baseline

@@ -15,11 +15,17 @@ def analyze(
     """
     from tracegraph.cli import pipeline
     from tracegraph.cli.jobs import read_job
+    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.views import overview
     from tracegraph.core.analyses import analyze as core
     from tracegraph.core.base.results import to_dict
 
     found = pipeline.find(traces, output.output)
+    if dumped := snapshots_in(found, traces, output.output):
+        from tracegraph.cli import snapshots
+
+        snapshots.analyze(dumped, filters, output, reading)
+        return
     top = core.DEFAULT_TOP if output.top is None else output.top
     analysis = partial(core.analyze, selection=filters.selection, top=top, workload=rates.workload)
     batch, summaries = read_job(found, reading, filters.selection, analysis)
@@ -70,10 +76,16 @@ def info(
     Example: tracegraph info --header huge.json.gz
     """
     from tracegraph.cli import pipeline
+    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.views import overview
     from tracegraph.core.analyses import info as core
 
     found = pipeline.find(traces, output.output)
+    if dumped := snapshots_in(found, traces, output.output):
+        from tracegraph.cli import snapshots
+
+        snapshots.info(dumped, output, reading)
+        return
     if header:
         from tracegraph.parsers.run.headers import read_headers
 

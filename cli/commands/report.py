@@ -49,6 +49,7 @@ def report(
     from tracegraph.cli.render.document import Block, Text
     from tracegraph.cli.report import html, sections
     from tracegraph.cli.sides import SideReader
+    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.two_pass import TwoPass
     from tracegraph.cli.views import compare
     from tracegraph.cli.views import job as job_views
@@ -59,6 +60,11 @@ def report(
     from tracegraph.core.derived.selection import Scope
 
     found, sides = pipeline.find(traces, output), SideReader(filters, reading, [output])
+    if dumped := snapshots_in(found, traces, output):
+        from tracegraph.cli import snapshots
+
+        snapshots.report(dumped, filters, reading, output, baseline)
+        return
     base = (
         None
         if baseline is None

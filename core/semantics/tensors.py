@@ -16,6 +16,8 @@ FEED_OP = re.compile(r"^(_Arg|_Recv|Placeholder\w*)$")
 PERSISTENT_OP = re.compile(r"Variable|VarHandle|^(Host)?Const$|^_Arg$|^Placeholder")
 # The counter of a device's used, reserved and total bytes.
 DEVICE_MEMORY = "device_memory"
+# The instant that records a failed allocation.
+OUT_OF_MEMORY = "[OutOfMemory]"
 
 
 def is_host_allocator(allocator: str) -> bool:

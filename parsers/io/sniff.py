@@ -12,9 +12,19 @@ EXECUTION_TRACE = (
     "this is a PyTorch execution trace, which has no times. Give the Kineto trace of the same "
     "run; `tracegraph memory --execution-trace` takes this file beside it."
 )
-PICKLE = (
-    "this is a Python pickle (a CUDA memory snapshot or a checkpoint?), which is never opened. "
-    "For memory, record a trace with profile_memory=True."
+PICKLE = "this is a Python pickle, such as a checkpoint, and no trace or memory snapshot."
+SNAPSHOT = "this pickle is a memory snapshot. Give it, without traces, to `tracegraph memory`."
+FLIGHT = "this is a flight-recorder dump. Give the folder of all ranks to `tracegraph hang`."
+MEMORY_TIMELINE = (
+    "this is the output of export_memory_timeline(), which has only totals. Give `tracegraph "
+    "memory` the same profiler's export_chrome_trace(), or a memory snapshot."
+)
+PICKLE_START = rb"\A\x80[\x02-\x05]"
+# In a pickle, a key follows its length in one byte or in four.
+SNAPSHOT_START = rb"(?s)\A\x80[\x02-\x05].*?[\0\x08\n\r](segments|total_size|device_traces)"
+FLIGHT_START = (
+    rb"(?s)\A\x80[\x02-\x05].*?[\0\t](pg_config|record_id)"
+    rb'|\A\s*\{\s*"(comm_lib_version|nccl_\w+|entries|pg_\w+|version)".*?"(pg_config|record_id)"'
 )
 PERFETTO = (
     "this is a Perfetto protobuf trace. Convert it with `traceconv json IN.pftrace OUT.json`."
@@ -31,8 +41,12 @@ NSIGHT = "this is an Nsight Systems report. Convert it with `nsys export --type 
 # The content of a file that we know but cannot read, and what to do about it.
 FOREIGN = {
     rb"\Aversion https://git-lfs": LFS_POINTER,
+    rb"(?s)\A\s*<html>.{0,80}<title>GPU Memory Timeline": MEMORY_TIMELINE,
+    rb"\A\[\[(-1|\d{13,19}), ?(\d{13,19}[,\]]|[1-4], ?-?\d+, ?[0-7]\])": MEMORY_TIMELINE,
+    SNAPSHOT_START: SNAPSHOT,
+    FLIGHT_START: FLIGHT,
     rb"(?i)\A\s*(<!doctype html|<html|<head|<body|<\?xml)": ERROR_PAGE,
-    rb"\A\x80[\x02-\x05]": PICKLE,
+    PICKLE_START: PICKLE,
     rb"\A[^{\[]{0,2000}?Function Call Sites and Loops": (
         "this is an Intel Advisor survey, which only `tracegraph roofline` reads."
     ),

@@ -18,6 +18,7 @@ import typer.main
 
 import tracegraph
 from fixtures.make_synthetic import train
+from tests.postmortem_support import HANGS, OUT_OF_MEMORY, SNAPSHOTS
 from tests.support import CPU_TRAIN, FIXTURES, HEALTHY, JOB, ROOT, SLOW_LOADER
 from tracegraph.cli.main import COMMANDS, build_app, main
 from tracegraph.core.analyses.findings.registry import RULES
@@ -29,7 +30,7 @@ BASELINE = FIXTURES / "baselines/format1.json"
 DEEP = FIXTURES / "recorded/memory/deep"
 PER_TRACE = [SLOW_LOADER, CPU_TRAIN, DAMAGED, "absent.json"]
 # Objects whose keys are data.
-MAPS = ("event_counts", "role_counts")
+MAPS = ("event_counts", "role_counts", "action_counts", "allocator_settings")
 
 
 def runs(folder):
@@ -74,6 +75,11 @@ def runs(folder):
         [DAMAGED, "--budget", "device.busy<=1s"],
         ["--list-metrics"],
     ]
+    for name in ("memory", "analyze", "info"):
+        found[name].append([SNAPSHOTS / "leak.pickle.gz"])
+    found["memory"].append([OUT_OF_MEMORY])
+    found["diff"].append([SNAPSHOTS / "healthy.pickle.gz", SNAPSHOTS / "leak.pickle.gz"])
+    found["hang"] = [[HANGS / "size_mismatch"]]
     found["export"], found["cache"] = [[HEALTHY]], [["info"]]
     return found
 

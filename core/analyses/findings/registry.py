@@ -20,6 +20,7 @@ from tracegraph.core.analyses.findings.savings import LEAST_SAVING_SHARE, Saving
 
 # Of two claims on the same cause, the earlier rule's is the more exact.
 RULES = (
+    memory.out_of_memory,
     waits.data_loading,
     waits.warm_up,
     waits.allocation_stall,
@@ -132,7 +133,7 @@ def findings(*judged: tuple[Evidence, Savings]) -> tuple[Finding, ...]:
         for evidence, savings in judged
         for candidate in _kept(evidence, savings)
     ]
-    found.sort(key=lambda each: -each.at_stake_ns)
+    found.sort(key=lambda each: (each.finding.code != memory.out_of_memory.code, -each.at_stake_ns))
     # What several phases share is said once, for the phase in which it costs most.
     phase_of = {each.finding.code: each.finding.phase for each in reversed(found)}
     return tuple(c.finding for c in found if c.finding.phase == phase_of[c.finding.code])

@@ -170,7 +170,10 @@ def _defragment(at: Moment, cached: int) -> str:
         )
     if not at.is_expandable:
         unless = "" if at.is_expandable is False else ", unless it is set already"
-        return f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True{unless} (on an NPU, PYTORCH_NPU_ALLOC_CONF)."
+        return (
+            f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True{unless} (on an NPU, "
+            "PYTORCH_NPU_ALLOC_CONF)."
+        )
     if 2 * at.other_stream_bytes > cached:
         return (
             f"Segments are expandable already, and {format_bytes(at.other_stream_bytes)} of it "

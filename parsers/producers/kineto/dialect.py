@@ -15,6 +15,7 @@ from tracegraph.core.semantics.calls import SYNCS, kind_of_call
 from tracegraph.core.semantics.frameworks import PYTORCH
 from tracegraph.core.semantics.markers import INFERENCE_STEP, PROFILER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
+from tracegraph.core.semantics.tensors import OUT_OF_MEMORY
 from tracegraph.parsers.build.draft import Draft, Header
 from tracegraph.parsers.build.edits import mark_overhead, set_correlation, stream_lane
 from tracegraph.parsers.build.markers import mark_steps
@@ -87,11 +88,13 @@ def device_properties(metadata: Mapping[str, Any]) -> tuple[DeviceProperties, ..
 
 
 def mark_memory_events(draft: Draft) -> None:
-    rows = np.flatnonzero((draft.role == Role.INSTANT) & draft.where_name(MEMORY_EVENT.__eq__))
+    is_event = draft.where_name(MEMORY_EVENT.__eq__)
+    is_failure = draft.where_name(OUT_OF_MEMORY.__eq__)
+    rows = np.flatnonzero((draft.role == Role.INSTANT) & (is_event | is_failure))
     rows = rows[draft.arg("bytes").has(rows)]
     if not rows.size:
         return
-    draft.role[rows] = Role.MEMORY
+    draft.role[rows[is_event[rows]]] = Role.MEMORY
     kind, index = draft.arg("device_type").ints(rows, 0), draft.arg("device_id").ints(rows)
     group, first = factorize(kind, index)
     names = [
