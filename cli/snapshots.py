@@ -28,9 +28,6 @@ from tracegraph.parsers.run.reading import rank_in_name
 from tracegraph.parsers.sidecars.config import Config
 from tracegraph.parsers.sidecars.snapshot import read_snapshot
 
-REPORT_ROWS = 50
-MAX_CHARTS = 4
-
 
 def _analysed(
     entry: Entry[Snapshot], device: str | None, capacity_bytes: int | None
@@ -69,12 +66,13 @@ def _name(entry: Entry[SnapshotMemory]) -> str:
     return f"rank {entry.rank}" if is_plain else os.path.basename(entry.path)
 
 
-def _worst(batch: Batch[SnapshotMemory]) -> Entry[SnapshotMemory]:
-    def badness(entry: Entry[SnapshotMemory]) -> tuple[bool, int]:
-        each = ((bool(device.failures), device.most_bytes) for device in entry.result.devices)
-        return max(each, default=(False, 0))
+def _badness(entry: Entry[SnapshotMemory]) -> tuple[bool, int]:
+    each = ((bool(device.failures), device.most_bytes) for device in entry.result.devices)
+    return max(each, default=(False, 0))
 
-    return max(batch.entries, key=badness)
+
+def _worst(batch: Batch[SnapshotMemory]) -> Entry[SnapshotMemory]:
+    return max(batch.entries, key=_badness)
 
 
 def _job(batch: Batch[SnapshotMemory], top: int | None) -> list[Block]:
@@ -226,31 +224,13 @@ def check(
 def report(
     found: Discovery, filters: Filters, reading: Reading, target: Path, baseline: str | None
 ) -> None:
-    from tracegraph.cli.report import html
+    from tracegraph.cli.report import snapshot as page
 
-    batch = read(found, filters, reading)
-    focus = _worst(batch)
-    problems = [f"{path}: {why}" for path, why in batch.failed]
-    problems += [f"{e.path}: {w.message} [{w.code}]" for e in batch.entries for w in e.warnings]
-    opening = _job(batch, REPORT_ROWS) + view.analysis(
-        snapshot_analysis(focus.result, focus.path), 0
-    )
-    opening += [Text(f"Warning: {problem}", "bad") for problem in problems[:REPORT_ROWS]]
-    sections = [html.Section("findings", "Findings", opening)]
+    batch, changes = read(found, filters, reading), []
     if baseline is not None:
-        changes = snapshot_diff(
-            _side(_read_side([baseline], filters, reading, [target])), _side(batch)
-        )
-        blocks = view.diff(changes, REPORT_ROWS, baseline, focus.path)
-        sections.append(html.Section("changes", "Changes", blocks))
-    charts = [
-        html.Chart("memory", {"device": f"Device {device.device}", "samples": samples})
-        for device in focus.result.devices[:MAX_CHARTS]
-        if (samples := view.chart_samples(device))
-    ]
-    details = [*charts, *view.memory(focus.result, REPORT_ROWS)]
-    sections.append(html.Section("memory", "Memory", details))
-    streams.write(html.page(os.path.basename(focus.path), sections), target)
-    if str(target) != "-":
-        streams.write(f"Wrote {target}\n", None)
+        base = _read_side([baseline], filters, reading, [target])
+        result = snapshot_diff(_side(base), _side(batch))
+        changes.append(page.changes_view(result, baseline, _worst(batch).path))
+    named = zip(_side(batch), batch.entries, strict=False)
+    page.write(batch, sorted(named, key=lambda e: _badness(e[1]), reverse=True), changes, target)
     pipeline.finish(reading, batch)

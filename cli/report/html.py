@@ -1,141 +1,123 @@
-"""Documents as HTML. Every piece of trace text passes through `text`."""
+"""The one HTML file. Outside its packed data, trace text passes through `_text`."""
 
 import base64
 import hashlib
 import html
-import json
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from string import Template
 from typing import Any
 
 import tracegraph
-from tracegraph.cli.render.document import (
-    Bar,
-    Block,
-    Column,
-    Facts,
-    Heading,
-    Table,
-    Text,
-    depth_of,
-    printable,
+from tracegraph.cli import streams
+from tracegraph.cli.render.document import Facts, Heading, Text
+from tracegraph.cli.report.model import Card, Item, View
+from tracegraph.cli.report.packing import Part, clean
+from tracegraph.core.base.units import plural
+from tracegraph.parsers.run.batch import Batch
+
+MAX_PROBLEMS, OPEN_PROBLEMS = 200, 3
+# In the order in which they need each other.
+SCRIPTS = (
+    *("base", "address", "data", "table", "blocks", "chart", "steps", "heat", "roofline"),
+    *("memory", "flame", "names", "timeline_rows", "timeline_paint", "timeline_details"),
+    *("timeline_input", "timeline", "main"),
 )
-from tracegraph.core.base.units import format_ns
-from tracegraph.core.semantics.names import shorten_all
-
-SHORT_NAME, LONG_NAME = 90, 400
-# A table stops here, whatever its rows hold, so that the file stays small.
-MAX_TABLE_BYTES, MAX_TEXT = 150_000, 1000
-SEARCH_FROM_ROWS = 8
-_PART_COLOURS = ("compute", "communication", "memory", "idle")
 
 
-@dataclass(frozen=True)
-class Chart:
-    """Drawn by report.js from `data`."""
+@dataclass(frozen=True, kw_only=True)
+class PackedTrace:
+    """A trace or snapshot that has its own views in the report."""
 
-    kind: str
-    data: Any
-
-
-@dataclass(frozen=True)
-class Section:
-    id: str
-    title: str
-    blocks: Sequence[Block | Chart]
+    label: str
+    views: Sequence[View]
+    packed: str
+    # How much later its time 0 is than the job's, where the clocks could be aligned.
+    zero_ns: int | None = None
 
 
-def text(value: str) -> str:
-    return html.escape(printable(value[:MAX_TEXT]))
-
-
-def _cell(column: Column, value: Any, shown: str) -> str:
-    if column.unit == "name":
-        full = column.format(value)
-        title = f' title="{text(full[:LONG_NAME])}"' * (full != shown)
-        return f'<td class="name"{title}>{"&nbsp;" * 4 * depth_of(value)}{text(shown)}</td>'
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    attributes = f' data-v="{value}"' * number + ' class="n"' * (not column.is_text)
-    return f"<td{attributes}>{text(shown)}</td>"
-
-
-def _table(table: Table) -> str:
-    columns = []
-    for index, column in enumerate(table.columns):
-        values = [row[index] for row in table.rows]
-        shown = [column.format(value) for value in values]
-        shown = shorten_all(shown, SHORT_NAME) if column.unit == "name" else shown
-        columns.append([_cell(column, *pair) for pair in zip(values, shown, strict=True)])
-    rows, size = [], 0
-    for cells in zip(*columns, strict=True):
-        if size < MAX_TABLE_BYTES:
-            rows.append(f"<tr>{''.join(cells)}</tr>")
-            size += len(rows[-1].encode())
-    is_tree = table.is_tree
-    heads = [
-        f'<th class="{"" if c.is_text else "n"}">'
-        + (text(c.title) if is_tree else f"<button>{text(c.title)}</button>")
-        + "</th>"
-        for c in table.columns
-    ]
-    search = '<input type="search" placeholder="Filter" aria-label="Filter rows">'
-    cut = f" (the first {len(rows):,} rows)" * (len(rows) < len(table.rows))
-    return (
-        f'<div class="table"><header><h4>{text(table.title)}{cut}</h4>'
-        f"{search * (len(rows) >= SEARCH_FROM_ROWS and not is_tree)}</header>"
-        f'<div class="scroll"><table><thead><tr>{"".join(heads)}</tr></thead>'
-        f"<tbody>{''.join(rows)}</tbody></table></div></div>"
-    )
-
-
-def _bar(bar: Bar) -> str:
-    total = sum(time for _, time in bar.parts) or 1
-    parts = [(c, name, ns) for c, (name, ns) in zip(_PART_COLOURS, bar.parts, strict=True) if ns]
-    fills = (
-        f'<span style="flex:{ns / total:.5f};background:var(--{c})"></span>' for c, _, ns in parts
-    )
-    keys = (
-        f'<span><i style="background:var(--{c})"></i>{text(name)} {format_ns(ns)} ({100 * ns / total:.0f}%)</span>'
-        for c, name, ns in parts
-    )
-    return f'<h4>{text(bar.title)}</h4><div class="bar">{"".join(fills)}</div><div class="legend">{"".join(keys)}</div>'
-
-
-def _block(block: Block | Chart) -> str:
-    if isinstance(block, Chart):
-        # Inside a script element only "<" can end the data early.
-        data = json.dumps(block.data, separators=(",", ":")).replace("<", "\\u003c")
-        return f'<figure data-chart="{block.kind}"><script type="application/json">{data}</script></figure>'
-    if isinstance(block, Heading):
-        return f"<h3>{text(block.text)}</h3>"
-    if isinstance(block, Text):
-        content = f"<code>{text(block.text)}</code>" if block.is_command else text(block.text)
-        return f'<p class="{block.tone}{" indent" * bool(block.indent)}">{content}</p>'
-    if isinstance(block, Facts):
-        rows = (f"<dt>{text(label)}</dt><dd>{text(value)}</dd>" for label, value in block.rows)
-        return f"<dl>{''.join(rows)}</dl>"
-    return _bar(block) if isinstance(block, Bar) else _table(block)
+def _text(value: str) -> str:
+    return html.escape(clean(value))
 
 
 def _asset(name: str) -> str:
-    return (pkgutil.get_data(__name__, name) or b"").decode().replace("\r\n", "\n")
+    return (pkgutil.get_data(f"{__package__}.page", name) or b"").decode().replace("\r\n", "\n")
 
 
-def page(title: str, sections: Sequence[Section]) -> str:
-    script = _asset("report.js")
-    return Template(_asset("template.html")).substitute(
-        title=text(title),
+def _plain(blocks: Iterable[Item]) -> Iterator[str]:
+    """The sentences alone, for a viewer that runs no script."""
+    for block in blocks:
+        if isinstance(block, Card):
+            yield from _plain(block.blocks)
+        elif isinstance(block, Heading | Text):
+            yield f"<p>{_text(block.text)}</p>"
+        elif isinstance(block, Facts):
+            yield from (f"<p>{_text(label)} {_text(value)}</p>" for label, value in block.rows)
+
+
+def _problems(batch: Batch[Any]) -> str:
+    lines = [f"{path}: {why}" for path, why in batch.failed]
+    lines += [
+        f"{entry.path}: {w.message} [{w.code}, count {w.count:,}]"
+        for entry in batch.entries
+        for w in entry.warnings
+    ]
+    if not lines:
+        return ""
+    more = [f"{len(lines) - MAX_PROBLEMS:,} more are not shown."] * (len(lines) > MAX_PROBLEMS)
+    items = "".join(f"<li>{_text(line)}</li>" for line in lines[:MAX_PROBLEMS] + more)
+    return (
+        f'<details id="problems"{" open" * (len(lines) <= OPEN_PROBLEMS)}>'
+        f"<summary>{plural(len(lines), 'warning')} about the input</summary>"
+        f"<ul>{items}</ul></details>"
+    )
+
+
+def title_of(paths: Sequence[str]) -> str:
+    return " ".join(Path(path).name or path for path in paths[:3]) + " ..." * (len(paths) > 3)
+
+
+def write(
+    target: Path,
+    title: str,
+    batch: Batch[Any],
+    views: Sequence[View],
+    traces: Sequence[PackedTrace],
+    beside: int | None = None,
+) -> None:
+    """`views` are those of all the input. The first trace is shown first, `beside` another."""
+    index = Part().packed(
+        views,
+        titles=[(view.id, view.title) for view in views],
+        input_count=len(batch.entries),
+        beside=beside,
+        traces=[
+            {
+                "label": clean(trace.label),
+                "titles": [(view.id, view.title) for view in trace.views],
+                "zero_ns": trace.zero_ns,
+            }
+            for trace in traces
+        ],
+    )
+    parts = {"index": index} | {f"trace-{at}": trace.packed for at, trace in enumerate(traces)}
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
+    opening = [*views, traces[0].views[0]]
+    page = Template(_asset("template.html")).substitute(
+        title=_text(title),
         version=tracegraph.__version__,
         style=_asset("report.css"),
+        problems=_problems(batch),
+        plain="\n".join(f"<h2>{v.title}</h2>{''.join(_plain(v.blocks))}" for v in opening),
+        data="\n".join(
+            f'<script type="application/octet-stream" id="{name}">{packed}</script>'
+            for name, packed in parts.items()
+        ),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        navigation="".join(f'<a href="#{s.id}">{s.title}</a>' for s in sections),
-        sections="\n".join(
-            f'<section id="{s.id}"><h2>{s.title}</h2>\n'
-            + "\n".join(map(_block, s.blocks))
-            + "</section>"
-            for s in sections
-        ),
     )
+    streams.write(page, target)
+    if str(target) != "-":
+        streams.write(f"Wrote {target}\n", None)

@@ -233,19 +233,6 @@ def owner_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 )
 
 
-def chart_samples(device: SnapshotDevice) -> list[dict[str, int]]:
-    """As the report's chart takes them. It needs times."""
-    return [
-        {
-            "start_ns": level.start_ns,
-            "allocated_bytes": level.requested_bytes,
-            "reserved_bytes": level.reserved_bytes,
-        }
-        for level in device.timeline
-        if level.start_ns is not None
-    ]
-
-
 def diff_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for device in plain["devices"]:
         place = {key: device[key] for key in ("snapshot", "device")}

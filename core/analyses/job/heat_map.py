@@ -7,7 +7,7 @@ import numpy as np
 
 from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.iterations import Iteration
-from tracegraph.core.base.arrays import Ints
+from tracegraph.core.base.arrays import Ints, run_starts
 
 MAX_ROWS, MAX_COLUMNS = 256, 128
 FIGURES = ("wall", "host", "compute", "exposed_communication", "idle")
@@ -19,6 +19,8 @@ class HeatMap:
 
     rows: list[str]
     columns: list[str]
+    row_of_trace: list[int]
+    first_iterations: list[int]  # of each column
     figures_ns: dict[str, list[list[int]]]  # -1 where there is no value
 
 
@@ -55,4 +57,10 @@ def heat_map(labels: Sequence[str], analyses: Sequence[Analysis]) -> HeatMap | N
         for i, figure in enumerate(FIGURES)
         if grids[:, :, i].max() > 0
     }
-    return HeatMap(rows=rows, columns=columns, figures_ns=found)
+    return HeatMap(
+        rows=rows,
+        columns=columns,
+        row_of_trace=row_of.tolist(),
+        first_iterations=np.array(indexes)[run_starts(column_of)].tolist(),
+        figures_ns=found,
+    )

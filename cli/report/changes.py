@@ -1,0 +1,95 @@
+"""What changed since a baseline. Every figure is a number here, so that it sorts as one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracegraph.cli.render.document import Column, Heading, Table, Text, Tone
+from tracegraph.cli.report.model import MAX_ROWS, Card, Cell, Item, View
+from tracegraph.cli.views import compare
+from tracegraph.cli.views.common import counted, filled_table
+from tracegraph.core.analyses.compare.changes import MetricChange, NameChange
+from tracegraph.core.analyses.compare.diff import Diff
+from tracegraph.core.analyses.compare.metrics import format_value
+from tracegraph.core.analyses.compare.phases import stratum_text
+from tracegraph.core.analyses.compare.statistics import IMPROVED, REGRESSED
+
+_TONES: dict[str, Tone] = {REGRESSED: "bad", IMPROVED: "good"}
+# Colour alone would not tell them apart for everyone.
+_MARKS = {REGRESSED: "▲ ", IMPROVED: "▼ "}
+
+
+def signed(value: float | None, text: str, tone: Tone | None = None) -> Cell | None:
+    """A change. Unless a test gave it a `tone`, more is worse."""
+    if value is None:
+        return None
+    by_sign: Tone = "bad" if value > 0 else "good" if value < 0 else "plain"
+    return Cell(value, "+" * (value > 0) + text, tone=tone or by_sign)
+
+
+def _metric_row(change: MetricChange) -> list[object]:
+    tone, unit = _TONES.get(change.verdict, "faint"), change.unit
+    return [
+        change.metric,
+        *(Cell(value, format_value(value, unit)) for value in (change.base, change.new)),
+        signed(change.change, format_value(change.change, unit).replace("%", "pp"), tone),
+        signed(change.change_pct, f"{change.change_pct or 0:,.1f}%", tone),
+        Cell(change.verdict, _MARKS.get(change.verdict, "") + change.verdict, tone=tone),
+    ]
+
+
+def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Item]:
+    columns = [Column(noun), *(Column(t, "number") for t in ("Base", "New", "Change", "Percent"))]
+    shown = sorted((c for c in changes if c.base or c.new), key=lambda c: c.verdict not in _TONES)
+    return [Table(title, [*columns, Column("Verdict")], list(map(_metric_row, shown)))] * bool(
+        shown
+    )
+
+
+def _names(title: str, noun: str, changes: Sequence[NameChange]) -> list[Item]:
+    shown, time = changes[:MAX_ROWS], Column("", "ns").format
+    columns: list[tuple[Column, Sequence[object]]] = [
+        (Column(noun, "name"), [c.name for c in shown]),
+        (Column("Base", "ns"), [c.base_ns for c in shown]),
+        (Column("New", "ns"), [c.new_ns for c in shown]),
+        (Column("Change", "delta_ns"), [signed(c.change_ns, time(c.change_ns)) for c in shown]),
+        (Column("Base calls", "number"), [c.base_count for c in shown]),
+        (Column("New calls", "number"), [c.new_count for c in shown]),
+        (Column("Status"), [c.status * (c.status != "changed") for c in shown]),
+    ]
+    title += f": {counted(len(shown), len(changes), 'change').lower()}"
+    return [filled_table(title, columns, blank=(None, ""))] * bool(shown)
+
+
+def _headline(heading: Heading) -> Text:
+    verdict = next((word for word in _TONES if f" {word}: " in heading.text), "")
+    return Text(_MARKS.get(verdict, "") + heading.text, _TONES.get(verdict, "strong"))
+
+
+def changes_view(result: Diff, base: str, new: str) -> View:
+    opening = [
+        _headline(block) if isinstance(block, Heading) else block
+        for block in compare.diff(result, 1, base, new)
+        if not isinstance(block, Table)
+    ]
+    steps = [
+        replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in result.phases
+    ]
+    mixed = ", in an equal mix" * (len(steps) > 1)
+    blocks: list[Item] = [
+        Card(opening),
+        *_metrics("Step time by phase and batch size", steps, "Steps"),
+        *_metrics(
+            f"Median times per iteration{mixed}", [c for c in result.metrics if c.unit == "ns"]
+        ),
+        *_metrics("Counts, sizes and shares", [c for c in result.metrics if c.unit != "ns"]),
+    ]
+    if result.mix:
+        columns = [Column("Phase"), Column("Base steps", "count"), Column("New steps", "count")]
+        rows = [(row.phase, row.base_count, row.new_count) for row in result.mix]
+        blocks.append(Table("The steps that each side ran", columns, rows))
+    side = "device" if result.ops and result.ops[0].kind == "op_device" else "host"
+    on_host = "Idle time by what the host did" if side == "device" else "The main thread's time"
+    blocks += _names("Time per iteration by family", "Family", result.families)
+    blocks += _names("Kernel time per iteration", "Kernel", result.kernels)
+    blocks += _names(f"Self {side} time of ops", "Op", result.ops)
+    return View("changes", "Changes", blocks + _names(on_host, "Slice", result.host))

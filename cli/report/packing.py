@@ -1,0 +1,107 @@
+"""Views and their data as compressed JSON, which the page unpacks when it needs them."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tracegraph.cli.render.document import (
+    Bar,
+    Column,
+    Facts,
+    Heading,
+    Nested,
+    Table,
+    Text,
+    printable,
+)
+from tracegraph.cli.report.model import Card, Cell, Chart, Item, Links, View
+from tracegraph.core.base.arrays import Ints, take
+from tracegraph.core.base.results import MAX_JSON_INT
+from tracegraph.core.base.symbols import Symbols
+from tracegraph.core.semantics.names import shorten_all
+
+SHORT_NAME, MAX_TEXT = 80, 20_000
+COMPRESSION_LEVEL = 4
+
+
+def clean(text: str) -> str:
+    more = len(text) - MAX_TEXT
+    return printable(text[:MAX_TEXT]) + f"... ({more:,} more characters)" * (more > 0)
+
+
+class Part:
+    """One piece of the page's data. It holds each name once, and refers to it by number."""
+
+    def __init__(self) -> None:
+        self.names: Symbols[str] = Symbols()
+
+    def name_ids(self, names: Sequence[str], ids: Ints) -> Ints:
+        """Positions in `names` as this part's numbers. -1 stays -1."""
+        used = np.flatnonzero(np.bincount(ids[ids >= 0], minlength=len(names)))
+        number = np.full(len(names), -1, np.int32)
+        number[used] = self.names.ids(names[at] for at in used.tolist())
+        return take(number, ids)
+
+    def _cell(self, column: Column, value: Any) -> Any:
+        if isinstance(value, Cell):
+            text = value.text and clean(value.text)
+            plain = self._cell(column, value.value)
+            return {"value": plain, "text": text, "link": value.link, "tone": value.tone}
+        if isinstance(value, Nested):
+            return {"value": self._cell(column, value.name), "depth": value.depth}
+        if value is None or isinstance(value, bool):
+            return value
+        if column.unit == "name":
+            return self.names.id(str(value))
+        if isinstance(value, str):
+            return clean(value)
+        return value if abs(value) <= MAX_JSON_INT else float(value)
+
+    def _table(self, table: Table) -> dict[str, Any]:
+        return {
+            "title": clean(table.title),
+            "columns": [{"title": clean(c.title), "unit": c.unit} for c in table.columns],
+            "is_tree": table.is_tree,
+            "rows": [
+                [self._cell(*pair) for pair in zip(table.columns, row, strict=False)]
+                for row in table.rows
+            ],
+        }
+
+    def _block(self, block: Item) -> dict[str, Any]:
+        content: dict[str, Any]
+        match block:
+            case Heading():
+                content = {"text": clean(block.text)}
+            case Text():
+                content = vars(block) | {"text": clean(block.text)}
+            case Facts():
+                content = {"rows": [list(map(clean, row)) for row in block.rows]}
+            case Bar():
+                content = {"title": clean(block.title), "parts": block.parts}
+            case Table():
+                content = self._table(block)
+            case Links():
+                content = {"links": [(clean(label), link) for label, link in block.links]}
+            case Card():
+                content = {"blocks": list(map(self._block, block.blocks))}
+            case Chart():
+                content = vars(block)
+        return {"type": type(block).__name__.lower(), **content}
+
+    def packed(self, views: Sequence[View], **data: Any) -> str:
+        """Base64 has no "<", so nothing in it can end the element that holds it."""
+        blocks = {view.id: list(map(self._block, view.blocks)) for view in views}
+        names = list(map(clean, self.names.values))
+        short = shorten_all(names, SHORT_NAME)
+        data |= {
+            "views": blocks,
+            "names": names,
+            "short_names": [b if a != b else None for a, b in zip(names, short, strict=True)],
+        }
+        text = orjson.dumps(data, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
+        return base64.b64encode(zlib.compress(text, COMPRESSION_LEVEL)).decode()

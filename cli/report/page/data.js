@@ -1,0 +1,103 @@
+// The packed data, and what is looked up in it.
+
+const unpacked = new Map();
+
+async function unpack(id) {
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const part = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  part.short = (name) => part.short_names[name] ?? part.names[name];
+  part.idOf = new Map(part.names.map((name, i) => [name, i]));
+  if (part.timeline) prepareSlices(part.timeline.slices);
+  if (part.origins) prepareOrigins(part);
+  return part;
+}
+
+function load(id) {
+  if (!unpacked.has(id)) unpacked.set(id, unpack(id));
+  return unpacked.get(id);
+}
+
+function prepareSlices(slices) {
+  slices.start = runningTotals(slices.start_steps);
+  slices.end = slices.start.map((start, i) => start + slices.duration[i]);
+  slices.lane = new Uint16Array(slices.start.length);
+  let first = 0;
+  slices.lanes.forEach((lane, i) => {
+    lane.first = first;
+    lane.isRecorded = lane.kind === "thread" || lane.kind === "stream";
+    slices.lane.fill(i, first, (first += lane.count));
+  });
+  slices.laneOf = (i) => slices.lanes[slices.lane[i]];
+  slices.typeOf = (i) => slices.types[slices.type[i]];
+  slices.parentOf = (i) => (slices.parent[i] ? i + slices.parent[i] : -1);
+  slices.targetOf = (i) => (slices.target[i] ? i + slices.target[i] : -1);
+}
+
+function prepareOrigins(trace) {
+  const { origins } = trace;
+  // The names from the outermost call down to a node. There are none for -1.
+  origins.stack = (node) => {
+    const names = [];
+    for (; node >= 0; node = origins.node_parent[node]) names.push(origins.node_name[node]);
+    return names.reverse();
+  };
+  origins.innermost = (kind, row) => (kind === "kernel" ? origins.kernel[row] : origins.node_name[origins[kind][row]] ?? -1);
+}
+
+// For each kind of name that has a page, the names of that kind. The earlier kind wins a tie.
+function kindsOf(trace) {
+  if (trace.kinds || !trace.origins) return trace.kinds ?? {};
+  const { origins, timeline: { slices } } = trace;
+  const under = (kind) => new Set([...new Set(origins[kind])].flatMap(origins.stack));
+  trace.kinds = { kernel: new Set(origins.kernel), op: under("op"), module: under("module"), source: under("source"), slice: new Set() };
+  for (const lane of slices.lanes.filter((each) => each.kind === "thread")) {
+    for (let i = lane.first; i < lane.first + lane.count; i++) trace.kinds[slices.typeOf(i) === "op" ? "op" : "slice"].add(slices.name[i]);
+  }
+  return trace.kinds;
+}
+
+const KIND_OF_COLUMN = new Map([["Kernel", "kernel"], ["Next kernel", "kernel"], ["Op", "op"], ["Module", "module"], ["Source line", "source"]]);
+
+// The page of a name in a column with this title, if it has one.
+function pageOf(trace, text, columnTitle) {
+  const [name, kinds, stated] = [trace.idOf.get(text), kindsOf(trace), KIND_OF_COLUMN.get(columnTitle)];
+  if (name === undefined) return null;
+  if (kinds[stated]?.has(name)) return { view: stated, name };
+  // A name in brackets stands for what has none.
+  if (stated && !text.startsWith("(")) return { view: stated, name };
+  const view = Object.keys(kinds).find((kind) => kinds[kind].has(name));
+  return view ? { view, name } : null;
+}
+
+// Which origins lie at or under a name.
+function originsOf(trace, kind, name) {
+  const { origins } = trace;
+  if (kind === "kernel") return origins.kernel.map((kernel) => kernel === name);
+  if (kind === "point") return origins.point.map((point) => point === name);
+  const isUnder = [];
+  origins.node_name.forEach((own, node) => isUnder.push(own === name || !!isUnder[origins.node_parent[node]]));
+  return origins.kernel.map((_, row) => !!isUnder[origins[kind]?.[row]]);
+}
+
+// The kept slices that are calls of a name. For a module, source line or point, they are its work.
+function slicesOf(trace, kind, name) {
+  const { slices } = trace.timeline;
+  const all = range(slices.start.length).filter((i) => slices.laneOf(i).isRecorded);
+  if (["module", "source", "point"].includes(kind)) {
+    const isOwn = originsOf(trace, kind, name);
+    return all.filter((i) => isOwn[slices.origin[i]]);
+  }
+  const calls = all.filter((i) => slices.name[i] === name && (slices.laneOf(i).kind === "stream") === (kind === "kernel"));
+  if (calls.length || kind !== "op") return calls;
+  // An op of a replayed graph has no slice of its own.
+  const isOwn = originsOf(trace, kind, name);
+  return all.filter((i) => isOwn[slices.origin[i]]);
+}
+
+// The position of the step whose window holds a time, or -1.
+function stepAt({ steps }, ns) {
+  const at = firstWhere(steps.index.length, (i) => steps.end_ns[i] > ns);
+  return steps.start_ns[at] <= ns ? at : -1;
+}

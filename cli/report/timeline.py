@@ -1,0 +1,165 @@
+"""The data behind the page's timeline, its flame graph, and the links between names."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracegraph.cli.render.document import Text
+from tracegraph.cli.report.model import Chart, View
+from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.views.attribution import shapes_text
+from tracegraph.core.base.arrays import Ints, factorize, take
+from tracegraph.core.base.nesting import climb
+from tracegraph.core.base.symbols import Symbols
+from tracegraph.core.base.units import plural
+from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.trace import Trace
+from tracegraph.core.semantics.roles import Role
+from tracegraph.core.tables.excerpt import Excerpt, slowest_step, step_reach, typical_steps
+from tracegraph.core.tables.origins import SHAPE_ARGS, Origins
+from tracegraph.core.tables.timeline import drawn_devices, timeline
+from tracegraph.core.tables.timeline_slices import slice_lanes
+
+MAX_ORIGINS = 50_000
+
+
+def _shapes(part: Part, trace: Trace, ops: Ints) -> Ints:
+    """The name of each op's shapes, or -1."""
+    dims, types = map(trace.arg, SHAPE_ARGS)
+    group, first = factorize(dims.codes(ops), types.codes(ops))
+    texts = map(shapes_text, dims.values(ops[first]), types.values(ops[first]))
+    found: Ints = np.array([part.names.id(text) if text else -1 for text in texts], np.int32)[group]
+    return found
+
+
+def _steps_of(values: Ints) -> Ints:
+    """Each value less the one before. Small numbers compress far better."""
+    return np.diff(values, prepend=0)
+
+
+def origin_data(part: Part, trace: Trace, found: Origins) -> dict[str, Any]:
+    kept = slice(MAX_ORIGINS)
+    return {
+        "on_device": found.on_device,
+        "node_parent": [parent for parent, _ in found.nodes],
+        "node_name": part.names.ids(name for _, name in found.nodes),
+        "kernel": part.name_ids(trace.names, found.kernel[kept]),
+        "shape": _shapes(part, trace, found.op_row[kept]),
+        **{
+            name: getattr(found, name)[kept]
+            for name in ("op", "module", "source", "point", "count", "time_ns")
+        },
+        "left_out_ns": int(found.time_ns[MAX_ORIGINS:].sum()),
+    }
+
+
+def _bins(part: Part, scope: Scope) -> dict[str, Any]:
+    found = timeline(scope)
+    lanes = [
+        {
+            "device": lane.device and clean(lane.device),
+            "is_work": lane.is_work,
+            "series": lane.series,
+            "top_bin_steps": _steps_of(lane.top_bin),
+            "top_name": part.name_ids(lane.names, lane.top_name),
+            "top_permille": np.maximum(np.rint(1000 * lane.top_ns / found.bin_ns), 1).astype(int),
+        }
+        for lane in found.lanes
+    ]
+    return vars(found) | {"lanes": lanes}
+
+
+def _slices(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> dict[str, Any]:
+    """All the lanes' slices as one table. A link is the distance to another slice, or 0."""
+    trace, (lanes, path_rows) = scope.trace, slice_lanes(scope, kept)
+    types: Symbols[str] = Symbols()
+
+    def joined(columns: Iterable[Ints]) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *columns])
+
+    row = joined(lane.row for lane in lanes)
+    is_row = joined(np.full(len(e.row), e.kind in ("thread", "stream")) for e in lanes) > 0
+    own, number = np.where(is_row, row, -1), np.arange(len(row))
+    slice_of = np.full(len(trace), -1)
+    slice_of[row[is_row]] = number[is_row]
+
+    def distance_to(rows: Ints) -> Ints:
+        other = take(slice_of, rows)
+        return np.where(other >= 0, other - number, 0)
+
+    origin = take(origins.of_row, own)
+    start = joined(lane.start_ns for lane in lanes)
+    return {
+        "lanes": [
+            {"kind": e.kind, "title": clean(e.title), "device": e.device and clean(e.device)}
+            | {"count": len(e.row), "is_main": bool(e.is_main), "is_aside": e.is_aside}
+            for e in lanes
+        ],
+        "start_steps": _steps_of(start),
+        "duration": joined(lane.end_ns for lane in lanes) - start,
+        "name": joined(part.name_ids(lane.names, lane.name) for lane in lanes),
+        "type": joined(types.ids(lane.types)[lane.type] for lane in lanes),
+        "types": types.values,
+        "parent": distance_to(climb(trace.parent, take(trace.parent, own), slice_of >= 0)),
+        "target": distance_to(np.where(is_row, take(trace.launch, own), row)),
+        "on_path": np.isin(own, path_rows).astype(np.uint8),
+        "origin": np.where(origin < MAX_ORIGINS, origin, -1),
+        "shape": _shapes(part, trace, np.where(take(trace.role, own, 0) == Role.OP, own, -1)),
+    }
+
+
+def _steps(scope: Scope, kept: Excerpt) -> dict[str, Any]:
+    steps, listed = scope.steps, scope.listed
+    special = {name or "typical": at for name, at in typical_steps(scope).items()}
+    special = {"typical": next(iter(special.values()))} | special | {"slowest": slowest_step(scope)}
+    return {
+        "index": steps.index[listed],
+        "start_ns": steps.start_ns[listed],
+        "end_ns": steps.end_ns[listed],
+        "launches_from_ns": step_reach(scope)[0][listed],
+        "phase": [steps.batches[at].phase.label for at in listed.tolist()],
+        "is_kept": np.isin(listed, kept.steps),
+        "named": {name: int(steps.index[at]) for name, at in special.items() if steps.is_marked},
+    }
+
+
+def timeline_data(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> dict[str, Any]:
+    return {
+        "start_ns": min(scope.start_ns, int(kept.windows.start.min(initial=scope.start_ns))),
+        "end_ns": max(scope.end_ns, scope.start_ns + 1),
+        "windows": np.column_stack([kept.windows.start, kept.windows.end]),
+        "has_all_work": not kept.dropped_work_count,
+        "steps": _steps(scope, kept),
+        "bins": _bins(part, scope),
+        "slices": _slices(part, scope, kept, origins),
+    }
+
+
+def _notes(scope: Scope, kept: Excerpt) -> Sequence[str]:
+    notes = []
+    if len(kept.steps) < len(scope.chosen):
+        notes.append(
+            f"{len(kept.steps):,} of {len(scope.chosen):,} steps are kept slice by slice. Hatched "
+            "time has bins, and each name's longest call. --iterations keeps other steps."
+        )
+    if kept.dropped_count:
+        notes.append(
+            f"For want of room, {plural(kept.dropped_count, 'slice')} are left out, "
+            f"{kept.dropped_work_count:,} of them device work: libraries' Python frames first, "
+            "then the shortest."
+        )
+    if kept.hidden_lane_count:
+        notes.append(
+            f"The {kept.hidden_lane_count:,} threads or streams with least on them are not drawn."
+        )
+    if count := len(scope.timed_devices) - len(drawn_devices(scope)):
+        notes.append(f"Not drawn: {plural(count, 'more device')}. Pick one with --device.")
+    if count := len(scope.devices) - len(scope.timed_devices):
+        notes.append(f"Not drawn: {plural(count, 'device')} on a clock that is not the host's.")
+    return notes
+
+
+def timeline_view(scope: Scope, kept: Excerpt) -> View:
+    notes = (Text(note, "faint") for note in _notes(scope, kept))
+    return View("timeline", "Timeline", [*notes, Chart("timeline")])

@@ -1,0 +1,197 @@
+"""The views of one trace: the commands' own, with charts and links added."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
+from tracegraph.cli.report.findings import findings_view
+from tracegraph.cli.report.html import PackedTrace
+from tracegraph.cli.report.memory import memory_view
+from tracegraph.cli.report.model import (
+    MAX_ROWS,
+    Address,
+    Cell,
+    Chart,
+    Item,
+    View,
+    retitled,
+    with_step_links,
+)
+from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.report.roofline import point_data, roofline_view
+from tracegraph.cli.report.timeline import origin_data, timeline_data, timeline_view
+from tracegraph.cli.views import attribution, graph, host, overview, workload
+from tracegraph.cli.views import layers as layer_views
+from tracegraph.cli.views.common import counted, device_name, missing
+from tracegraph.core.analyses.analyze import Analysis
+from tracegraph.core.analyses.critical_path import critical_path
+from tracegraph.core.analyses.idle import DeviceIdle, Idle, idle
+from tracegraph.core.analyses.iterations import NO_ITERATIONS
+from tracegraph.core.analyses.kernels import Kernels, kernels
+from tracegraph.core.analyses.launches import launches
+from tracegraph.core.analyses.layers import layers
+from tracegraph.core.analyses.ops import ops
+from tracegraph.core.analyses.roofline.analysis import roofline
+from tracegraph.core.analyses.spans import spans
+from tracegraph.core.analyses.what_if import what_if
+from tracegraph.core.derived.context import NO_STACKS
+from tracegraph.core.derived.selection import Scope
+from tracegraph.core.semantics.roles import Role
+from tracegraph.core.tables.excerpt import excerpt, slowest_step, typical_steps
+from tracegraph.core.tables.origins import origins
+
+NAMES_PER_CAUSE, WANTED_GAPS = 8, 10
+
+
+def _step_charts(analysis: Analysis) -> Iterator[Item]:
+    steps = analysis.iterations
+    if not analysis.devices:
+        yield Chart("steps", {"title": "Step time", "parts": [[step.wall_ns] for step in steps]})
+    for at, device in enumerate(analysis.devices):
+        title = clean(f"Device {device_name(device.device, device.clock)}")
+        parts = [overview.split_parts(step.devices[at]) for step in steps]
+        yield Chart("steps", {"title": title, "parts": parts})
+
+
+def _steps(analysis: Analysis) -> View:
+    steps = analysis.iterations
+    blocks: list[Item] = [Facts(overview.step_facts(analysis)), *_step_charts(analysis)]
+    if not steps:
+        blocks = [*missing(NO_ITERATIONS)]
+    blocks += workload.phase_table(analysis.phases, MAX_ROWS)
+    blocks += workload.family_table(analysis.phases, MAX_ROWS)
+    blocks += workload.pass_table(analysis.passes, per_step=bool(steps))
+    if shown := steps[:MAX_ROWS]:
+        table = overview.iteration_table(shown, counted(len(shown), len(steps), "step", "First"))
+        blocks += retitled(with_step_links(table), {"Host": "Marker on the host"})
+    title = "Steps" + (" and phases" if analysis.phases else " and passes" * bool(analysis.passes))
+    return View("steps", title, blocks)
+
+
+def _gaps(device: DeviceIdle) -> list[Item]:
+    columns = [Column("Starts at", "ns"), Column("Length", "ns"), Column("Step", "count")]
+    columns += [Column("Cause"), Column("In", "name"), Column("Next kernel", "name")]
+    rows = []
+    for gap in device.longest_gaps:
+        where: Address = {"at": gap.start_ns, "length": gap.duration_ns, "gap": device.device}
+        start = Cell(gap.start_ns, f"{gap.start_ns / 1e6:,.3f} ms", {"view": "timeline", **where})
+        rows.append(
+            (
+                start,
+                gap.duration_ns,
+                gap.iteration,
+                gap.cause,
+                gap.within or gap.name,
+                gap.next_kernel,
+            )
+        )
+    return [
+        Table(counted(len(rows), device.gap_count or 0, "gap", "Longest"), columns, rows)
+    ] * bool(rows)
+
+
+def _idle(result: Idle) -> View:
+    blocks: list[Item] = [*missing(result.missing)]
+    for device in result.devices:
+        causes = Idle(devices=(replace(device, longest_gaps=()),), missing=None)
+        blocks += [*host.idle(causes, NAMES_PER_CAUSE), *with_step_links(_gaps(device))]
+    return View("idle", "Idle time", blocks)
+
+
+def _kernels(scope: Scope, by_name: Kernels) -> View:
+    blocks = attribution.kernels(by_name, MAX_ROWS)
+    for by in ("family", "stream") if by_name.kernels else ():
+        blocks += attribution.kernels(kernels(scope.trace, scope.selection, by=by), MAX_ROWS)[:1]
+    return View("kernels", "Kernels", blocks)
+
+
+def _ops(scope: Scope) -> View:
+    trace, selection = scope.trace, scope.selection
+    blocks: list[Block] = attribution.ops(ops(trace, selection), MAX_ROWS)
+    if len(trace.rows(Role.PYTHON)):
+        for by in ("module", "source"):
+            blocks += attribution.ops(ops(trace, selection, by=by), MAX_ROWS)
+    elif len(trace.rows(Role.OP)):
+        blocks += [Heading("Modules and source lines"), *missing(NO_STACKS)]
+    return View("ops", "Ops and modules", blocks)
+
+
+def _path(scope: Scope, in_job: bool) -> View:
+    trace, selection = scope.trace, scope.selection
+    alone = Text("This is the rank by itself. Ranks has the path through the whole job.", "faint")
+    blocks: list[Item] = [
+        *[alone] * in_job,
+        *with_step_links(graph.critical_path(critical_path(trace, selection), MAX_ROWS)),
+        Heading("What if"),
+        *graph.what_if(what_if(trace, selection), MAX_ROWS),
+    ]
+    return View("path", "Critical path", blocks)
+
+
+def _positions_at(scope: Scope, times_ns: Sequence[int]) -> list[int]:
+    at = np.searchsorted(scope.steps.end_ns[scope.chosen], times_ns, "right")
+    found: list[int] = scope.chosen[at[at < len(scope.chosen)]].tolist()
+    return found
+
+
+def _positions_of(scope: Scope, indexes: Sequence[int]) -> list[int]:
+    position = dict(
+        zip(scope.steps.index[scope.chosen].tolist(), scope.chosen.tolist(), strict=True)
+    )
+    return [position[index] for index in indexes if index in position]
+
+
+def packed_trace(
+    scope: Scope,
+    analysis: Analysis,
+    *,
+    label: str,
+    most_slices: int,
+    more_views: Sequence[View],
+    in_job: bool,
+    shared_steps: Sequence[int],
+) -> tuple[PackedTrace, list[int]]:
+    """Also the numbers of its typical and slowest steps. `shared_steps` are another trace's."""
+    trace, selection, part = scope.trace, scope.selection, Part()
+    by_name, gaps = kernels(trace, selection), idle(trace, selection)
+    placed, (memory, peaks_ns) = roofline(trace, selection), memory_view(scope)
+    found = origins(scope, placed)
+
+    required = [*typical_steps(scope).values(), slowest_step(scope)]
+    blamed = [index for finding in analysis.findings for index in finding.iterations or ()]
+    longest = [gap for device in gaps.devices for gap in device.longest_gaps[:WANTED_GAPS]]
+    moments = [*peaks_ns, *(gap.start_ns + gap.duration_ns // 2 for gap in longest)]
+    wanted = [*_positions_of(scope, blamed), *_positions_at(scope, moments)]
+    kept = excerpt(scope, [*required, *_positions_of(scope, shared_steps)], wanted, most_slices)
+
+    on_device = [
+        _idle(gaps),
+        View("launches", "Launches", host.launches(launches(trace, selection), MAX_ROWS)),
+        View("layers", "Layers", layer_views.layers(layers(trace, selection), MAX_ROWS)),
+    ]
+    views = [
+        _steps(analysis),
+        timeline_view(scope, kept),
+        View("flame", "Flame graph", [Chart("origins")]),
+        _kernels(scope, by_name),
+        _ops(scope),
+        View("spans", "Spans", attribution.spans(spans(trace, selection), MAX_ROWS)),
+        *(on_device if trace.devices else []),
+        _path(scope, in_job),
+        *more_views,
+        roofline_view(placed),
+        memory,
+    ]
+    kernel_ids = {row.name: part.names.id(row.name) for row in by_name.kernels[:MAX_ROWS]}
+    views.insert(0, findings_view(analysis, kernel_ids, [view.id for view in views]))
+    packed = part.packed(
+        views,
+        points=point_data(part, placed),
+        origins=origin_data(part, trace, found),
+        timeline=timeline_data(part, scope, kept, found),
+    )
+    return PackedTrace(label=label, views=views, packed=packed), scope.steps.index[
+        required
+    ].tolist()

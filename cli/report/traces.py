@@ -1,0 +1,140 @@
+"""The report of traces: read them all, choose those that get views of their own, and write it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from tracegraph.cli import pipeline
+from tracegraph.cli.report import html
+from tracegraph.cli.report import job as job_report
+from tracegraph.cli.report.changes import changes_view
+from tracegraph.cli.report.html import PackedTrace
+from tracegraph.cli.report.model import View
+from tracegraph.cli.report.trace import packed_trace
+from tracegraph.cli.sides import SideReader
+from tracegraph.cli.two_pass import TwoPass
+from tracegraph.core.analyses.analyze import Analysis, analyze
+from tracegraph.core.analyses.compare.baseline import combine
+from tracegraph.core.analyses.compare.diff import diff
+from tracegraph.core.analyses.compare.samples import RankSamples, rank_samples
+from tracegraph.core.analyses.job.matching import Job
+from tracegraph.core.analyses.job.overview import job_overview
+from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
+from tracegraph.core.analyses.job.ranks import Ranks, job_ranks
+from tracegraph.core.analyses.job.summary import RankSummary, summarise
+from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.model.trace import Trace
+from tracegraph.parsers.io.discovery import Discovery
+from tracegraph.parsers.run.batch import Entry
+
+MAX_TRACES = 8
+# The first traces are the straggler and its peer. Further ones are added while there is room.
+FIRST_TRACES, FIRST_SLICES, FURTHER_SLICES = 2, 120_000, 40_000
+MAX_PACKED_BYTES = 8_500_000
+
+
+class FirstLook(NamedTuple):
+    analysis: Analysis
+    summary: RankSummary
+    samples: RankSamples | None
+
+
+def _first_look(trace: Trace, selection: Selection, compared: bool, in_job: bool) -> FirstLook:
+    summary = summarise(trace, selection, with_graph=may_be_in_a_job(trace, in_job))
+    samples = rank_samples(trace, selection) if compared else None
+    return FirstLook(analyze(trace, selection), summary, samples)
+
+
+def _label(entry: Entry[FirstLook], ranks: Ranks | None, at: int) -> str:
+    if ranks is None:
+        return entry.path + f" (rank {entry.rank})" * (entry.rank is not None)
+    if entry.rank is None:
+        return entry.path
+    has_runs = any(row.run for row in ranks.ranks)
+    is_late = at in job_report.stragglers(ranks)
+    return f"rank {entry.rank}" + f", run {entry.run}" * has_runs + " (straggler)" * is_late
+
+
+def _zero_ns(ranks: Ranks | None, summaries: Sequence[RankSummary], at: int) -> int | None:
+    offset_ns = ranks.ranks[at].clock_offset_ns if ranks else None
+    if ranks is None or offset_ns is None or ranks.ranks[at].run:
+        return None
+    return summaries[at].zero_ns - offset_ns - summaries[0].zero_ns
+
+
+def _packed(
+    read: TwoPass[FirstLook], selection: Selection, order: Iterable[int], ranks: Ranks | None
+) -> dict[int, PackedTrace]:
+    """By position in the input, as many of `order` as fit."""
+    entries, shared_steps = read.batch.entries, list[int]()
+    summaries = [entry.result.summary for entry in entries]
+    found: dict[int, PackedTrace] = {}
+    for at in list(dict.fromkeys(order))[:MAX_TRACES]:
+        entry, is_first = entries[at], len(found) < FIRST_TRACES
+        trace = read.trace(entry)
+        packed, steps = packed_trace(
+            Scope.of(trace, selection),
+            entry.result.analysis,
+            label=_label(entry, ranks, at),
+            most_slices=FIRST_SLICES if is_first else FURTHER_SLICES,
+            more_views=[] if ranks else job_report.collectives_view(Job([summaries[at]])),
+            in_job=ranks is not None,
+            shared_steps=shared_steps,
+        )
+        trace.forget()
+        size = sum(len(each.packed) for each in (*found.values(), packed))
+        if found and size > MAX_PACKED_BYTES:
+            break
+        found[at] = replace(packed, zero_ns=_zero_ns(ranks, summaries, at))
+        shared_steps = shared_steps or steps * (ranks is not None)
+    return found
+
+
+def write(
+    found: Discovery, paths: Sequence[str], sides: SideReader, target: Path, baseline: str | None
+) -> None:
+    base = None
+    if baseline is not None:
+        base = sides.stored(baseline, required=True) or sides.measure([baseline])
+    selection, title = sides.filters.selection, html.title_of(paths)
+    look = partial(
+        _first_look, selection=selection, compared=bool(base), in_job=len(found.sources) > 1
+    )
+    read = TwoPass(found, sides.reading, look)
+    entries = read.batch.entries
+    analyses, summaries, samples = zip(*(entry.result for entry in entries), strict=True)
+    views: list[View] = []
+    if base is not None:
+        views.append(changes_view(diff(base, combine(samples)), str(baseline), title))
+
+    beside = None
+    if len({entry.rank for entry in entries} - {None}) > 1:
+        job, overview = Job(summaries), job_overview(summaries, analyses)
+        ranks = job_ranks(job)
+        peer = job_report.healthy_peer(ranks)
+        worst = [finding.worst_rank for finding in overview.findings]
+        order = [
+            *job_report.stragglers(ranks)[:1],
+            *([] if peer is None else [peer]),
+            *(at for rank in worst for at, entry in enumerate(entries) if entry.rank == rank),
+            *range(len(entries)),
+        ]
+        packed = _packed(read, selection, order, ranks)
+        places = {at: place for place, at in enumerate(packed)}
+        beside = None if peer is None else places.get(peer)
+        collectives = job_report.collectives_view(job)
+        view_ids = [view.id for view in (*packed[order[0]].views, *collectives)]
+        views += [
+            job_report.overview_view(overview, ranks, places, view_ids, paths),
+            job_report.ranks_view(job, ranks, analyses, places),
+            *collectives,
+        ]
+    else:
+        packed = _packed(read, selection, range(len(entries)), None)
+        if len(entries) > 1:
+            names = [entry.path for entry in entries]
+            views.append(job_report.traces_view(names, analyses, {at: at for at in packed}))
+    html.write(target, title, read.batch, views, list(packed.values()), beside)
+    pipeline.finish(sides.reading, read.batch)
