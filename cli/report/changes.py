@@ -28,17 +28,18 @@ def signed(value: float | None, text: str, tone: Tone | None = None) -> Cell | N
 
 def _metric_row(change: MetricChange) -> list[object]:
     tone, unit = _TONES.get(change.verdict, "faint"), change.unit
+    change_pct = change.change_pct and round(change.change_pct, 1)
     return [
         change.metric,
-        *(Cell(value, format_value(value, unit)) for value in (change.base, change.new)),
         signed(change.change, format_value(change.change, unit).replace("%", "pp"), tone),
-        signed(change.change_pct, f"{change.change_pct or 0:,.1f}%", tone),
+        signed(change_pct, f"{change_pct or 0:,.1f}%", tone),
+        *(Cell(value, format_value(value, unit)) for value in (change.base, change.new)),
         Cell(change.verdict, _MARKS.get(change.verdict, "") + change.verdict, tone=tone),
     ]
 
 
 def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Item]:
-    columns = [Column(noun), *(Column(t, "number") for t in ("Base", "New", "Change", "Percent"))]
+    columns = [Column(noun), *(Column(t, "number") for t in ("Change", "Percent", "Base", "New"))]
     shown = sorted((c for c in changes if c.base or c.new), key=lambda c: c.verdict not in _TONES)
     return [Table(title, [*columns, Column("Verdict")], list(map(_metric_row, shown)))] * bool(
         shown
@@ -49,9 +50,9 @@ def _names(title: str, noun: str, changes: Sequence[NameChange]) -> list[Item]:
     shown, time = changes[:MAX_ROWS], Column("", "ns").format
     columns: list[tuple[Column, Sequence[object]]] = [
         (Column(noun, "name"), [c.name for c in shown]),
+        (Column("Change", "delta_ns"), [signed(c.change_ns, time(c.change_ns)) for c in shown]),
         (Column("Base", "ns"), [c.base_ns for c in shown]),
         (Column("New", "ns"), [c.new_ns for c in shown]),
-        (Column("Change", "delta_ns"), [signed(c.change_ns, time(c.change_ns)) for c in shown]),
         (Column("Base calls", "number"), [c.base_count for c in shown]),
         (Column("New calls", "number"), [c.new_count for c in shown]),
         (Column("Status"), [c.status * (c.status != "changed") for c in shown]),

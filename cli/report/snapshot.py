@@ -88,11 +88,11 @@ def _packed(entry: Entry[SnapshotMemory], label: str) -> PackedTrace:
 
 def _size_changes(title: str, noun: Column, changes: Sequence[SizeChange]) -> Item:
     shown = changes[:MAX_ROWS]
-    columns = [noun, *(Column(title, "bytes") for title in ("Base", "New", "Change"))]
+    columns = [noun, *(Column(title, "bytes") for title in ("Change", "Base", "New"))]
     rows = [
         (
             views.TOTALS.get(c.name, c.name),
-            *(c.base_bytes, c.new_bytes, signed(c.change_bytes, format_bytes(c.change_bytes))),
+            *(signed(c.change_bytes, format_bytes(c.change_bytes)), c.base_bytes, c.new_bytes),
         )
         for c in shown
     ]

@@ -101,7 +101,7 @@ def _idle(result: Idle) -> View:
 
 
 def _kernels(scope: Scope, by_name: Kernels) -> View:
-    blocks = attribution.kernels(by_name, MAX_ROWS)
+    blocks = retitled(attribution.kernels(by_name, MAX_ROWS), {"Name": "Kernel"})
     for by in ("family", "stream") if by_name.kernels else ():
         blocks += attribution.kernels(kernels(scope.trace, scope.selection, by=by), MAX_ROWS)[:1]
     return View("kernels", "Kernels", blocks)

@@ -11,6 +11,7 @@ import pytest
 import tracegraph
 from fixtures.make_snapshots import GIB, MIB, Allocator, train, write
 from tests.postmortem_support import HANGS, OUT_OF_MEMORY, SNAPSHOTS
+from tests.report_support import parts
 from tests.support import HEALTHY, ROOT, event
 
 STEADY, LEAK = SNAPSHOTS / "healthy.pickle.gz", SNAPSHOTS / "leak.pickle.gz"
@@ -43,8 +44,8 @@ def test_analyze_report_and_plot(cli, tmp_path):
     findings = cli("analyze", LEAK, "--json").trace["findings"]
     assert [finding["code"] for finding in findings] == ["out_of_memory", "memory_leak"]
     assert cli("report", LEAK, "--baseline", STEADY, "-o", tmp_path / "r.html").code == 0
-    page = (tmp_path / "r.html").read_text()
-    assert all(part in page for part in ("train.py:23:step", 'data-chart="memory"', "Changes"))
+    page = str(parts((tmp_path / "r.html").read_text()))
+    assert all(part in page for part in ("train.py:23:step", "'kind': 'memory'", "Changes"))
     pytest.importorskip("matplotlib")
     assert cli("memory", LEAK, "--plot", tmp_path / "p.svg").code == 0
     assert "out of memory" in (tmp_path / "p.svg").read_text()

@@ -8,6 +8,8 @@ async function unpack(id) {
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   const part = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
   part.short = (name) => part.short_names[name] ?? part.names[name];
+  // For a box on a canvas, a Python frame goes without its folders.
+  part.label = (name) => (/\.py[(:]/.test(part.names[name]) ? part.names[name].replace(/^\S*\//, "") : part.short(name));
   part.idOf = new Map(part.names.map((name, i) => [name, i]));
   if (part.timeline) prepareSlices(part.timeline.slices);
   if (part.origins) prepareOrigins(part);

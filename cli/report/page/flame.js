@@ -89,7 +89,7 @@ function flameChart(figure, tree, format, trace, key) {
 function originTree(trace, kinds) {
   const { origins } = trace;
   const tree = new FlameTree(origins.on_device ? "all device work" : "all ops on the host");
-  const label = (kind, name) => (kind === "module" ? trace.names[name].split("/").at(-1) : trace.short(name));
+  const label = (kind, name) => (kind === "module" ? trace.names[name].split("/").at(-1) : trace.label(name));
   origins.time_ns.forEach((ns, row) => {
     let [node] = tree.nodes;
     node.value += ns;
@@ -144,7 +144,7 @@ CHARTS.stacks = (figure, rows, context) => {
   const tree = new FlameTree("all that is alive");
   const above = [tree.nodes[0]];
   for (const [name, depth, bytes] of rows) {
-    above[depth + 1] = tree.child(above[depth], "source", name, trace.short(name));
+    above[depth + 1] = tree.child(above[depth], "source", name, trace.label(name));
     above[depth + 1].value += bytes;
     if (!depth) above[0].value += bytes;
   }

@@ -55,8 +55,8 @@ CHARTS.heat = (figure, data) => {
       grid.forEach((line, i) => line.forEach((ns, j) => {
         if (ns < 0) return;
         const strength = (ns - least) / (most - least || 1);
-        pen.box(left + j * width, top(i), width - (width > 6), height - (height > 6), "compute", 0.1 + 0.9 * strength);
-        if (height >= 16 && width >= 64) pen.fitted(time(ns), left + j * width + 6, top(i + 0.5), width - 8, strength > 0.7 ? "on_compute" : "ink");
+        pen.box(left + j * width, top(i), width - (width > 6), height - (height > 6), "compute", 0.08 + 0.62 * strength);
+        if (height >= 16 && width >= 64) pen.fitted(time(ns), left + j * width + 6, top(i + 0.5), width - 8);
       }));
       for (const i of late) {
         pen.label(labelOf(i), left - 6, top(i + 0.5), "right", "bad");
@@ -67,6 +67,6 @@ CHARTS.heat = (figure, data) => {
       if (picked !== null) pen.outline(left + placeIn(picked)[1] * width, top(placeIn(picked)[0]), width, height);
     },
   });
-  if (late.length) legend(figure, [["bad", "▶ the straggler. The others wait for it, so its own collectives are the shortest."]]);
+  if (late.length) legend(figure, [["bad", "the straggler, which the others wait for"]]);
   if (isMerged) add(figure, "p", { className: "faint" }, "A cell that stands for several ranks or steps shows the largest of their values.");
 };

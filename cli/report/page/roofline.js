@@ -57,10 +57,12 @@ function rooflineChart(figure, points, drawn, compute, memory) {
   const radius = (dot, width) => 3 + Math.min(width / 60, 12) * Math.sqrt((dot.time_ns || 1) / longest);
 
   function paintRoofs(pen, at) {
+    // The facts above the chart have the rates too.
+    const titled = (roof, rate) => (pen.width < 560 ? roof.name : `${roof.name} ${rate}`);
     for (const roof of compute) {
       const start = Math.max(10 ** x0, fastest ? roof.peak_tflops / fastest : 0);
       pen.line([at(start, roof.peak_tflops), at(10 ** x1, roof.peak_tflops)], "ink", 2);
-      const [text, y] = [`${roof.name} ${flopRate(roof.peak_tflops)}`, at(1, roof.peak_tflops)[1]];
+      const [text, y] = [titled(roof, flopRate(roof.peak_tflops)), at(1, roof.peak_tflops)[1]];
       if (!pen.label(text, pen.width - 18, y - 9, "right", "ink")) pen.label(text, pen.width - 18, y + 10, "right", "ink");
     }
     for (const roof of memory) {
@@ -68,7 +70,7 @@ function rooflineChart(figure, points, drawn, compute, memory) {
       const ends = [Math.max(10 ** x0, 10 ** y0 / slope), Math.min(10 ** x1, (peak || 10 ** y1) / slope)];
       const middle = Math.sqrt(ends[0] * ends[1]);
       pen.line(ends.map((x) => at(x, x * slope)), "ink", 2);
-      const [[x, y], text] = [at(middle, middle * slope), `${roof.name} ${number(roof.bandwidth_gbs)} GB/s`];
+      const [[x, y], text] = [at(middle, middle * slope), titled(roof, `${number(roof.bandwidth_gbs)} GB/s`)];
       const room = x - left - 8 - pen.context.measureText(text).width;
       pen.label(text, x - 4 - Math.min(room, 0), y - 12 + 1.5 * Math.min(room, 0), "right", "ink");
     }

@@ -62,7 +62,7 @@ function drawSliceDetails(parent, panel, show) {
   const { trace, picked, pickedWork } = panel;
   const { slices } = trace.timeline;
   const [lane, name, target, origin] = [slices.laneOf(picked), slices.name[picked], slices.targetOf(picked), slices.origin[picked]];
-  const jumps = (list) => (element) => list.forEach((i) => add(element, "button", { className: "jump", onclick: () => show(i) }, trace.short(slices.name[i])));
+  const jumps = (list) => (element) => list.forEach((i) => add(element, "button", { className: "jump", onclick: () => show(i) }, trace.label(slices.name[i])));
 
   const head = add(parent, "p", { className: "command" });
   const page = lane.isRecorded && pageOf(trace, trace.names[name], lane.kind === "stream" ? "Kernel" : slices.typeOf(picked) === "op" ? "Op" : null);
@@ -85,7 +85,7 @@ function drawSliceDetails(parent, panel, show) {
     }]);
   }
   const around = [];
-  for (let i = slices.parentOf(lane.kind === "stream" && target >= 0 ? target : picked); i >= 0 && around.length < 4; i = slices.parentOf(i)) {
+  for (let i = slices.parentOf(lane.kind === "stream" && target >= 0 ? target : picked); i >= 0 && around.length < 3; i = slices.parentOf(i)) {
     if (panel.rowOf[i] >= 0) around.push(i);
   }
   if (around.length) facts.push(["Inside", jumps(around)]);

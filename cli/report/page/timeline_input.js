@@ -30,6 +30,7 @@ function listenToTimeline(timeline, panel) {
   });
   canvas.addEventListener("click", (event) => {
     if (draggedPixels >= DRAG_FROM_PIXELS) return;
+    showTip(null);
     const { slice = -1, step, lines } = placeOf(event);
     if (step === undefined) timeline.pick(panel, slice, lines);
     else timeline.showStep(step, true, panel);
@@ -44,16 +45,19 @@ function listenToTimeline(timeline, panel) {
   }, { passive: false });
 
   // The next row up or down: its slice at the picked one's time, or at the middle of the view.
+  // That time holds from row to row, until something else is picked.
+  let anchor = {};
   function pickRow(by) {
     const { slices } = panel.trace.timeline;
     const from = panel.picked >= 0 ? panel.rowOf[panel.picked] : panel.pickedRow;
     const middle = (Math.max(slices.start[panel.picked], panel.low) + Math.min(slices.end[panel.picked], panel.high)) / 2;
-    const ns = middle >= panel.low && middle <= panel.high ? middle : (panel.low + panel.high) / 2;
+    const ns = [anchor.slice === panel.picked ? anchor.ns : NaN, middle, (panel.low + panel.high) / 2].find((each) => each >= panel.low && each <= panel.high);
     for (let at = from + by; panel.rows[at]; at += by) {
       const row = panel.rows[at];
       const away = (i) => Math.max(slices.start[i] - ns, ns - slices.end[i]);
       const seen = slicesWithin(slices, row.slices ?? [], panel.low, panel.high);
-      if (seen.length) return timeline.showSlice(panel, seen.reduce((a, b) => (away(b) < away(a) ? b : a)));
+      anchor = { ns, slice: seen.reduce((a, b) => (away(b) < away(a) ? b : a), seen[0] ?? -1) };
+      if (seen.length) return timeline.showSlice(panel, anchor.slice);
       if (row.slices) continue;
       timeline.pick(panel, -1, [row.title ?? "Steps", ...placeAt(panel, row, panel.width / 2).lines]);
       panel.pickedRow = at;

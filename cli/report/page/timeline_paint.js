@@ -45,7 +45,7 @@ function paintSlices(pen, panel, row) {
     const isPath = row.lane.kind === "path" && slices.typeOf(i) !== "device_compute";
     pen.box(left, row.y, right - left - 0.5, row.height - 1, inkOf(slices.typeOf(i)), isDim(i) ? 0.12 : sliceAlpha(slices.name[i]));
     const [x, room] = [Math.max(left, 0) + 3, right - Math.max(left, 0) - 6];
-    if (room > 21) pen.fitted(`${isPath ? `${words(slices.typeOf(i))}: ` : ""}${trace.short(slices.name[i])}`, x, row.y + row.height / 2, room, isDim(i) ? "faint" : "ink");
+    if (room > 21) pen.fitted(`${isPath ? `${words(slices.typeOf(i))}: ` : ""}${trace.label(slices.name[i])}`, x, row.y + row.height / 2, room, isDim(i) ? "faint" : "ink");
   }
   for (const [own, least, gain] of [[dimmed, 0.06, 0.1], [narrow, panel.isMarked ? 0.9 : 0.25, 0.5]]) {
     for (const [type, share] of coverage(panel, own)) {
@@ -89,7 +89,7 @@ function paintSteps(pen, panel, row) {
     const [left, right] = [Math.max(panel.x(steps.start_ns[at]), -2), Math.min(panel.x(steps.end_ns[at]), panel.width + 2)];
     pen.box(left, row.y, Math.max(right - left - 1, (right - left) / 2), row.height - 1, "kernel_gap", 0.3);
     if (right - left > 27) pen.fitted(right - left > 90 ? stepTitle(steps, at) : String(steps.index[at]), Math.max(left, 0) + 3, row.y + row.height / 2, right - Math.max(left, 0) - 5);
-    if (right - left > 60) pen.line([[left, row.y], [left, panel.height - AXIS_HEIGHT]], "line");
+    if (right - left > 60) pen.line([[left, row.y], [left, panel.bottom]], "line");
   }
 }
 
@@ -138,7 +138,7 @@ function paintPanel(pen, panel) {
   const { slices } = panel.trace.timeline;
   panel.hatch = hatchPattern(pen);
   const marks = ticks(panel.low, panel.high, panel.width / 120);
-  for (const y of [AXIS_HEIGHT / 2, panel.height - AXIS_HEIGHT / 2]) {
+  for (const y of panel.whole ? [AXIS_HEIGHT / 2] : [AXIS_HEIGHT / 2, panel.height - AXIS_HEIGHT / 2]) {
     for (const ns of marks) {
       const [x, text] = [panel.x(ns), moment(ns, marks.step)];
       pen.line([[x, y - 6], [x, y + 8]], "faint");
@@ -152,8 +152,8 @@ function paintPanel(pen, panel) {
   }
   if (panel.band) {
     const [left, right] = panel.band.map((ns) => clamp(panel.x(ns), -5, panel.width + 5));
-    pen.box(left, AXIS_HEIGHT, right - left, panel.height - 2 * AXIS_HEIGHT, "bad", 0.07);
-    for (const x of [left, right]) pen.line([[x, AXIS_HEIGHT], [x, panel.height - AXIS_HEIGHT]], "bad");
+    pen.box(left, AXIS_HEIGHT, right - left, panel.bottom - AXIS_HEIGHT, "bad", 0.07);
+    for (const x of [left, right]) pen.line([[x, AXIS_HEIGHT], [x, panel.bottom]], "bad");
   }
   paintArrows(pen, panel);
   const row = panel.rows[panel.rowOf[panel.picked]];

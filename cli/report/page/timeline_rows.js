@@ -11,12 +11,14 @@ const HIDDEN_TYPES = { own: ["library_frame"], all: [], none: ["frame", "library
 const isKept = ({ windows }, low, high) => windows.some(([start, end]) => start <= low && high <= end);
 
 // A lane's slices in rows in which none overlap. On a thread, a slice lies below those around it.
-function stackRows(slices, lane, hiddenTypes) {
+function stackRows({ slices, start_ns: first, end_ns: last }, lane, frames) {
   const [rows, ends] = [[], []];
-  const isHidden = slices.types.map((type) => hiddenTypes.includes(type));
+  const isHidden = slices.types.map((type) => HIDDEN_TYPES[frames].includes(type));
+  // A frame that is open all the time, as main() is, would only push the rest down.
+  const isConstant = (i) => frames === "own" && slices.typeOf(i) === "frame" && slices.duration[i] >= 0.98 * (last - first);
   let tooDeep = 0;
   for (let i = lane.first; i < lane.first + lane.count; i++) {
-    if (isHidden[slices.type[i]]) continue;
+    if (isHidden[slices.type[i]] || isConstant(i)) continue;
     const [start, end] = [slices.start[i], slices.end[i]];
     let depth = lane.kind === "thread" ? ends.findLastIndex((other) => other > start && other >= end) + 1 : 0;
     while (ends[depth] > start) depth++;
@@ -47,13 +49,13 @@ function layOut(trace, frames, isBrief) {
     y += height;
   };
   const pushLane = (lane) => {
-    const { rows: stack, tooDeep } = stackRows(slices, lane, HIDDEN_TYPES[frames]);
+    const { rows: stack, tooDeep } = stackRows(trace.timeline, lane, frames);
     if (isBrief) return stack;
     const title = lane.title + (tooDeep ? ` (${plural(tooDeep, "slice")} below depth ${MAX_DEPTH} are not drawn)` : "");
     stack.forEach((own, depth) => push({ slices: own, lane, title: depth ? null : title }, SLICE_HEIGHT));
     return stack;
   };
-  const lanes = (kind, device = null) => slices.lanes.filter((lane) => lane.kind === kind && lane.device === device);
+  const lanes = (kind, device = null) => slices.lanes.filter((lane) => lane.kind === kind && lane.device === device).sort((a, b) => collator.compare(a.title, b.title));
 
   if (steps.index.length) push({ isSteps: true }, SLICE_HEIGHT);
   const threads = isBrief ? [] : lanes("thread").sort((a, b) => b.is_main - a.is_main);
@@ -69,7 +71,7 @@ function layOut(trace, frames, isBrief) {
   threads.filter((lane) => lane.is_aside).forEach(pushLane);
   const rowOf = new Int16Array(slices.start.length).fill(-1);
   rows.forEach((row, at) => (row.slices ?? (row.bins?.is_work ? [] : row.exact?.[0]) ?? []).forEach((i) => (rowOf[i] = at)));
-  return { rows, rowOf, height: y + AXIS_HEIGHT + 2 };
+  return { rows, rowOf, bottom: y, height: y + 2 + (isBrief ? 0 : AXIS_HEIGHT) };
 }
 
 // The part of a row's slices that reaches into a time.
