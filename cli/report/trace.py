@@ -42,7 +42,7 @@ from tracegraph.core.semantics.roles import Role
 from tracegraph.core.tables.excerpt import excerpt, slowest_step, typical_steps
 from tracegraph.core.tables.origins import origins
 
-NAMES_PER_CAUSE, WANTED_GAPS = 8, 10
+NAMES_PER_CAUSE, WANTED_GAPS = 4, 10
 
 
 def _step_charts(analysis: Analysis) -> Iterator[Item]:

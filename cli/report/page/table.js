@@ -1,6 +1,7 @@
 // A table that sorts by value, filters by several words, and draws only the rows that are asked for.
 
 const FIRST_ROWS = 25;
+const FIRST_TREE_ROWS = 60;
 const MORE_ROWS = 500;
 const FILTER_FROM_ROWS = 8;
 
@@ -51,7 +52,7 @@ function drawTable(parent, table, context) {
   const box = add(parent, "div", { className: "table" });
   const top = add(box, "div", { className: "top" });
   add(top, "h3", {}, table.title || "Table");
-  let limit = table.first_rows ?? FIRST_ROWS;
+  let limit = table.first_rows ?? (table.is_tree ? FIRST_TREE_ROWS : FIRST_ROWS);
 
   if (rows.some((row) => row.some((cell) => cell.whole && cell.whole !== cell.text))) {
     checkbox(top, "Whole names", !!address.get(key("whole")), (on) => change({ [key("whole")]: on ? "1" : null }));

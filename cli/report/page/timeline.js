@@ -66,7 +66,7 @@ class Timeline {
     }
     const others = this.context.index.traces.map((trace, place) => [place, trace.label]).filter(([place]) => place !== this.main.place);
     if (!others.length) return;
-    choice(options, "Beside:", [["none", "nothing"], ...others], this.panels[1]?.place ?? "none", (beside) => address.follow({ ...address.values, beside })).id = "timeline-beside";
+    choice(options, "Beside:", [["none", "nothing"], ...others], this.panels[1]?.place ?? "none", (beside) => address.follow({ ...address.values, beside, slice: null, panel: null })).id = "timeline-beside";
   }
 
   addPanel(panel) {

@@ -4,7 +4,7 @@ const TYPE_NOUNS = { frame: "Python frame", library_frame: "Python frame", runti
 
 function sliceKind(slices, i) {
   const type = words(TYPE_NOUNS[slices.typeOf(i)] ?? slices.typeOf(i));
-  const kinds = { path: `critical path, ${type}`, gaps: `idle, mostly for ${type}`, passes: "pass", stream: `${type} on the device` };
+  const kinds = { path: `critical path, ${type}, named for its longest part`, gaps: `idle, mostly for ${type}`, passes: "pass", stream: `${type} on the device` };
   return kinds[slices.laneOf(i).kind] ?? type;
 }
 

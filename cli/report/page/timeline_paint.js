@@ -42,10 +42,11 @@ function paintSlices(pen, panel, row) {
       (isDim(i) ? dimmed : narrow).push(i);
       continue;
     }
-    const isPath = row.lane.kind === "path" && slices.typeOf(i) !== "device_compute";
+    // On the host, one piece of the path runs through many slices, so it bears only its cause.
+    const isCause = row.lane.kind === "path" && slices.laneOf(slices.targetOf(i))?.kind !== "stream";
     pen.box(left, row.y, right - left - 0.5, row.height - 1, inkOf(slices.typeOf(i)), isDim(i) ? 0.12 : sliceAlpha(slices.name[i]));
     const [x, room] = [Math.max(left, 0) + 3, right - Math.max(left, 0) - 6];
-    if (room > 21) pen.fitted(`${isPath ? `${words(slices.typeOf(i))}: ` : ""}${trace.label(slices.name[i])}`, x, row.y + row.height / 2, room, isDim(i) ? "faint" : "ink");
+    if (room > 21) pen.fitted(isCause ? words(slices.typeOf(i)) : trace.label(slices.name[i]), x, row.y + row.height / 2, room, isDim(i) ? "faint" : "ink");
   }
   for (const [own, least, gain] of [[dimmed, 0.06, 0.1], [narrow, panel.isMarked ? 0.9 : 0.25, 0.5]]) {
     for (const [type, share] of coverage(panel, own)) {
