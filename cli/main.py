@@ -39,7 +39,7 @@ COMMANDS = {
     "What would help": {"critical-path": "graph", "what-if": "graph"},
     "Across ranks": {"ranks": "job", "collectives": "job", "hang": "hang"},
     "Across runs": {"diff": "compare", "baseline": "compare", "check": "compare"},
-    "Data": {"export": "export", "cache": "cache"},
+    "Data": {"query": "query", "export": "export", "cache": "cache"},
 }
 
 _Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on an error.")]

@@ -130,11 +130,11 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
     markers = steps.row[chosen]
     forward_backward = trace.arg("step_forward_backward_ns").values(markers)
     refresh = trace.arg("step_refresh_ns").values(markers)
-    host_ns, is_named = steps.host_ns, steps.source not in (Source.BACKWARD, Source.LAUNCH_PERIOD)
+    host_ns = steps.host_ns
     rows = tuple(
         Iteration(
             index=int(steps.index[at]),
-            name=trace.name(marker) if is_named else f"step {steps.index[at]}",
+            name=steps.name(at),
             start_ns=int(steps.start_ns[at]),
             wall_ns=int(steps.end_ns[at] - steps.start_ns[at]),
             host_ns=int(host_ns[at]),

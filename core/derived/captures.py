@@ -1,6 +1,5 @@
 """Pair the kernels of a graph's replays with the launches that were captured into the graph."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,9 +16,9 @@ from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.series import main_series
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.calls import MEMSET_CALL, CallKind
-from tracegraph.core.semantics.frameworks import INDUCTOR_KERNEL
+from tracegraph.core.semantics.frameworks import is_inductor_kernel
 from tracegraph.core.semantics.roles import Kind, Role
-from tracegraph.core.semantics.serving import CAPTURE_SPAN
+from tracegraph.core.semantics.serving import CAPTURE_SPAN, captured_size
 
 # In a sequence of names: a kernel whose name the launch does not give, and any copy or memset.
 UNNAMED, MOVE = 0, 1
@@ -68,7 +67,7 @@ class _Names:
         stated = capture.arg("kernel").values(calls)
         ops = [capture.name(op) if op >= 0 else "" for op in capture.op[calls].tolist()]
         texts = [
-            name if isinstance(name, str) else op if re.match(INDUCTOR_KERNEL, op) else None
+            name if isinstance(name, str) else op if is_inductor_kernel(op) else None
             for name, op in zip(stated, ops, strict=True)
         ]
         is_kernel = capture.call_kind[calls] == CallKind.KERNEL_LAUNCH
@@ -78,9 +77,7 @@ class _Names:
 def _size_of(capture: Trace, begin: int) -> tuple[int, int | None]:
     """The span around a capture, or -1, and the size that it or the file's name gives."""
     span = int(capture.enclosing(capture.select(CAPTURE_SPAN, Role.ANNOTATION))[begin])
-    found = re.search(CAPTURE_SPAN, capture.name(span)) if span >= 0 else None
-    found = found or re.search(r"(?<![a-z])bs_([0-9]{1,9})[^/]*$", capture.path)
-    return span, int(found[1]) if found else None
+    return span, captured_size(capture.name(span) if span >= 0 else "", capture.path)
 
 
 def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:

@@ -62,10 +62,14 @@ class ArgRequest:
     @classmethod
     def of(cls, wanted: str | Iterable[str]) -> "ArgRequest":
         """The default set plus `wanted`: group names, snake_case arg names, or "all"."""
+        return cls.only(wanted) | cls()
+
+    @classmethod
+    def only(cls, wanted: str | Iterable[str]) -> "ArgRequest":
         wanted = {wanted} if isinstance(wanted, str) else set(wanted)
         if ALL in wanted:
             return cls(everything=True)
-        return cls(DEFAULT_ARGS.union(*(ARG_GROUPS.get(name, {name}) for name in wanted)))
+        return cls(frozenset().union(*(ARG_GROUPS.get(name, {name}) for name in wanted)))
 
     def __contains__(self, name: str) -> bool:
         return self.everything or name in self.names

@@ -58,6 +58,12 @@ class Steps:
     def is_marked(self) -> bool:
         return len(self.row) > 0
 
+    def name(self, position: int) -> str:
+        """Its marker's. A backward op or a launch is no name for a step."""
+        if self.source in (Source.BACKWARD, Source.LAUNCH_PERIOD):
+            return f"step {self.index[position]}"
+        return self.trace.name(self.row[position])
+
     @property
     def host_ns(self) -> Ints:
         return self.markers.closes_ns - self.markers.opens_ns

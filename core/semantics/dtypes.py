@@ -1,6 +1,7 @@
 """Element types, under the names that PyTorch, NCCL, HCCL and others give them."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -34,8 +35,11 @@ _FAMILIES = {"fp8": re.compile(r"float8"), "fp4": re.compile(r"((float|(nv)?fp|f
 
 def dtype_of(name: Any) -> DType | None:
     """None for what is not an element type, such as "Scalar" or "TensorList"."""
-    if not isinstance(name, str):
-        return None
+    return _dtype_named(name) if isinstance(name, str) else None
+
+
+@lru_cache
+def _dtype_named(name: str) -> DType | None:
     plain = re.sub(r"^(c10::|at::|torch\.|dt_)|[ _]", "", name.lower())
     family = next((key for key, pattern in _FAMILIES.items() if pattern.match(plain)), plain)
     return _BY_NAME.get(family)

@@ -1,5 +1,6 @@
 """The frameworks that programs are written in, and how to record more in each."""
 
+import re
 from typing import NamedTuple
 
 PYTORCH, TENSORFLOW, XLA, PADDLE, CANDLE = "pytorch", "tensorflow", "xla", "paddle", "candle"
@@ -39,6 +40,7 @@ FSDP_UNIT = (
     r"^(?P<fsdp2>FSDP::all_gather(_copy_out)?)( \((?P<unit>.*)\))?$"
     r"|^FullyShardedDataParallel\._(pre|post)_(forward|backward)(_hook|_prefetch)?$"
 )
+FSDP_ROOT = "the root"
 # A kernel that updates many parameters at once.
 BATCHED_UPDATE = r"multi_tensor|^triton_|(?i:fused)"
 INDUCTOR_KERNEL = r"^triton_(poi|red|per|tem|for)_"
@@ -47,3 +49,13 @@ LOADER_WITH_WORKERS, LOADER_WITHOUT_WORKERS = (
     "_MultiProcessingDataLoaderIter",
     "_SingleProcessDataLoaderIter",
 )
+
+
+def is_inductor_kernel(name: str) -> bool:
+    return re.match(INDUCTOR_KERNEL, name) is not None
+
+
+def fsdp_unit(name: str) -> str:
+    """The unit that a range of `FSDP_UNIT` gathers. Empty where its name does not say."""
+    found = re.search(FSDP_UNIT, name)
+    return (found["unit"] or FSDP_ROOT) if found and found["fsdp2"] else ""

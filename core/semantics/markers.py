@@ -42,3 +42,8 @@ def last_number(name: str) -> int:
     """The last number in a marker's name, or -1."""
     found = re.search(r"([0-9]{1,18})[^0-9]*$", name)
     return int(found[1]) if found else -1
+
+
+def is_inference_step(name: str) -> bool:
+    """Of a name, also as `without_numbers` gives it."""
+    return re.fullmatch(INFERENCE_STEP, name.replace("*", "0")) is not None

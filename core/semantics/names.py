@@ -15,14 +15,15 @@ _NOISE = re.compile(
     r"|\b(c10|std|cutlass|cudnn|pytorch_flash)::| at 0x[0-9a-f]+|^/.*/(site|dist)-packages/"
     r"|(?<=^autograd)::engine::evaluate_function(?=:)"
 )
+_MANGLED, _GRAPH_LAUNCH = re.compile(r"(?<!\S)_Z\w+"), re.compile(r"^\w+GraphLaunch\w* > ")
 _GENERIC_KERNEL = re.compile(r"^((?:\w+ > )?)\w*(elementwise|multi_tensor_apply|reduce)_kernel\w*<")
 _OPERATION = re.compile(r"\w*Functor\w+|\w+(?:Functor|Ops|Impl|_functor|_kernel\w*|_scalar)\b")
 _WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor")
 
 
 def _quiet(name: str) -> str:
-    readable = re.sub(r"(?<!\S)_Z\w+", lambda found: demangled(found[0]), name)
-    return re.sub(r"^\w+GraphLaunch\w* > ", "graph > ", _NOISE.sub("", readable))
+    readable = _MANGLED.sub(lambda found: demangled(found[0]), name)
+    return _GRAPH_LAUNCH.sub("graph > ", _NOISE.sub("", readable))
 
 
 def _without_parameters(name: str) -> str:
@@ -36,6 +37,7 @@ def _without_parameters(name: str) -> str:
     return name
 
 
+@lru_cache(maxsize=1 << 15)
 def simplify(name: str) -> str:
     """A name without the namespaces, parameters and templates that many kernels share."""
     name = _without_parameters(_quiet(name))

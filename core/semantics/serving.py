@@ -1,7 +1,7 @@
 """What an inference server's slice names say: the batch of a step, and the scheduler's stages."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -213,3 +213,16 @@ CAPTURE_SPAN = rf"^capture_({_N})_[A-Z]+"
 def unnumbered_op(name: str) -> str:
     """AMD's builds of SGLang wrap functions as ops, each with a number that varies."""
     return re.sub(r"^(sglang_profiler::.*)_[0-9]+$", r"\1", name)
+
+
+def engine_in(names: Sequence[str]) -> str | None:
+    shown = (
+        e for e, pattern in ENGINE_NAMES.items() if any(map(re.compile(pattern).search, names))
+    )
+    return next(shown, None)
+
+
+def captured_size(span: str, path: str) -> int | None:
+    """A graph's size in tokens: by the span around its capture, else by the file's name."""
+    found = re.search(CAPTURE_SPAN, span) or re.search(rf"(?<![a-z])bs_({_N})[^/]*$", path)
+    return int(found[1]) if found else None

@@ -12,7 +12,10 @@ from tracegraph.parsers.producers.registry import JSON, PRODUCERS
 
 TRACES = [HEALTHY, *sorted(p for p in (FIXTURES / "producers").iterdir() if p.suffix != ".md")]
 READ_A_TRACE = [
-    name for panel in COMMANDS.values() for name in panel if name not in ("record", "cache", "hang")
+    name
+    for panel in COMMANDS.values()
+    for name in panel
+    if name not in ("record", "cache", "hang", "query")
 ]
 WRITE_A_FILE = {"baseline": "baseline.json", "report": "report.html"}
 OPTIONS = {"check": ["--budget", "iteration.wall<=1000s"]}

@@ -1,13 +1,12 @@
 """Whether two sides measure the same thing, and what it takes to make them do so."""
 
-import re
 from dataclasses import replace
 
 from tracegraph.core.analyses.compare.baseline import Baseline, Run
 from tracegraph.core.analyses.compare.kinds import format_1_kind
 from tracegraph.core.analyses.compare.samples import OWN_MARKERS
 from tracegraph.core.semantics.accelerators import OR
-from tracegraph.core.semantics.markers import INFERENCE_STEP
+from tracegraph.core.semantics.markers import is_inference_step
 
 # Format 1 kept only so many of a run's last iterations: for its metrics, and for its tables.
 FORMAT_1_SAMPLES, FORMAT_1_NAMED_SAMPLES = 1000, 32
@@ -136,7 +135,7 @@ def like_with_like(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline]:
 def format_note(*sides: Baseline) -> list[str]:
     notes = []
     names = (name for side in sides for name in side.step_names if side.step_rules == 1)
-    if any(re.fullmatch(INFERENCE_STEP, name.replace("*", "0")) for name in names):
+    if any(map(is_inference_step, names)):
         notes.append(
             "the baseline does not know its steps' phases, so prefill and decode are judged "
             f"together. {RECORD_AGAIN} to compare like with like"

@@ -1,6 +1,5 @@
 """What kind of program and hardware a trace shows, so that advice can fit them."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,7 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.frameworks import INDUCTOR_KERNEL, PYTORCH
 from tracegraph.core.semantics.kernels import generation_of_kernel
 from tracegraph.core.semantics.roles import Role
-from tracegraph.core.semantics.serving import ENGINE_NAMES
+from tracegraph.core.semantics.serving import engine_in
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,7 @@ class Setting:
     @cached_property
     def engine(self) -> str | None:
         """The inference server that wrote the trace, if its names show which."""
-        shown = (
-            engine
-            for engine, pattern in ENGINE_NAMES.items()
-            if any(map(re.compile(pattern).search, self.trace.names))
-        )
-        return None if self.trains else next(shown, None)
+        return None if self.trains else engine_in(self.trace.names)
 
     @cached_property
     def is_server(self) -> bool:

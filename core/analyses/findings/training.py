@@ -1,6 +1,5 @@
 """How a training step is put together: its collectives, its compiled regions and its optimizer."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +22,9 @@ from tracegraph.core.semantics.frameworks import (
     BATCHED_UPDATE,
     COMPILED_GRAPH,
     COMPILED_REGION,
+    FSDP_ROOT,
     FSDP_UNIT,
+    fsdp_unit,
 )
 from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES, Pass
 from tracegraph.core.semantics.roles import Kind, Role
@@ -136,10 +137,7 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if cost.total_ns < least_ns:
         return
     ids, at = np.unique(trace.name_id[unit], return_inverse=True)
-    found = (re.search(FSDP_UNIT, trace.names[index]) for index in ids.tolist())
-    labels, label = intern(
-        (each and each["unit"]) or ("the root" if each and each["fsdp2"] else "") for each in found
-    )
+    labels, label = intern(fsdp_unit(trace.names[index]) for index in ids.tolist())
     by_unit = [entry for entry in time_by_name(labels, label[at], time_ns) if entry.name]
     in_forward = 2 * time_ns[trace.training_pass[rows] == Pass.FORWARD].sum() > time_ns.sum()
     remedy = (
@@ -151,7 +149,7 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             "Prefetch further ahead (set_modules_to_forward_prefetch, or forward_prefetch=True), "
             "or use a larger batch."
         )
-    if by_unit and by_unit[0].name == "the root" and 2 * by_unit[0].time_ns > cost.total_ns:
+    if by_unit and by_unit[0].name == FSDP_ROOT and 2 * by_unit[0].time_ns > cost.total_ns:
         remedy = (
             "Nothing runs before the root unit's all-gather. Move its large modules into units of "
             "their own, or call unshard() ahead of the step."

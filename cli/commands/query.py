@@ -1,0 +1,74 @@
+"""query."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tracegraph.cli.options import Filters, Output, Reading, option
+
+
+def query(
+    filters: Filters,
+    output: Output,
+    reading: Reading,
+    sql: Annotated[
+        str | None, typer.Argument(metavar="SQL", help="In DuckDB's dialect.", show_default=False)
+    ] = None,
+    traces: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="TRACE...", help="Files, directories or globs.", show_default=False),
+    ] = None,
+    args: Annotated[
+        list[str] | None,
+        option("--args", metavar="NAMES", help="Args to add as columns: names, groups, or all."),
+    ] = None,
+    schema: Annotated[bool, option("--schema", help="Explain the views and columns.")] = False,
+) -> None:
+    """Ask anything else in SQL, over all ranks. It needs the sql extra.
+
+    Example: tracegraph query 'SELECT family, sum(duration_ns) AS total_ns FROM kernels GROUP BY 1' trace.json.gz
+    """
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.sql import Database, column_list
+    from tracegraph.cli.views import query as view
+    from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.base.results import to_dict
+    from tracegraph.core.model.args import ArgRequest
+    from tracegraph.core.tables.relations import relations
+
+    if schema:
+        columns = column_list()
+        pipeline.emit(
+            output,
+            lambda: pipeline.schema("query-schema") | {"columns": to_dict(columns)},
+            lambda: view.schema(columns),
+            lambda plain: plain["columns"],
+        )
+        return
+    if sql is None or not traces:
+        raise UsageError(
+            "give a query and then traces, as in: tracegraph query 'FROM kernels' TRACE"
+        )
+    database = Database()
+    database.check(sql)
+    names = [name.strip() for text in args or () for name in text.split(",") if name.strip()]
+    reader = partial(
+        relations, selection=filters.selection, args=ArgRequest.only(names) if names else None
+    )
+    batch = pipeline.read(pipeline.find(traces, output.output), reading, reader, names)
+    database.load(batch.entries)
+    result = database.ask(sql)
+    warnings = [{"path": e.path, **to_dict(w)} for e in batch.entries for w in e.warnings]
+    pipeline.emit(
+        output,
+        lambda: (
+            pipeline.schema("query")
+            | to_dict(result, output.top)
+            | {"warnings": warnings}
+            | pipeline.errors_dict(batch)
+        ),
+        lambda: view.answer(result, output.top),
+        lambda plain: plain["rows"],
+    )
+    pipeline.finish(reading, batch)
