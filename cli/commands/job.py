@@ -2,9 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces
+
+if TYPE_CHECKING:
+    from tracegraph.core.analyses.job.summary import RankSummary
+    from tracegraph.core.derived.selection import Selection
+    from tracegraph.core.model.trace import Trace
+
+
+def _summary(trace: "Trace", selection: "Selection", replays: bool, in_job: bool) -> "RankSummary":
+    """A rank by itself holds nobody up, so it needs no graph."""
+    from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
+    from tracegraph.core.analyses.job.summary import summarise
+
+    return summarise(trace, selection, with_graph=replays and may_be_in_a_job(trace, in_job))
 
 
 def _run(
@@ -19,11 +32,16 @@ def _run(
     from tracegraph.cli.render.data import flatten
     from tracegraph.cli.views import job as views
     from tracegraph.core.analyses.job.matching import Job
-    from tracegraph.core.analyses.job.summary import summarise
     from tracegraph.core.base.results import to_dict
 
-    summary = partial(summarise, selection=filters.selection, with_graph=command == "ranks")
-    batch = pipeline.read(pipeline.find(traces, output.output), reading, summary)
+    found = pipeline.find(traces, output.output)
+    summary = partial(
+        _summary,
+        selection=filters.selection,
+        replays=command == "ranks",
+        in_job=len(found.sources) > 1,
+    )
+    batch = pipeline.read(found, reading, summary)
     result = analysis(Job([entry.result for entry in batch.entries]))
     inputs = pipeline.traces_dict(command, batch.mapped(lambda _: {}), None)
     pipeline.emit(

@@ -1,9 +1,9 @@
 """Draw a document in a terminal. Everything is passed to rich as Text, never as markup."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table as RichTable
@@ -20,7 +20,7 @@ from tracegraph.cli.render.document import (
     printable,
 )
 from tracegraph.core.base.units import format_ns
-from tracegraph.core.semantics.names import shorten_all
+from tracegraph.core.semantics.names import ELLIPSIS, shorten_all
 
 STYLES = {"plain": "", "strong": "bold", "faint": "dim", "good": "bold green", "bad": "bold red"}
 # Each part has a glyph of its own, so that a bar reads without colour too.
@@ -116,17 +116,33 @@ def _table(console: Console, table: Table) -> None:
     for done, i in enumerate(names):
         widths[i] = min(widths[i], max(left // (len(names) - done), 8))
         cells[i], left = _fit_names(cells[i], depths[i], widths[i]), left - widths[i]
+    # What still does not fit is taken from the widest columns.
+    widths = {i: min(widths[i], console.width) for i in columns}
+    for _ in range(sum(widths.values()) + GAP * (len(columns) - 1) - console.width):
+        widest = max(columns, key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - 1, 1)
 
-    grid = RichTable(box=None, padding=(0, GAP, 0, 0), pad_edge=False, header_style="dim")
-    for i, column in columns.items():
-        grid.add_column(
-            RichText(printable(column.title)),
-            justify="left" if column.is_text else "right",
-            no_wrap=True,
-            max_width=widths[i],
+    def line(texts: Iterable[str]) -> str:
+        padded = (
+            _padded(text, widths[i], columns[i].is_text)
+            for i, text in zip(columns, texts, strict=True)
         )
-    for row in zip(*(cells[i] for i in columns), strict=True):
-        grid.add_row(*map(RichText, row))
+        return (" " * GAP).join(padded)
+
+    for i in names:
+        widths[i] = min(widths[i], max(map(cell_len, [columns[i].title, *cells[i]])))
     if table.title:
         console.print(RichText(printable(table.title), "bold"))
-    console.print(grid)
+    console.print(
+        RichText(line(printable(c.title) for c in columns.values()).rstrip(), "dim"), soft_wrap=True
+    )
+    # rich takes a millisecond to lay out a row, and these are laid out already.
+    console.file.writelines(
+        line(row) + "\n" for row in zip(*(cells[i] for i in columns), strict=True)
+    )
+
+
+def _padded(text: str, width: int, to_the_left: bool) -> str:
+    if (room := width - cell_len(text)) < 0:
+        return set_cell_size(text, width - 1) + ELLIPSIS
+    return text + " " * room if to_the_left else " " * room + text

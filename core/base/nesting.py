@@ -155,12 +155,12 @@ class Stack:
 def subtree_sums(parent: Ints, values: Ints) -> Ints:
     """For each row, its own value plus those of all the rows below it."""
     totals = values.astype(np.int64)
-    rows: Ints = np.flatnonzero(values)
-    values = totals[rows]
+    above, rows = parent.copy(), np.flatnonzero(parent >= 0)
+    # Each round doubles the number of levels that a total holds.
     while rows.size:
-        rows = parent[rows]
-        rows, values = rows[rows >= 0], values[rows >= 0]
-        np.add.at(totals, rows, values)
+        np.add.at(totals, above[rows], totals[rows])
+        above[rows] = above[above[rows]]
+        rows = rows[above[rows] >= 0]
     return totals
 
 

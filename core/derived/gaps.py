@@ -145,15 +145,22 @@ def main_thread(host: Host, start: Ints, end: Ints) -> IdlePieces:
     return IdlePieces(*doing, host.cause(doing.row), host.label(doing.row))
 
 
+def _with_ancestors(trace: Trace, rows: Ints) -> Ints:
+    """These rows and all around them, in order. A deep stack is climbed once, and not level by level."""
+    found, parent = set(rows.tolist()), trace.parent.item
+    for row in np.setdiff1d(trace.parent[rows], rows).tolist():
+        while row >= 0 and row not in found:
+            found.add(row)
+            row = parent(row)
+    return np.array(sorted(found), np.int64)
+
+
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
     """The innermost annotation or frame of user code that holds most of these pieces' time."""
     running = pieces.where((pieces.row >= 0) & (pieces.end > pieces.start))
     rows, at = np.unique(running.row, return_inverse=True)
     # Only these rows and their ancestors can hold any of the time.
-    found = level = rows
-    while level.size:
-        level = np.setdiff1d(trace.parent[level], np.append(found, -1))
-        found = np.union1d(found, level)
+    found = _with_ancestors(trace, rows)
     own = sum_by(lookup(found, rows)[at], running.duration, len(found))
     below = subtree_sums(lookup(found, trace.parent[found]), own)
     named = (trace.role[found] <= Role.PYTHON) & ~trace.arg("step").has(found)
@@ -164,9 +171,9 @@ def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
     length = sum_by(name, trace.duration_ns[found[named]], len(names))
     roles = np.zeros(len(names), np.uint8)
     roles[name] = trace.role[found[named]]
-    for index in np.argsort(length, kind="stable").tolist():
+    holding = np.flatnonzero(held >= ENCLOSING_SHARE * total)
+    for index in holding[np.argsort(length[holding], kind="stable")].tolist():
         text = trace.names[int(names[index])]
-        is_informative = roles[index] == Role.ANNOTATION or is_user_frame(text)
-        if is_informative and held[index] >= ENCLOSING_SHARE * total:
+        if roles[index] == Role.ANNOTATION or is_user_frame(text):
             return text
     return None

@@ -8,6 +8,7 @@ import pytest
 import tracegraph
 from tests.support import event
 from tracegraph.core.base.intervals import overlaps, union, union_lengths
+from tracegraph.core.base.levels import Levels
 from tracegraph.core.semantics.roles import HOST_ROLES
 
 
@@ -118,3 +119,19 @@ def test_cutting_intervals_by_the_innermost_slice(load, seed):
             for running in [(trace.lane_id == lane) & (trace.start_ns <= t) & (t < trace.end_ns)]
         ]
         assert found == expected
+
+
+def test_levels_agree_with_a_plain_array():
+    draw = np.random.default_rng(0)
+    plain = draw.integers(0, 1000, 5000)
+    levels = Levels(plain)
+    for _ in range(500):
+        first, stop = sorted(
+            draw.choice([*draw.integers(0, 5001, 6), 0, 1024, 4096, 5000], 2).tolist()
+        )
+        if first < stop:
+            assert levels.highest(first, stop) == plain[first:stop].max()
+            assert levels[first] == plain[first]
+        levels.add(first, stop, amount := int(draw.integers(-99, 99)))
+        plain[first:stop] += amount
+    assert levels.between(0, 5000).tolist() == plain.tolist()

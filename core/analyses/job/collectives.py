@@ -1,15 +1,16 @@
 """Collectives by process group, operation and size, with their bandwidth."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from tracegraph.core.analyses.job.instances import Collective
 from tracegraph.core.analyses.job.matching import Job, Matching
-from tracegraph.core.base.arrays import Ints, factorize, groups, median, percent
-from tracegraph.core.base.results import RANKED
-from tracegraph.core.base.symbols import Symbols
+from tracegraph.core.base.arrays import Ints, factorize, groups, percent, sum_by
+from tracegraph.core.base.results import RANKED, Distribution
+from tracegraph.core.base.symbols import Symbols, intern
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import Operation
@@ -60,12 +61,43 @@ class Collectives:
     missing: str | None
 
 
-def _row(job: Job, kind: Collective, at: Ints) -> CollectiveRow:
-    members = len(factorize(job.trace[at], job.device[at])[1])
-    matched, total = at[job.matched[at]], int(job.duration_ns[at].sum())
-    timed = job.transfer_ns[matched] if matched.size else job.duration_ns[at]
-    size, count = kind.size_bytes, round(len(at) / members)
-    rate = size * len(timed) / int(timed.sum()) if size and timed.any() else None
+class _Totals(NamedTuple):
+    """Of all the ranks' instances of one collective."""
+
+    calls: int
+    members: int
+    rank_count: int
+    total_ns: int
+    median_ns: int
+    exposed_ns: int
+    matched: int
+    transfer_ns: int
+    waiting_ns: int
+
+
+def _totals(job: Job, group: Ints) -> Iterator[_Totals]:
+    times, size = Distribution.of(group, job.duration_ns), int(group.max(initial=-1)) + 1
+    rank = intern(each.rank for each in job.ranks)[1][job.trace]
+    members, ranks = (
+        np.bincount(group[factorize(group, *columns)[1]], minlength=size).tolist()
+        for columns in ((job.trace, job.device), (rank,))
+    )
+    sums = (
+        sum_by(group, values, size).tolist()
+        for values in (
+            job.exposed_ns,
+            job.matched.astype(np.int64),
+            job.transfer_ns * job.matched,
+            job.waiting_ns * job.matched,
+        )
+    )
+    return map(_Totals, times.count, members, ranks, times.total, times.median, *sums)
+
+
+def _row(kind: Collective, totals: _Totals) -> CollectiveRow:
+    members, matched, size = totals.members, totals.matched, kind.size_bytes
+    timed, timed_ns = (matched, totals.transfer_ns) if matched else (totals.calls, totals.total_ns)
+    rate = size * timed / timed_ns if size and timed_ns else None
     factor = BUS_FACTORS.get(kind.operation)
     bus = rate
     if rate is not None and factor is not None:
@@ -79,15 +111,15 @@ def _row(job: Job, kind: Collective, at: Ints) -> CollectiveRow:
         on_host=kind.on_host,
         dtype=kind.dtype,
         size_bytes=size,
-        rank_count=len({job.ranks[trace].rank for trace in np.unique(job.trace[at]).tolist()}),
-        count=count,
-        total_ns=total // members,
-        median_ns=median(job.duration_ns[at]),
-        moved_bytes=None if size is None else size * len(at) // members,
-        exposed_pct=percent(job.exposed_ns[at].sum(), total),
-        matched_count=round(len(matched) / members),
-        transfer_ns=int(timed.sum()) // members if matched.size else None,
-        waiting_ns=int(job.waiting_ns[matched].sum()) // members if matched.size else None,
+        rank_count=totals.rank_count,
+        count=round(totals.calls / members),
+        total_ns=totals.total_ns // members,
+        median_ns=totals.median_ns,
+        moved_bytes=None if size is None else size * totals.calls // members,
+        exposed_pct=percent(totals.exposed_ns, totals.total_ns),
+        matched_count=round(matched / members),
+        transfer_ns=totals.transfer_ns // members if matched else None,
+        waiting_ns=totals.waiting_ns // members if matched else None,
         algorithm_gbs=None if rate is None else round(rate, 6),
         bus_gbs=None if bus is None else round(bus, 6),
     )
@@ -105,7 +137,10 @@ def job_collectives(job: Job) -> Collectives:
         if instance >= 0:
             kind = kinds.values[key[at[0]]]
             key[at] = kinds.id(kind._replace(size_bytes=round(mean[instance])))
-    rows = [_row(job, kinds.values[index], at) for index, at in groups(key)]
+    group, first = factorize(key)
+    rows = list(
+        map(_row, (kinds.values[index] for index in key[first].tolist()), _totals(job, group))
+    )
     rows.sort(key=lambda row: -row.total_ns)
     missing = None if rows else NO_COLLECTIVES
     return Collectives(

@@ -1,7 +1,9 @@
 """One rank's collectives, as a small table that can travel between processes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,11 +91,9 @@ def _first_tensor(dims: Any, types: Any) -> tuple[int | None, Any]:
     return math.prod(dims[0]), types[0]
 
 
-def _describe(trace: Trace, row: int, holder: int, label: int) -> Collective:
-    """From the args of `holder`, else from those of the range `label`."""
-    group, description, members, size, dtype, *counts = (
-        trace.arg(arg).get(holder) for arg in _ARGS
-    )
+def _describe(trace: Trace, row: int, args: Sequence[Any], dims: Any, types: Any) -> Collective:
+    """From the values of `_ARGS`, else from the inputs of the range around it."""
+    group, description, members, size, dtype, *counts = args
     operation = Operation(int(trace.collective[row]))
     group_size, source = as_int(size), None if group is None and members is None else "args"
     if source is None and (has_only_the_world(trace) or (group_size or 0) == trace.world_size):
@@ -101,10 +101,8 @@ def _describe(trace: Trace, row: int, holder: int, label: int) -> Collective:
         source = "pg_config" if listed_groups(trace) else "world_size"
     own_elements = None
     elements = max((n for count in counts if (n := as_int(count)) is not None), default=None)
-    if elements is None and label >= 0:
-        elements, dtype = _first_tensor(
-            *(trace.arg(a).get(label) for a in ("input_dims", "input_type"))
-        )
+    if elements is None and dims is not None:
+        elements, dtype = _first_tensor(dims, types)
         if elements is not None and operation == Operation.ALL_GATHER:
             own_elements, elements = elements, elements * group_size if group_size else None
     element = dtype_of(dtype)
@@ -170,8 +168,10 @@ def described_collectives(scope: Scope) -> tuple[Ints, list[Collective], Ints]:
         *(trace.arg(arg).codes(holder) for arg in _ARGS),
         *(trace.arg(arg).codes(label) for arg in ("input_dims", "input_type")),
     )
+    args = zip(*(trace.arg(arg).values(holder[first]) for arg in _ARGS), strict=True)
+    inputs = (trace.arg(arg).values(label[first]) for arg in ("input_dims", "input_type"))
     collectives, number = intern(
-        _describe(trace, rows[i], holder[i], label[i]) for i in first.tolist()
+        map(partial(_describe, trace), rows[first].tolist(), args, *inputs)
     )
     return rows, collectives, number[variant]
 

@@ -14,7 +14,7 @@ from tracegraph.core.analyses.job.parallelism import (
     parallelism,
     pipeline,
 )
-from tracegraph.core.analyses.job.straggler import Straggler, find_straggler
+from tracegraph.core.analyses.job.straggler import ONLY_ONE_RANK, Straggler, find_straggler
 from tracegraph.core.analyses.job.summary import RankTimes
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
@@ -66,8 +66,8 @@ def job_ranks(job: Job) -> Ranks:
         )
         for i, rank in enumerate(job.ranks)
     ]
-    peers = Peers(JobGraph(job))
-    straggler, imbalance, reason = find_straggler(peers)
+    peers = Peers(JobGraph(job)) if size > 1 else None
+    straggler, imbalance, reason = find_straggler(peers) if peers else ONLY_ONE_RANK
     return Ranks(
         world_size=job.world_size,
         missing_ranks=job.missing_ranks,
@@ -75,8 +75,8 @@ def job_ranks(job: Job) -> Ranks:
         straggler=straggler,
         imbalance=imbalance,
         reason=reason,
-        pipeline=pipeline(peers),
-        parallelism=parallelism(job, peers.stage),
+        pipeline=pipeline(peers) if peers else None,
+        parallelism=parallelism(job, peers.stage if peers else np.zeros(size, np.int64)),
         ranks=tuple(rows),
     )
 

@@ -175,10 +175,13 @@ def _is_waited_for(peers: Peers, waiting_ns: Ints, wall_ns: int) -> tuple[Bools,
     return (chosen, lead) if 2 * waited_ns >= excess[lead] else None
 
 
+ONLY_ONE_RANK = Verdict(None, None, "there is only one rank")
+
+
 def find_straggler(peers: Peers) -> Verdict:
     graph, job = peers.graph, peers.graph.job
     if len(set(job.numbers.tolist())) < 2:
-        return Verdict(None, None, "there is only one rank")
+        return ONLY_ONE_RANK
     if not (job.matched & job.judged).any():
         reason = (
             "no collective can be matched across ranks"

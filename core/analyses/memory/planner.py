@@ -12,6 +12,7 @@ from tracegraph.core.analyses.memory.link import Link, transfer_ns
 from tracegraph.core.analyses.memory.places import Places
 from tracegraph.core.analyses.memory.recipes import Recipe, Recipes
 from tracegraph.core.base.arrays import sum_by
+from tracegraph.core.base.levels import Levels
 
 # How many evicted tensors one recomputation may bring back early, as its sources and theirs.
 MAX_PULLED = 16
@@ -25,7 +26,7 @@ class PlanDraft:
 
     def __init__(self, stretch: Stretch, clock: list[int], target: int, bandwidth: int) -> None:
         self.target, self._clock, self._bandwidth = target, clock, bandwidth
-        self.level = stretch.level.copy()
+        self.level = Levels(stretch.level)
         self.evictions: dict[int, Eviction] = {}
         self._users: dict[int, set[int]] = defaultdict(set)  # who is recomputed from a tensor
         self._extras: dict[int, dict[int, int]] = defaultdict(dict)  # point: tensor: bytes
@@ -36,10 +37,10 @@ class PlanDraft:
 
     @property
     def peak(self) -> int:
-        return int(self.level.max())
+        return self.level.highest(0, len(self.level))
 
     def _is_over(self, first: int, stop: int) -> bool:
-        return first < stop and bool(self.level[first:stop].max() > self.target)
+        return self.level.exceeds(first, stop, self.target)
 
     def _set_extra(self, point: int, tensor: int, size: int) -> None:
         """Recomputations at one point run in turn, so only the largest temporaries count."""
@@ -47,16 +48,16 @@ class PlanDraft:
         before = max(extras.values(), default=0)
         extras[tensor] = size
         if change := max(extras.values()) - before:
-            self.level[point] += change
+            self.level.add(point, point + 1, change)
 
     def _put(self, gap: UnusedStretch, new: Eviction | None) -> None:
         """Add, move or remove a gap's eviction."""
         old = self.evictions.get(gap.tensor)
         if old is not None and new is not None:
             low, high = sorted((old.back, new.back))
-            self.level[low:high] += gap.size if new.back < old.back else -gap.size
+            self.level.add(low, high, gap.size if new.back < old.back else -gap.size)
         elif changed := old or new:
-            self.level[changed.gone : changed.back] += gap.size if old else -gap.size
+            self.level.add(changed.gone, changed.back, gap.size if old else -gap.size)
         if old is not None and old.recipe is not None:
             self._set_extra(old.back, gap.tensor, 0)
             for source in old.recipe.sources:
@@ -116,7 +117,7 @@ class PlanDraft:
             if not self._is_over(gap.leave, due):
                 continue
             # A swap that was hidden is widened, where it leaves too late or returns too early.
-            over = gap.leave + np.flatnonzero(self.level[gap.leave : due] > self.target)
+            over = gap.leave + np.flatnonzero(self.level.between(gap.leave, due) > self.target)
             gone, back = int(over[0]), int(over[-1]) + 1
             if old is not None:
                 gone, back = min(gone, old.gone), max(back, old.back)
@@ -182,7 +183,7 @@ class PlanDraft:
     def prune(self, ceiling: int) -> None:
         """Drop what later choices made needless, the last and so the worst choice first."""
         for eviction in reversed(self.chosen):
-            if self.level[eviction.gone : eviction.back].max() + eviction.gap.size <= ceiling:
+            if self.level.highest(eviction.gone, eviction.back) + eviction.gap.size <= ceiling:
                 self._put(eviction.gap, None)
 
 

@@ -14,18 +14,18 @@ class Stream:
         self.device = trace.lanes[trace.lane_id[rows[0]]].device
         launch, end = trace.launch[rows], end_ns[rows]
         # Work without a launch was queued before the recording, or along with the work before it.
-        self._given_ns = np.maximum.accumulate(take(trace.start_ns, launch, INT_MIN))
+        self.given_ns = np.maximum.accumulate(take(trace.start_ns, launch, INT_MIN))
         # Kernels of one stream can overlap, so the last to start is not always the last to end.
         is_latest = end == np.maximum.accumulate(end)
         self.latest = rows[last_true(is_latest)]
 
     def last_given(self, times: Ints) -> Ints:
         """Of the work launched up to each time, the row that ends last; or -1."""
-        return take(self.latest, np.searchsorted(self._given_ns, times, "right") - 1)
+        return take(self.latest, np.searchsorted(self.given_ns, times, "right") - 1)
 
     def next_given(self, times: Ints) -> Ints:
         """The first work launched from each time on, or -1."""
-        at = np.searchsorted(self._given_ns, times, "left")
+        at = np.searchsorted(self.given_ns, times, "left")
         return take(self.rows, np.where(at < len(self.rows), at, -1))
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, groups, is_any, lookup, no_rows, take
+from tracegraph.core.base.arrays import Bools, Ints, distinct, groups, is_any, lookup, no_rows, take
 from tracegraph.core.base.symbols import intern
-from tracegraph.core.derived.graph.streams import Streams
+from tracegraph.core.derived.graph.streams import Stream, Streams
 from tracegraph.core.derived.queues import FULL_QUEUE, queue_depths, queue_spans
 from tracegraph.core.model.clocks import MAX_LATENCY_NS, SKEW_NS
 from tracegraph.core.semantics.calls import CallKind
@@ -35,6 +35,31 @@ class Waits(NamedTuple):
 
     def where(self, keep: Bools | Ints) -> "Waits":
         return Waits(self.work[keep], self.waiter[keep], self.recorded[keep])
+
+
+class _Syncs:
+    """Blocking calls by thread. Pairing each of them with each stream would be quadratic."""
+
+    def __init__(self, streams: Streams, calls: Ints) -> None:
+        start, end, calls = streams.start_ns, streams.end_ns, np.sort(calls)
+        threads = (calls[at] for _, at in groups(streams.trace.lane_id[calls]))
+        self._end_ns = end
+        self._threads = [(own, start[own], np.maximum.accumulate(end[own])) for own in threads]
+
+    def first_after(self, stream: Stream) -> Ints:
+        """For each of the stream's work, each thread's first calls that can have waited for it.
+
+        The thread's later calls follow these, and so need no wait of their own.
+        """
+        found = [no_rows()]
+        for calls, start_ns, end_ns in self._threads:
+            given = np.searchsorted(start_ns, stream.given_ns)
+            done_ns = self._end_ns[stream.latest]
+            # The clocks may differ, so a call that ends just before the work may be the one.
+            for earliest_ns in (done_ns - SKEW_NS, done_ns):
+                at = np.maximum(given, np.searchsorted(end_ns, earliest_ns))
+                found.append(calls[at[at < len(calls)]])
+        return distinct(np.concatenate(found))
 
 
 def _sync_rows(streams: Streams, kind: CallKind) -> Ints:
@@ -76,8 +101,11 @@ def _recorded_host_waits(streams: Streams) -> tuple[list[Waits], Ints]:
     given = streams.ask("last_given", trace.lane_id[one], trace.start_ns[launch[one]])
     parts = [Waits.of(work, launch[event], True), Waits.of(given, launch[one], True)]
     devices = np.array([trace.lanes[lane].device for lane in trace.lane_id[whole].tolist()])
-    for stream in streams.by_lane.values() if whole.size else ():
-        calls = launch[whole[devices == stream.device]]
+    by_device = {
+        name: _Syncs(streams, launch[whole[devices == name]]) for name in set(devices.tolist())
+    }
+    for stream in (each for each in streams.by_lane.values() if each.device in by_device):
+        calls = by_device[stream.device].first_after(stream)
         parts.append(Waits.of(stream.last_given(trace.start_ns[calls]), calls, True))
     return parts, launch[np.concatenate([one, whole, event[has_recorded_event]])]
 
@@ -125,11 +153,14 @@ def _inferred_host_waits(streams: Streams, calls: Ints) -> list[Waits]:
     # A stream sync does not name its stream. It is the one that emptied during the call, or
     # if none did, the one that the thread used last.
     best, best_end = streams.around_call(one)[0], start[one].copy()
+    device_syncs, stream_syncs = _Syncs(streams, whole), _Syncs(streams, one)
     for stream in streams.by_lane.values():
-        parts.append(Waits.of(stream.last_given(start[whole]), whole, False))
-        work = stream.last_given(start[one])
-        later = (work >= 0) & (end[work] > best_end) & (end[work] <= end[one] + SKEW_NS)
-        best[later], best_end[later] = work[later], end[work[later]]
+        waiting = device_syncs.first_after(stream)
+        parts.append(Waits.of(stream.last_given(start[waiting]), waiting, False))
+        at = lookup(one, stream_syncs.first_after(stream))
+        work = stream.last_given(start[one[at]])
+        later = (work >= 0) & (end[work] > best_end[at]) & (end[work] <= end[one[at]] + SKEW_NS)
+        best[at[later]], best_end[at[later]] = work[later], end[work[later]]
     work = _last_during(streams, streams.work, event, SKEW_NS)
     return [*parts, Waits.of(best, one, False), Waits.of(work, event, False)]
 
