@@ -10,7 +10,12 @@ from tracegraph.core.base.nesting import nearest
 from tracegraph.core.base.periods import whole_period
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.markers import Markers, Source, outermost_markers
-from tracegraph.core.model.passes import backward_passes, in_backward, optimizer_slices
+from tracegraph.core.model.passes import (
+    backward_passes,
+    in_backward,
+    optimizer_slices,
+    optimizer_steps,
+)
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.semantics.calls import SYNCS
 from tracegraph.core.semantics.copies import Direction
@@ -18,7 +23,6 @@ from tracegraph.core.semantics.host import MODULE_PREFIX, Purpose
 from tracegraph.core.semantics.markers import (
     NAMES_A_LAYER,
     NAMES_A_STEP,
-    OPTIMIZER_STEP,
     without_numbers,
 )
 from tracegraph.core.semantics.roles import Role
@@ -84,7 +88,7 @@ def closing_markers(trace: Recording, rows: Ints) -> Markers:
 
 
 def _by_optimizer(trace: Recording) -> Markers | None:
-    rows = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    rows = optimizer_steps(trace)
     if rows.size < 2:
         return None
     # An optimizer can be hooked into the backward pass, and then steps once for each parameter.
@@ -96,7 +100,7 @@ def _by_optimizer(trace: Recording) -> Markers | None:
     markers = closing_markers(trace, rows)
     # A pause after the update, as for logging or garbage collection, is still that step's.
     others = trace.rows(Role.ANNOTATION, Role.OP, Role.RUNTIME)
-    others = others[trace.enclosing(optimizer_slices(trace))[others] < 0]
+    others = others[~trace.lie_in(others, optimizer_slices(trace))]
     others = others[
         (trace.lane_id[others] == trace.lane_id[rows[0]]) | (trace.role[others] == Role.RUNTIME)
     ]
@@ -211,7 +215,7 @@ _BY_REPETITION: dict[Source, Callable[[Recording], Markers | None]] = {
 def _is_one_step(trace: Recording) -> bool:
     """Whether what repeats can only be micro-batches or layers: there is one update, or most
     layers are named only once or twice."""
-    updates = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    updates = optimizer_steps(trace)
     if updates.size and not in_backward(trace, updates).all():
         return True
     calls = np.bincount(trace.name_id[trace.select(NAMES_A_LAYER, Role.ANNOTATION, Role.PYTHON)])

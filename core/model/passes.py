@@ -6,7 +6,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import INT_MIN, Bools, Ints, no_rows, run_ends, run_starts, take
 from tracegraph.core.base.intervals import union
-from tracegraph.core.base.nesting import nearest
+from tracegraph.core.base.nesting import climb
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.semantics.host import (
     BACKWARD_CALLBACK,
@@ -44,20 +44,24 @@ def _in_order(trace: Recording, rows: Ints) -> Ints:
     return rows[np.argsort(trace.start_ns[rows], kind="stable")]
 
 
-def _backward_root(trace: Recording) -> Ints:
-    """For each row, the outermost slice of the backward pass at or around it, or -1."""
+def _backward_roots(trace: Recording) -> Ints:
+    """The outermost slices of the backward passes, in row order."""
 
     def compute() -> Ints:
-        is_marked = trace.backward_mark != BackwardMark.NONE
-        is_marked[trace.select(BACKWARD_CALLBACK, Role.OP, Role.ANNOTATION)] = True
-        is_inside = take(nearest(trace.parent, is_marked), trace.parent) >= 0
-        return nearest(trace.parent, is_marked & ~is_inside)
+        callbacks = trace.select(BACKWARD_CALLBACK, Role.OP, Role.ANNOTATION)
+        return trace.outermost(np.sort(np.append(np.flatnonzero(trace.backward_mark), callbacks)))
 
-    return trace.memo("backward_root", compute)
+    return trace.memo("backward_roots", compute)
 
 
 def in_backward(trace: Recording, rows: Ints) -> Bools:
-    return _backward_root(trace)[rows] >= 0
+    return trace.lie_in(rows, _backward_roots(trace))
+
+
+def optimizer_steps(trace: Recording) -> Ints:
+    return trace.memo(
+        "optimizer_steps", lambda: trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    )
 
 
 def _recording_ops(trace: Recording) -> Ints:
@@ -70,16 +74,17 @@ def _recording_ops(trace: Recording) -> Ints:
 
 def _forward_ops(trace: Recording) -> Ints:
     """In order of time. Without sequence numbers, any op or launch outside the other passes."""
-    rows = _recording_ops(trace)
-    if not rows.size:
-        rows = trace.rows(Role.OP)
-        rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
-    elsewhere = np.append(
-        optimizer_slices(trace), np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
-    )
-    return _in_order(
-        trace, rows[~in_backward(trace, rows) & (trace.enclosing(elsewhere)[rows] < 0)]
-    )
+
+    def compute() -> Ints:
+        rows = _recording_ops(trace)
+        if not rows.size:
+            rows = trace.rows(Role.OP)
+            rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
+        loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
+        elsewhere = np.concatenate([_backward_roots(trace), optimizer_slices(trace), loading])
+        return _in_order(trace, rows[~trace.lie_in(rows, elsewhere)])
+
+    return trace.memo("forward_ops", compute)
 
 
 def optimizer_slices(trace: Recording) -> Ints:
@@ -96,9 +101,8 @@ def backward_passes(trace: Recording) -> Stretches:
     def compute() -> Stretches:
         if not trace.backward_mark.any():
             return Stretches(no_rows(), no_rows(), no_rows())
-        root = _backward_root(trace)
-        nodes = _in_order(trace, np.flatnonzero(root == np.arange(len(trace))))
-        steps = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+        nodes = _in_order(trace, _backward_roots(trace))
+        steps = optimizer_steps(trace)
         between = np.append(_forward_ops(trace), steps[~in_backward(trace, steps)])
         # Another thread's op that starts while a node runs ends no pass.
         busy = union(trace.start_ns[nodes], trace.end_ns[nodes])
@@ -117,10 +121,10 @@ def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
     rows = _recording_ops(trace)
     rows = rows[in_backward(trace, rows)]
     is_node = trace.backward_mark == BackwardMark.AUTOGRAD_NODE
-    node = nearest(trace.parent, is_node)[rows]
+    node = climb(trace.parent, rows, is_node)
     rows, node = rows[node >= 0], node[node >= 0]
     # A node is two slices: the engine's, and the function's inside it.
-    node_count = np.count_nonzero(is_node & ~take(is_node, trace.parent, False))
+    node_count = np.count_nonzero(~take(is_node, trace.parent[is_node], False))
     first = np.flatnonzero(run_starts(node))
     if not rows.size or len(first) > MAX_RECOMPUTING_SHARE * node_count:
         return no_rows(), no_rows()
@@ -129,7 +133,7 @@ def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
 
 def _forward_stretches(trace: Recording, backward: Stretches) -> tuple[Ints, Ints]:
     """Up to each backward pass, from the first forward op since the last pass or update."""
-    steps = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    steps = optimizer_steps(trace)
     ended = np.sort(np.append(backward.end_ns, trace.end_ns[steps]))
     since = take(ended, np.searchsorted(ended, backward.start_ns, "right") - 1, INT_MIN)
     ops = trace.start_ns[_forward_ops(trace)]

@@ -219,6 +219,21 @@ class Recording:
         marked[rows] = True
         return nesting.nearest(self.parent, marked)
 
+    def outermost(self, rows: Ints) -> Ints:
+        """Those of these host rows, which must be ascending, that lie in none of the others."""
+        lane = np.cumsum(run_starts(self.lane_id[rows]))
+        # By rank and not by time, so that the lanes can be laid end to end without overflow.
+        reach = lane * len(rows) + np.unique(self.end_ns[rows], return_inverse=True)[1]
+        return rows[run_starts(np.maximum.accumulate(reach))]
+
+    def lie_in(self, rows: Ints, outer: Ints) -> Bools:
+        """Which of `rows` are, or lie inside, one of `outer`. Cheaper than `enclosing` for a few."""
+        outer = self.outermost(np.sort(outer))
+        around = take(outer, np.searchsorted(outer, rows, "right") - 1)
+        is_on_its_lane = (around >= 0) & (self.lane_id[around] == self.lane_id[rows])
+        inside: Bools = is_on_its_lane & (self.end_ns[rows] <= self.end_ns[around])
+        return inside
+
     def stack_of(self, rows: Ints) -> nesting.Stack:
         return nesting.Stack(rows, self.lane_id, self.start_ns, self.end_ns)
 
