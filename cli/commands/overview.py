@@ -39,7 +39,7 @@ def analyze(
         output,
         lambda: pipeline.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
         lambda: (
-            job_view.overview(job, traces, output.top)
+            job_view.overview(job, traces, output.top, {e.rank: e.result for e in batch.entries})
             if job
             else pipeline.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
         ),

@@ -1,12 +1,14 @@
 """Views of a whole job: its overview, ranks and collectives."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
+from tracegraph.cli.views import workload
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.cli.views.overview import finding_blocks
+from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.job.collectives import Collectives
 from tracegraph.core.analyses.job.matching import Matching
 from tracegraph.core.analyses.job.overview import JobOverview
@@ -115,12 +117,36 @@ def _matching(matching: Matching) -> list[tuple[str, str]]:
     return facts * bool(matching.method) + ([("Note", matching.note)] if matching.note else [])
 
 
-def overview(job: JobOverview, paths: Sequence[str], top: int | None) -> list[Block]:
+def _of_rank(blocks: Sequence[Block], rank: int | None) -> list[Block]:
+    who = "" if rank is None else f" (rank {rank})"
+    return [replace(b, title=b.title + who) if isinstance(b, Table) else b for b in blocks]
+
+
+def overview(
+    job: JobOverview,
+    paths: Sequence[str],
+    top: int | None,
+    by_rank: Mapping[int | None, Analysis] | None = None,
+) -> list[Block]:
+    """With `by_rank`, also the phases or passes of one rank: the straggler, else the first."""
     runs = f", {job.run_count} runs" if job.run_count > 1 else ""
     facts = [("Accelerator", ", ".join(job.accelerators).replace(UNKNOWN, "unknown"))]
+    phases: list[Block] = []
+    passes: list[Block] = []
+    if by_rank:
+        rank = job.straggler.rank if job.straggler else next(iter(by_rank))
+        one = by_rank[rank]
+        facts += [
+            (label, text + f", on rank {rank}" * (rank is not None and label != "Note"))
+            for label, text in workload.throughput_facts(one.throughput)
+        ]
+        phases = workload.phase_table(one.phases, top) + workload.family_table(one.phases, top)
+        phases = _of_rank(phases, rank)
+        passes = _of_rank(workload.pass_table(one.passes, per_step=bool(one.iterations)), rank)
     blocks: list[Block] = [
         Heading(f"A job of {plural(job.rank_count, 'rank')}{runs}"),
         Facts(facts + _presence(job.world_size, job.missing_ranks)),
+        *phases,
         *_verdict(job.straggler, job.reason),
     ]
     if 0 < len(paths) <= 4:
@@ -156,7 +182,9 @@ def overview(job: JobOverview, paths: Sequence[str], top: int | None) -> list[Bl
         )
         for s in job.spreads
     ]
-    return [*blocks, *_pipeline(job.pipeline, top), Table("Across the ranks", columns, rows)]
+    # A pipeline's stages differ, so one rank's passes would say little.
+    blocks += _pipeline(job.pipeline, top) or passes
+    return [*blocks, Table("Across the ranks", columns, rows)]
 
 
 def ranks(result: Ranks, top: int | None) -> list[Block]:

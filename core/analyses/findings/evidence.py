@@ -197,8 +197,11 @@ class Evidence:
             np.sort(per_window)[(len(bearing) - 1) // 2]
         ):
             return self.confined_cost(total, self.windows[bearing])
+        return self.steady_cost(total)
+
+    def steady_cost(self, total_ns: int) -> Cost:
         step_count = len(self.windows) if self.scope.iteration_count else 0
-        return Cost(total_ns=total, judged_ns=self.judged_ns, step_count=step_count)
+        return Cost(total_ns=total_ns, judged_ns=self.judged_ns, step_count=step_count)
 
     def confined_cost(self, total_ns: int, windows: Ints) -> Cost:
         start, end = self.scope.windows(self.scope.complete)

@@ -188,7 +188,7 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     of_model = ~is_any(trace.training_pass[rows], (Pass.OPTIMIZER, Pass.OTHER))
     eager = of_model & ~take(in_graph, caller, False)
     compiled_pct = percent(time_ns[of_model & ~eager].sum(), time_ns[of_model].sum())
-    cost = evidence.cost(_per_window(evidence, rows[eager], time_ns[eager]))
+    cost = evidence.steady_cost(int(time_ns[eager].sum()))
     what = "op time" if evidence.device is None else "kernel time"
     yield Claim(
         cost=cost,
