@@ -34,7 +34,7 @@ class DatabaseReader:
                 return producer
         raise NotATraceError(
             "this SQLite database is not a trace that can be read. Those are Nsight Systems "
-            "exports, Ascend's exported databases and its step_trace.db."
+            "exports, rocprofv3's rocpd, Ascend's exported databases and its step_trace.db."
         )
 
     def read_header(self, file: TraceFile) -> Header:

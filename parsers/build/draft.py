@@ -81,6 +81,8 @@ class Draft:
         self.suspect_offsets: Mapping[str, int] = {}
         # Whether `ReadOptions.split` made a difference to it, or would have.
         self.depends_on_split = False
+        # A reader's step for rows that it derives from those whose times are plausible.
+        self.complete: Callable[[Draft], None] = lambda draft: None
         # A reader's last step, for links that need the rows sorted and the flows bound.
         self.link: Callable[[Trace], Trace] = lambda trace: trace
         for column in STORED:

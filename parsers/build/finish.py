@@ -23,6 +23,7 @@ EPOCH_FROM_NS = 10**18
 def finish(draft: Draft, request: ArgRequest) -> list[Trace]:
     """One trace, or one for each rank of a merged file. The draft is used up."""
     drop_implausible(draft)
+    draft.complete(draft)
     traces = []
     for part in _split_processes(draft) or _split_ranks(draft):
         trace = classified(part.link(_sorted_trace(part, request)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.base.text import natural_key
-from tracegraph.parsers.io import archives, sniff
+from tracegraph.parsers.io import archives, companions, sniff
 from tracegraph.parsers.io.sources import STDIN, Source, read_error
 
 # Files that describe a trace near them, by the name of that trace.
@@ -46,7 +46,7 @@ def discover(paths: Iterable[str], holds_trace: ContentTest) -> Discovery:
     unique: dict[object, Source] = {}
     for source in found.sources:
         unique.setdefault((os.path.realpath(source.file), source.member), source)
-    found.sources = _join_slices(list(unique.values()))
+    found.sources = companions.grouped(_join_slices(list(unique.values())))
     return found
 
 
@@ -110,7 +110,8 @@ def _choose(files: list[Source], found: Discovery, holds_trace: ContentTest) -> 
         if file in side_files:
             continue
         try:
-            if sniff.TRACE_NAME.search(file.name) or _has_trace_content(file, holds_trace):
+            is_named = sniff.TRACE_NAME.search(file.name) or companions.is_csv_of_a_set(file.name)
+            if is_named or _has_trace_content(file, holds_trace):
                 found.sources.append(_with_side_files(file, side_files if file.member else None))
         except NotATraceError as error:
             found.skipped.append((file.path, str(error)))

@@ -7,6 +7,16 @@ from tracegraph.parsers.io.archives import archive_kind
 
 HEAD_BYTES = 64 << 10
 
+_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+# A first field that opens with a plane's name, or with its id and then its name.
+XPLANE = rb"\n%b(?:\x08%b)?\x12[\x01-\x7f][ -~]{0,64}?(?:/(?:host|device):|Task Environment)" % (
+    _VARINT,
+    _VARINT,
+)
+# Any other protobuf that opens with field 1. Text that opens with a newline has no such bytes.
+PERFETTO = rb"\n[\s\S]{0,255}?[\x00-\x08\x0e-\x19]"
+NSYS_REP = b"NVIDIA Tegra Profiler Report"
+
 RECORD = "Record one with torch.profiler's export_chrome_trace()."
 EXECUTION_TRACE = (
     "this is a PyTorch execution trace, which has no times. Give the Kineto trace of the same "
@@ -16,17 +26,9 @@ PICKLE = (
     "this is a Python pickle (a CUDA memory snapshot or a checkpoint?), which is never opened. "
     "For memory, record a trace with profile_memory=True."
 )
-PERFETTO = (
-    "this is a Perfetto protobuf trace. Convert it with `traceconv json IN.pftrace OUT.json`."
-)
-XPLANE = (
-    "this is an XLA .xplane.pb profile. Give the .trace.json.gz beside it, or record with "
-    "jax.profiler.trace(..., create_perfetto_trace=True)."
-)
 LFS_POINTER = "this is a Git LFS pointer. Fetch the file with `git lfs pull`."
 ERROR_PAGE = "this is an HTML or XML page, probably a failed download. Fetch the raw file again."
 NO_EVENTS = f"this JSON holds no trace events. {RECORD}"
-NSIGHT = "this is an Nsight Systems report. Convert it with `nsys export --type sqlite FILE`."
 
 # The content of a file that we know but cannot read, and what to do about it.
 FOREIGN = {
@@ -36,33 +38,28 @@ FOREIGN = {
     rb"\A[^{\[]{0,2000}?Function Call Sites and Loops": (
         "this is an Intel Advisor survey, which only `tracegraph roofline` reads."
     ),
-    rb"\ANVIDIA Tegra Profiler Report": NSIGHT,
-    rb'\A\s*\{\s*"rocprofiler-sdk-tool"': (
-        "this is rocprofv3's own JSON, which is not read. Record with torch.profiler or rocprof v1."
+    rb"\A(?=[^\n]*\bKernel_Name\b)[\w\",]*\bCounter_Name\b": (
+        "these are rocprofv3's hardware counters, which are no timeline. Record with --kernel-trace."
     ),
     rb'(?s)\A\s*\{\s*"schema"\s*:\s*"[0-9].{0,2000}?"nodes"\s*:': EXECUTION_TRACE,
     rb'\A\s*\{\s*"schema"\s*:\s*"tracegraph/': (
         "this is tracegraph's own output. Give the trace that it was made from."
     ),
 }
-FOREIGN_SUFFIXES = {
-    (".xplane.pb",): XPLANE,
-    (".pftrace", ".perfetto-trace", ".perfetto_trace"): PERFETTO,
-    (".nsys-rep", ".qdrep"): NSIGHT,
-    (".pickle", ".pkl"): PICKLE,
+# What a file of such a name should have been, had it the first bytes for it.
+DAMAGED_SUFFIXES = {
+    (".xplane.pb",): "an XLA profile",
+    (".pftrace", ".perfetto-trace", ".perfetto_trace"): "a Perfetto trace",
+    (".nsys-rep", ".qdrep"): "an Nsight Systems report",
 }
-TRACE_NAME = re.compile(r"(?i)\.(json|jsonl|ndjson|trace)(\.(gz|zst|zstd|bz2|xz))?$")
+TRACE_NAME = re.compile(
+    r"(?i)\.(json|jsonl|ndjson|trace|xplane\.pb|pftrace|perfetto[-_]trace|nsys-rep)"
+    r"(\.(gz|zst|zstd|bz2|xz))?$"
+)
 # The names that profilers give, which no file of settings or results has.
 _PROFILERS_NAME = re.compile(r"(?i)(^|[./\\])trace(_view)?\.json(\.\w+)?$")
 _DATABASE_NAME = re.compile(r"(?i)\.(sqlite3?|db)(\.(gz|zst|zstd|bz2|xz))?$")
 _TRACE_KEYS = re.compile(rb'"(traceEvents|ph|schemaVersion|deviceProperties)"\s*:')
-
-
-def _protobuf(head: bytes) -> str | None:
-    """Both protobuf formats open with a length-delimited field 1, and hold binary bytes."""
-    if head[:1] != b"\n" or not re.search(rb"[\x00-\x08]", head[:256]):
-        return None
-    return XPLANE if re.search(rb"/(host|device):|Task Environment", head) else PERFETTO
 
 
 def looks_like_trace(head: bytes) -> bool:
@@ -90,7 +87,9 @@ def reject_foreign(head: bytes) -> None:
 
 def unreadable(head: bytes, name: str) -> ReadError:
     """The error for a file that no reader recognises."""
-    named = (text for suffixes, text in FOREIGN_SUFFIXES.items() if name.endswith(suffixes))
-    if known := next(named, None) or _protobuf(head):
-        return NotATraceError(known)
-    return ReadError(f"this is not a profiler trace: it is neither JSON nor SQLite. {RECORD}")
+    if name.endswith((".pickle", ".pkl")):
+        return NotATraceError(PICKLE)
+    for suffixes, what in DAMAGED_SUFFIXES.items():
+        if name.endswith(suffixes):
+            return ReadError(f"it is named like {what}, but its start is damaged. Copy it again.")
+    return ReadError(f"this is not a profiler trace in any format that is read. {RECORD}")

@@ -28,6 +28,7 @@ class Source:
     discovered: bool = False  # found in a directory or archive, rather than named
     rest: tuple["Source", ...] = ()  # the further files of a trace that is stored in slices
     side_files: tuple["Source", ...] = ()
+    host_index: int | None = None  # its place in a job that has a file per host
 
     @classmethod
     def of_file(cls, path: str, discovered: bool = False) -> "Source":
@@ -64,6 +65,13 @@ class Source:
                     yield file.read
         except OSError as error:
             raise read_error(error) from None
+
+    def is_stored_as(self, magic: bytes) -> bool:
+        """Whether it is a file of its own that starts so, which another program can then open."""
+        if self.file == STDIN or self.member is not None or self.size_bytes is None:
+            return False
+        with self.open() as read:
+            return read(len(magic)) == magic
 
     def blocks(
         self, diagnostics: Diagnostics, limit: int, progress: Progress | None = None

@@ -1,19 +1,22 @@
 """A SQLite file, opened read-only, with its columns selected by name."""
 
+import copy
 import os
+import re
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.base.errors import ReadError
-from tracegraph.parsers.io.sources import STDIN, Source
+from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.stream import ByteStream
 
 MAGIC = b"SQLite format 3\0"
@@ -38,9 +41,20 @@ class Database:
         self._connection = connection
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name.lower() for (name,) in listed if isinstance(name, str)}
+        self._filter: tuple[str, Any] | None = None
 
     def has(self, table: str) -> bool:
         return table.lower() in self._tables
+
+    def suffixes(self, prefix: str) -> list[str]:
+        """What follows `prefix` in the names of the tables that start with it."""
+        return sorted(name[len(prefix) :] for name in self._tables if name.startswith(prefix))
+
+    def only(self, column: str, value: Any) -> "Database":
+        """The same, without the rows that have another value in this column."""
+        narrowed = copy.copy(self)
+        narrowed._filter = _plain(column), value
+        return narrowed
 
     def _select(self, table: str, names: str, form: str, absent: str) -> Iterator[tuple[Any, ...]]:
         if not self.has(table):
@@ -58,6 +72,8 @@ class Database:
             selected.append(absent if column is None else form.format(column))
         # Without this, SQLite may answer from an index, and two selections would not line up.
         query = f"SELECT {', '.join(selected)} FROM {_quoted(table)} NOT INDEXED"
+        if self._filter is not None and (column := present.get(self._filter[0])):
+            return self._connection.execute(f"{query} WHERE {column} = ?", self._filter[1:])
         return self._connection.execute(query)
 
     def rows(self, table: str, names: str) -> list[tuple[Any, ...]]:
@@ -77,32 +93,37 @@ class Database:
         )
         return dict(zip(keys, values.reshape(-1, len(keys)).T, strict=True))
 
+    def blobs(self, table: str, name: str) -> Iterator[tuple[int, bytes]]:
+        """The values of a binary column, each with the position of its row."""
+        values = self._select(table, name, "CAST({0} AS BLOB)", "NULL")
+        return ((at, blob) for at, (blob,) in enumerate(values) if blob)
+
     def texts(self, table: str, names: str) -> dict[int, str]:
         """A table of ids and their text."""
         found = self.rows(table, names)
         return {id_: str(text) for id_, text in found if type(id_) is int and text is not None}
 
 
-def _in_place(source: Source) -> bool:
-    if source.file == STDIN or source.member is not None or source.size_bytes is None:
-        return False
-    with source.open() as read:
-        return read(len(MAGIC)) == MAGIC
-
-
-def _unpack(stream: ByteStream, folder: str) -> str:
-    path = os.path.join(folder, "trace.db")
+def save(stream: ByteStream, path: str) -> None:
     with open(path, "wb") as file:
         while block := stream.read(1 << 20):
             file.write(block)
-    return path
+
+
+def file_uri(path: PurePath) -> str:
+    """SQLite refuses a URI that names a server, so a UNC path's goes into the URI's path."""
+    if not path.drive.startswith("\\\\"):
+        return path.as_uri()
+    # `realpath` can give a path the prefix that lifts Windows' limit on its length.
+    plain = re.sub(r"^//\?/(UNC/)?", lambda found: "//" if found[1] else "/", path.as_posix())
+    return "file://" + quote(plain, safe="/:")
 
 
 def _uri(path: str) -> str:
     # Even a reader makes files beside a database in WAL mode, unless it is declared immutable.
     log = Path(f"{os.path.realpath(path)}-wal")
     pending = log.is_file() and log.stat().st_size > 0
-    return Path(path).as_uri() + ("?mode=ro" if pending else "?mode=ro&immutable=1")
+    return file_uri(Path(path)) + ("?mode=ro" if pending else "?mode=ro&immutable=1")
 
 
 @contextmanager
@@ -111,9 +132,10 @@ def open_database(stream: ByteStream, source: Source) -> Iterator[Database]:
     try:
         with ExitStack() as stack:
             path = source.file
-            if not _in_place(source):
+            if not source.is_stored_as(MAGIC):
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracegraph-"))
-                path = _unpack(stream, os.path.abspath(folder))
+                path = os.path.join(os.path.abspath(folder), "trace.db")
+                save(stream, path)
             connection = stack.enter_context(closing(sqlite3.connect(_uri(path), uri=True)))
             connection.text_factory = lambda data: data.decode("utf-8", "replace")
             connection.execute("PRAGMA trusted_schema = OFF")

@@ -17,6 +17,7 @@ class Producer(NamedTuple):
 
 SQLITE = rb"SQLite format 3\0"
 JSON = rb'\s*(\{\s*("|\}|,|\Z)|\[\s*([\[{\],]|null|\Z)|\Z)'
+_ROCPROFV3_CSV = rb'[\w",]*\b(Start_Timestamp|Agent_Type)\b'
 # Several producers write these. One reader opens the file, and asks each of them in turn.
 CONTAINERS = {
     SQLITE: "tracegraph.parsers.build.databases:DatabaseReader",
@@ -27,9 +28,14 @@ _HERE = "tracegraph.parsers.producers"
 # The first match wins. Several producers borrow Kineto's categories, so it comes late.
 PRODUCERS = (
     Producer(SQLITE, f"{_HERE}.nsight.database"),
+    Producer(SQLITE, f"{_HERE}.rocprofv3.database"),
     Producer(SQLITE, f"{_HERE}.ascend.database"),
     Producer(SQLITE, f"{_HERE}.ascend.step_trace"),
     Producer(rb'\s*\{[^\n]*"schema"\s*:\s*"candle-graph/trace/', f"{_HERE}.candle.reader"),
+    Producer(sniff.NSYS_REP, f"{_HERE}.nsight.report"),
+    Producer(sniff.XPLANE, f"{_HERE}.xla.xplane"),
+    Producer(rb'\s*\{\s*"rocprofiler-sdk-tool"', f"{_HERE}.rocprofv3.json_output"),
+    Producer(_ROCPROFV3_CSV, f"{_HERE}.rocprofv3.csv_output"),
     Producer(JSON, f"{_HERE}.tensorflow.dialect:TensorFlow"),
     Producer(JSON, f"{_HERE}.ascend.dialect:Ascend"),
     Producer(JSON, f"{_HERE}.rocprof:Rocprof"),
@@ -38,10 +44,11 @@ PRODUCERS = (
     Producer(JSON, f"{_HERE}.legacy_autograd:LegacyAutograd"),
     Producer(JSON, f"{_HERE}.proton:Proton"),
     Producer(JSON, f"{_HERE}.kineto.dialect:Kineto"),
-    Producer(JSON, f"{_HERE}.xla:Xla"),
+    Producer(JSON, f"{_HERE}.xla.dialect:Xla"),
     Producer(JSON, f"{_HERE}.viztracer:VizTracer"),
     Producer(JSON, f"{_HERE}.clang:Clang"),
     Producer(JSON, "tracegraph.parsers.chrome.dialect:Chrome"),
+    Producer(sniff.PERFETTO, f"{_HERE}.perfetto.reader"),
 )
 
 

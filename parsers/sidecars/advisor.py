@@ -3,17 +3,17 @@
 import csv
 import io
 import re
-import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
 from tracegraph.core.analyses.roofline.roofs import precision_named
-from tracegraph.core.analyses.roofline.survey import Loop
+from tracegraph.core.analyses.roofline.survey import Loop, MachineRoofs, with_parts
 from tracegraph.core.base.errors import LimitError, ReadError
 from tracegraph.core.model.diagnostics import Diagnostics
-from tracegraph.parsers.io.sources import STDIN, Source
+from tracegraph.parsers.io.sources import Source
 
 MAX_BYTES = 256 << 20
 HEAD_BYTES = 64 << 10
@@ -65,6 +65,8 @@ _STYLES = {
     ",": re.compile(r"([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?"),
 }
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum")
+CHILD = "[child]"
+_SINGLE_THREAD = re.compile(r"(?i)single.thread")
 _SURVEY_SIGN = re.compile(rb"(?i)function\W?.?call\W?.?sites.{0,3}and.{0,3}loops|\bself time\b")
 _ROOFS_SIGN = re.compile(rb"(?im)(^|\r)\W*name\W+bandwidth\b")
 
@@ -190,45 +192,82 @@ class _Numbers:
 
 
 def _loop_precision(types: str) -> str | None:
-    """Of mixed types, the one with the highest roof."""
-    named = {precision_named(word) for word in re.findall(r"\w+", types)}
-    return next((name for name in ("bf16", "fp16", "fp32", "fp64") if name in named), None)
+    """Advisor puts the main type in bold. Of several, the one with the highest roof counts."""
+    for text in (" ".join(re.findall(r"(?i)<b>([^<]*)", types)), types):
+        named = {precision_named(word) for word in re.findall(r"\w+", text)}
+        if found := next((n for n in ("bf16", "fp16", "fp32", "fp64") if n in named), None):
+            return found
+    return None
 
 
 def _is_loop(row: _Row) -> bool:
-    """Child rows repeat their parent's time, and so does a total that someone added."""
+    """A total that someone added repeats the time of the loops."""
     name, number = row.cells["name"], row.cells.get("id", "")
-    is_total = _TOTAL.fullmatch(name) and not number.isdigit()
-    return bool(name) and not name.startswith("[child]") and not is_total
+    return bool(name) and not (_TOTAL.fullmatch(name) and not number.isdigit())
+
+
+def _loop(row: _Row, numbers: _Numbers) -> Loop:
+    values = {field: numbers.read(row, field, units) for field, units in _SURVEY_UNITS.items()}
+    return Loop(
+        name=" ".join(row.cells["name"].split()),
+        self_seconds=values.pop("self_seconds") or 0.0,
+        precision=_loop_precision(row.cells.get("types", "")),
+        **values,
+    )
 
 
 def parse_survey(text: str) -> list[Loop]:
     rows = _rows(text, SURVEY_COLUMNS, {"name", "self_seconds"}, NOT_A_SURVEY)
     rows = list(filter(_is_loop, rows))
-    if not rows:
+    numbers = _Numbers.of(rows, _SURVEY_UNITS)
+    loops: list[Loop] = []
+    children: list[tuple[int, Loop]] = []
+    for loop in (_loop(row, numbers) for row in rows):
+        if loop.name.startswith(CHILD):
+            children.append((len(loops) - 1, loop))
+        else:
+            loops.append(loop)
+    if not loops:
         raise ReadError("the survey has a header but no loops.")
-    numbers, loops = _Numbers.of(rows, _SURVEY_UNITS), []
-    for row in rows:
-        values = {field: numbers.read(row, field, units) for field, units in _SURVEY_UNITS.items()}
-        loops.append(
-            Loop(
-                name=" ".join(row.cells["name"].split()),
-                self_seconds=values.pop("self_seconds") or 0.0,
-                precision=_loop_precision(row.cells.get("types", "")),
-                **values,
-            )
-        )
-    return loops
+    # A child follows its loop, unless a spreadsheet has sorted the rows.
+    by_name, parts = {loop.name: at for at, loop in enumerate(loops)}, defaultdict(list)
+    for before, child in children:
+        name = child.name.removeprefix(CHILD).lstrip("- ")
+        follows = before >= 0 and loops[before].name == name
+        parts[before if follows else by_name.get(name, before)].append(child)
+    return [with_parts(loop, parts[at]) if at in parts else loop for at, loop in enumerate(loops)]
 
 
-def parse_roofs(text: str, source: str) -> Roofs:
-    """Roofs for a single thread are left out, unless there are no others."""
+def parse_roofs(text: str, source: str, single_thread: bool | None = None) -> Roofs:
+    """Those of one thread or of the machine. By default the machine's, with the others attached."""
     rows = _rows(text, ROOF_COLUMNS, {"name", "rate"}, NOT_ROOFS)
     # A row with nothing but a name is someone's remark.
     rows = [row for row in rows if row.cells["rate"] or row.cells.get("kind")]
     rows = [row for row in rows if row.cells["name"] and not _TOTAL.fullmatch(row.cells["name"])]
-    rows = [r for r in rows if not re.search(r"(?i)single.thread", r.cells["name"])] or rows
     numbers = _Numbers.of(rows, ["rate"])
+    of_one = [row for row in rows if _SINGLE_THREAD.search(row.cells["name"])]
+    of_all = [row for row in rows if not _SINGLE_THREAD.search(row.cells["name"])]
+    if single_thread and not of_one:
+        raise ReadError("it has no single-threaded roofs. Divide its roofs with --scale instead.")
+    machine = _roofs(of_all or of_one, numbers, source)
+    if single_thread is False or not (of_one and of_all):
+        return machine
+    one = _completed(_roofs(of_one, numbers, source), machine)
+    return one if single_thread else MachineRoofs(**vars(machine), single_thread=one)
+
+
+def _completed(one: Roofs, machine: Roofs) -> Roofs:
+    """Where a precision or a level has no roof for one thread, the machine's still bounds it."""
+    precisions = {roof.precision for roof in one.compute}
+    levels = {roof.name.split()[0] for roof in one.memory}
+    return replace(
+        one,
+        compute=(*one.compute, *(r for r in machine.compute if r.precision not in precisions)),
+        memory=(*one.memory, *(r for r in machine.memory if r.name.split()[0] not in levels)),
+    )
+
+
+def _roofs(rows: list[_Row], numbers: _Numbers, source: str) -> Roofs:
     compute, memory = [], []
     for row in rows:
         name, kind = " ".join(row.cells["name"].split()), row.cells.get("kind", "").lower()
@@ -273,22 +312,15 @@ def _text(source: Source) -> str:
     return text.rstrip("\x1a\0")
 
 
-def _head(source: Source) -> bytes:
-    if source.size_bytes is not None:
-        return source.head(HEAD_BYTES)
-    # Any other pipe cannot be looked into without taking from it.
-    peek = getattr(getattr(sys.stdin, "buffer", None), "peek", None)
-    return (
-        bytes(peek(HEAD_BYTES)) if source.file == STDIN and peek and not sys.stdin.isatty() else b""
-    )
-
-
 def is_report(source: Source) -> bool:
-    """Whether a file that the user named is a survey or roofs, and so no trace."""
+    """Whether a file that the user named is a survey or roofs, and so no trace.
+
+    A pipe must be `peekable`.
+    """
     if source.discovered:
         return False
     try:
-        head = _head(source)
+        head = source.head(HEAD_BYTES)
     except ReadError:
         return False  # the trace readers meet the same error, and report it
     is_json = re.match(rb"\s*[\[{]", head)
@@ -302,5 +334,5 @@ def read_survey(source: Source) -> list[Loop]:
     return parse_survey(text)
 
 
-def read_roofs(source: Source) -> Roofs:
-    return parse_roofs(_text(source), source.name)
+def read_roofs(source: Source, single_thread: bool | None = None) -> Roofs:
+    return parse_roofs(_text(source), source.name, single_thread)

@@ -27,6 +27,7 @@ def sentences(value):
 
 def test_every_format_has_a_fixture():
     others = {"ascend-db", "ascend-step-trace", "candle-graph", "nsight-systems"}
+    others |= {"xplane", "perfetto", "rocprofv3-db", "rocprofv3-json", "rocprofv3-csv"}
     assert {tracegraph.load(path).format for path in TRACES} == {
         resolve_name(p.location).format for p in PRODUCERS if p.signature == JSON
     } | others

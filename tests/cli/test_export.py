@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import random
 import sys
 
 import duckdb
@@ -10,7 +11,17 @@ import pytest
 import tracegraph
 from fixtures.builder import TraceBuilder
 from fixtures.make_synthetic import train
-from tests.support import CPU_TRAIN, FIXTURES, JOB, KINETO, SLOW_LOADER, kineto, kineto_path
+from tests.support import (
+    CPU_TRAIN,
+    FIXTURES,
+    JOB,
+    KINETO,
+    SLOW_LOADER,
+    event,
+    kineto,
+    kineto_path,
+    shared,
+)
 
 
 def events(run):
@@ -161,3 +172,39 @@ def test_other_producers_keep_their_iterations(cli, tmp_path, name):
         for path in (FIXTURES / "producers" / name, tmp_path / "out.json")
     )
     assert all(before) and after == before
+
+
+def assert_every_track_nests(exported):
+    """Perfetto drops a slice that starts inside another of its track and ends after it."""
+    slices = [
+        (e["pid"], e["tid"], round(e["ts"] * 1000), -round(e["dur"] * 1000))
+        for e in exported
+        if e["ph"] == "X"
+    ]
+    stacks = {}
+    for pid, tid, start, length in sorted(slices):
+        stack = stacks[pid, tid] = [end for end in stacks.get((pid, tid), ()) if end > start]
+        assert not stack or start - length <= stack[-1]
+        stack.append(start - length)
+
+
+def test_slices_that_cross_get_tracks_and_return_to_their_thread(cli, load, tmp_path):
+    generator = random.Random(3)
+    made = [
+        event(f"{cat} {n}", generator.randrange(200), generator.randrange(1, 60), cat, pid)
+        for n in range(40)
+        for cat, pid in (("cpu_op", 9), ("user_annotation", 9), ("kernel", 0), ("cuda_sync", 0))
+    ]
+    (path := tmp_path / "crossing.json").write_text(json.dumps({"traceEvents": made}))
+    run = cli("export", path, "--format", "chrome")
+    assert_every_track_nests(events(run))
+    before, after = tracegraph.load(path), load(run.out)
+    assert (len(after), len(after.lanes)) == (len(before), len(before.lanes))
+    assert tracegraph.ops(after).ops == tracegraph.ops(before).ops
+
+
+@pytest.mark.parametrize("folder", ["nsight", "ascend"])
+def test_public_traces_export_without_crossing_slices(cli, folder):
+    path = shared(folder)
+    for database in [*path.rglob("*.db*"), *path.glob("*.sqlite*")]:
+        assert_every_track_nests(events(cli("export", database, "--format", "chrome")))

@@ -92,7 +92,6 @@ def test_declared_coverage(load, declared, observed, expected):
 def test_other_spellings_give_the_same_trace(load):
     records = [r for r in candle() if r["kind"] != "tensor_stats"]
     records[0]["schema"] = "candle-graph/trace/9"
-    records.insert(3, {"kind": "from_a_later_version"})
     text = "\ufeff" + lines_text(records).replace("\n", "\r\n\r\n")
     trace = load(gzip.compress(text.encode()))
     assert (table(trace), codes(trace)) == (table(fixture("candle.jsonl")), {})
@@ -168,3 +167,37 @@ def test_joined_files_are_separate_runs(tmp_path):
     first, second = tracegraph.load_all(path, cache=False)
     assert table(first) == table(second)
     assert codes(second) == {}
+
+
+def test_records_of_an_unknown_kind_are_counted(load):
+    records = candle()
+    records[3:3] = [{"kind": "from_a_later_version"}] * 2
+    trace = load(lines_text(records))
+    assert (table(trace), codes(trace)) == (table(fixture("candle.jsonl")), {"unknown_record": 2})
+    assert "from_a_later_version" in trace.warnings[0].message
+
+
+def test_background_spans_nest_by_their_recorded_parent(load):
+    tree = {
+        "root": (None, 0, 200),
+        "log": ("root", 5, 30),
+        "update": ("root", 10, 90),
+        "prefetch": ("root", 20, 130),
+        "forward": ("update", 30, 60),
+        "read": ("prefetch", 30, 50),
+        "decode": ("prefetch", 40, 20),
+        "save": ("root", 160, 20),
+    }
+    records = [candle()[0]]
+    for name, (parent, start, duration) in tree.items():
+        begin = {"id": name, "name": name, "parent_id": parent, "start_ns": start}
+        records.append({"kind": "span_start", "measured": name == "update"} | begin)
+        records.append({"kind": "span_end", "id": name, "duration_ns": duration})
+    trace = load(lines_text([*records, {"kind": "terminal", "outcome": "complete"}]))
+    found = {span.name: span for span in spans(trace).spans}
+    assert {name: (None, *span.path)[-2] for name, span in found.items()} == {
+        name: parent for name, (parent, *_) in tree.items()
+    }
+    # What runs beside a span takes none of its self time.
+    assert [found[name].self_host_ns for name in ("root", "update", "prefetch")] == [90, 30, 80]
+    assert codes(trace) == {}

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import zipfile
 from contextlib import closing
+from pathlib import PureWindowsPath
 
 import pytest
 
@@ -16,6 +17,7 @@ from fixtures.make_producers import nsight, write_database
 from tests.parsers.producers import PRODUCERS, fixture
 from tests.support import table
 from tracegraph.core.base.errors import NotATraceError, ReadError
+from tracegraph.parsers.io.sqlite import file_uri
 
 EXPORT = PRODUCERS / "nsight.sqlite"
 
@@ -98,3 +100,19 @@ def test_a_cut_database_is_an_error(load, pack, size):
 def test_the_header_alone(cli, name, format_, vendor, rank):
     found = cli("info", "--header", PRODUCERS / name, "--json").trace
     assert (found["format"], found["accelerator"]["type"], found["rank"]) == (format_, vendor, rank)
+
+
+@pytest.mark.parametrize(
+    ("path", "uri"),
+    [
+        (r"\\server\share\my runs\a.db", "file:////server/share/my%20runs/a.db"),
+        (r"\\?\UNC\server\share\a#1.db", "file:////server/share/a%231.db"),
+        (r"\\?\C:\runs\a.db", "file:///C:/runs/a.db"),
+        (r"C:\runs\a.db", "file:///C:/runs/a.db"),
+    ],
+)
+def test_a_windows_path_names_no_server_in_its_uri(path, uri):
+    assert file_uri(PureWindowsPath(path)) == uri
+    # SQLite takes the URI, and only then fails to find the file.
+    with pytest.raises(sqlite3.OperationalError, match="unable to open"):
+        sqlite3.connect(f"{uri}?mode=ro", uri=True)

@@ -5,7 +5,7 @@ from tests.parsers.producers import US, args_of, fixture, launched_by, row, spli
 from tests.support import codes
 from tracegraph.core.analyses.analyze import analyze
 from tracegraph.core.semantics.roles import Role
-from tracegraph.parsers.producers import xla
+from tracegraph.parsers.producers.xla import dialect as xla
 
 
 def steps(trace):

@@ -1,13 +1,39 @@
 """Samples from work that states its own FLOPs and bytes, as XLA's does."""
 
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 
+from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
+from tracegraph.core.analyses.roofline.roofs import RoofChoice
 from tracegraph.core.analyses.roofline.samples import Sample, Samples, UnmodelledTime, merged
 from tracegraph.core.base.arrays import factorize, sum_by
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.kernels import ASYNCHRONOUS_HALF
 from tracegraph.core.semantics.roles import Kind, Role
+
+Choice = TypeVar("Choice", bound=RoofChoice)
+
+
+def with_declared_peaks(scope: Scope, choice: Choice) -> Choice:
+    """A TPU states its own peaks. They stand wherever the user gave none."""
+    stated = scope.trace.metadata.get("device_peaks")
+    if choice.accelerator is not None or not scope.devices or not isinstance(stated, dict):
+        return choice
+    peaks, given = stated.get(scope.devices[0].device), choice.roofs or Roofs()
+    tflops, gbs = (peaks.get(key) if isinstance(peaks, dict) else None for key in ("tflops", "gbs"))
+    roofs = given
+    if isinstance(tflops, int | float) and tflops > 0 and not given.compute:
+        roofs = replace(
+            roofs, compute=(ComputeRoof(name="peak", precision=None, peak_tflops=tflops),)
+        )
+    if isinstance(gbs, int | float) and gbs > 0 and not given.memory:
+        roofs = replace(roofs, memory=(MemoryRoof(name="HBM", bandwidth_gbs=gbs),))
+    if roofs == given:
+        return choice
+    return replace(choice, roofs=replace(roofs, sources=(*given.sources, "stated in the trace")))
 
 
 def has_declared_costs(trace: Trace) -> bool:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.model.args import as_int
@@ -18,7 +17,8 @@ from tracegraph.parsers.build.edits import element_type
 from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.rows import Row, append_rows
 from tracegraph.parsers.build.values import label
-from tracegraph.parsers.producers.candle.records import READINGS, Record, records
+from tracegraph.parsers.producers.candle.lanes import Lanes
+from tracegraph.parsers.producers.candle.records import FIELDS, READINGS, Record, records
 
 FORMAT = "candle-graph"
 SCHEMAS = ("candle-graph/trace/9", "candle-graph/trace/10")
@@ -79,8 +79,10 @@ class Capture:
         if self.counts["terminal"]:
             self._doubt("a record follows the terminal one")
         self.counts[kind] += 1
-        if kind not in ("tensor_stats", "gradient"):
+        if kind in FIELDS:
             self.records[kind].append(record)
+        elif kind not in ("tensor_stats", "gradient"):
+            self.diagnostics.add("unknown_record", detail=kind[:60])
 
     def _doubt(self, detail: str) -> None:
         self.diagnostics.add("inconsistent_record", detail=detail)
@@ -153,19 +155,17 @@ class Capture:
         order = list(children[None])
         if len(order) > 1:
             self._doubt(f"{len(order)} spans are roots")
+        lanes, depth, measured = Lanes(), dict.fromkeys(order, 0), self._measured_path()
         for id_ in order:
             order += children[id_]
-            span = self.spans[id_]
-            below = sorted(
-                (self.spans[child].row for child in children[id_]),
-                key=lambda row: (row.start_ns, row.end_ns),
-            )
+            depth |= dict.fromkeys(children[id_], depth[id_] + 1)
+            span, below = self.spans[id_], [self.spans[child].row for child in children[id_]]
+            lanes.place(span.row, below, depth[id_], measured)
+            for row in span.ops:
+                row.lane = span.row.lane
             for row in (*below, *span.ops):
                 if row.start_ns < span.row.start_ns or row.end_ns > span.row.end_ns:
                     self._doubt(f"{row.name!r} lies outside its span {span.row.name!r}")
-            for first, second in pairwise(below):
-                if second.end_ns < first.end_ns and second.duration_ns:
-                    self._doubt(f"{second.name!r} runs during its sibling, and is shown inside it")
         if len(order) < len(self.spans):
             self._doubt("the spans' parents form a cycle")
         for edge in self.records["edge"]:
@@ -173,6 +173,14 @@ class Capture:
             if edge["edge_kind"] == "call" and (not called or called.parent != edge["from_span"]):
                 self._doubt(f"the call edge to {edge['to_span']!r} is not in the span tree")
         return [self.spans[id_].row for id_ in dict.fromkeys([*order, *self.spans])]
+
+    def _measured_path(self) -> set[int]:
+        """The `id` of the row of the measured span, and of each span around it."""
+        span, path = next((span for span in self.spans.values() if span.measured), None), set()
+        while span is not None and id(span.row) not in path:
+            path.add(id(span.row))
+            span = self.spans.get(span.parent or "")
+        return path
 
     def _mark_iteration(self) -> None:
         measured = [span.row for span in self.spans.values() if span.measured]

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracegraph.core.analyses.critical_path import merged_segments
-from tracegraph.core.base.arrays import Ints, last_true, lookup, run_starts
+from tracegraph.core.base.arrays import Ints, lookup
 from tracegraph.core.base.text import harmless_json
 from tracegraph.core.derived.graph.paths import StepGraph
 from tracegraph.core.derived.selection import Scope
@@ -18,6 +18,7 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.tables import export
 from tracegraph.core.tables.tracks import counter_tracks
+from tracegraph.parsers.producers.kineto import overlaps
 from tracegraph.parsers.producers.kineto.dialect import EXPORTED_STEP, ROLES
 
 # For rows whose own category would not be read back as their role.
@@ -32,7 +33,7 @@ CATEGORIES = {
     Role.COUNTER_RANGE: "cuda_profiler_range",
 }
 # These are written from the model, so that they hold for every producer.
-_OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream", EXPORTED_STEP}
+_OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream", EXPORTED_STEP, overlaps.HOME_THREAD}
 
 
 def _micros(nanos: int) -> str:
@@ -88,6 +89,7 @@ class ChromeWriter:
     def __post_init__(self) -> None:
         self._next_id = 1  # for processes, threads and flows alike
         self._separator = "\n"
+        self._homes: dict[int, str] = {}
         self._properties: list[dict[str, Any]] = []
 
     def _ids(self, count: int = 1) -> int:
@@ -109,28 +111,27 @@ class ChromeWriter:
         event = {"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}}
         self._write([json.dumps(event)])
 
-    def _places(self, trace: Trace, rows: Ints, label: str) -> tuple[list[str], Ints]:
-        """The pid and tid of each track as text, and each row's track."""
-        # Perfetto drops a slice that only partly overlaps the one before it on its track.
-        work, end = trace.role == Role.WORK, trace.end_ns
-        crosses = np.zeros(len(trace), bool)
-        crosses[1:] = work[1:] & work[:-1] & (trace.start_ns[1:] < end[:-1]) & (end[:-1] < end[1:])
-        crosses &= ~run_starts(trace.lane_id)
-        second = (np.arange(len(trace)) - last_true(~crosses)) % 2
-        track = 2 * trace.lane_id.astype(np.int64) + second
-        places = [""] * (2 * len(trace.lanes))
+    def _places(
+        self, trace: Trace, rows: Ints, label: str
+    ) -> tuple[dict[int, str], Ints, dict[int, str]]:
+        """Each track's pid and tid as text, each row's track, and the arg of each moved host row."""
+        level = overlaps.levels(trace, rows)
+        width = int(level.max()) + 1
+        track = trace.lane_id.astype(np.int64) * width + level
+        places, tids = {}, {}
         pids: dict[str, int] = {}
         for number in np.unique(track[rows]).tolist():
-            lane = trace.lanes[number // 2]
+            lane = trace.lanes[number // width]
             process = f"host {lane.process}" if lane.device is None else f"device {_device(lane)}"
             if process not in pids:
                 pids[process] = self._ids()
                 self._name("process", pids[process], 0, label + process)
-            tid = self._ids()
-            name = (lane.name or f"thread {lane.thread}") + " (overlap)" * (number % 2)
-            self._name("thread", pids[process], tid, name)
+            tids[number] = tid = self._ids()
+            self._name("thread", pids[process], tid, overlaps.track_name(lane, number % width))
             places[number] = f'"pid":{pids[process]},"tid":{tid}'
-        return places, track
+        moved = np.flatnonzero((level > 0) & trace.on_host)
+        homes = zip(moved.tolist(), (track - level)[moved].tolist(), strict=True)
+        return places, track, {row: f'"{overlaps.HOME_THREAD}":{tids[at]}' for row, at in homes}
 
     def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
         trace, steps = scope.trace, scope.steps
@@ -185,6 +186,7 @@ class ChromeWriter:
                     :-1
                 ]
             extent = f'"dur":{_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
+            args += [self._homes[row]] if row in self._homes else []
             body = "{" + ",".join(args) + "}"
             if role == Role.COUNTER:
                 body = json.dumps(trace.arg("counter_values").get(row) or {})
@@ -194,7 +196,7 @@ class ChromeWriter:
         """One trace, with its time 0 at `shift_ns`. In a merged file, `rank` marks its events."""
         trace, rows = scope.trace, export.chosen_rows(scope, self.python_frames)
         self._properties = self._properties or _device_properties(trace)
-        places, track = self._places(trace, rows, label)
+        places, track, self._homes = self._places(trace, rows, label)
         start = trace.start_ns + shift_ns
         for device in trace.devices:
             if device.clock != TRACE_CLOCK:  # it has no place on the host's axis but the start

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from tracegraph.core.base.arrays import INT_MAX, Ints, factorize, groups, join, no_rows, take
+from tracegraph.core.base.arrays import INT_MAX, Ints, factorize, join, no_rows, take
 from tracegraph.core.model.args import ArgRequest, as_int
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.accelerators import DeviceProperties
@@ -28,6 +28,7 @@ from tracegraph.parsers.build.values import label
 from tracegraph.parsers.io.options import ReadOptions, Split
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.sqlite import ABSENT, Columns, Database
+from tracegraph.parsers.producers.nsight import copies as memcpy
 from tracegraph.parsers.producers.nsight.nvtx import add_ranges
 
 KERNEL, MEMCPY, MEMSET, GRAPH, SYNC, EVENT, RUNTIME = (
@@ -38,19 +39,11 @@ MEMORY, OVERHEAD = "CUDA_GPU_MEMORY_USAGE_EVENTS", "PROFILER_OVERHEAD"
 _ON_DEVICE = "start! end! deviceId contextId streamId correlationId globalPid "
 _WORK_COLUMNS = {
     KERNEL: "demangledName shortName",
-    MEMCPY: "bytes copyKind srcKind dstKind",
+    MEMCPY: memcpy.COLUMNS,
     MEMSET: "bytes memKind",
     GRAPH: "graphId",
 }
-# The export's enumerations, in the words that Kineto uses for the same things.
-COPY_KINDS = {
-    kind: Direction[name]
-    for kind, name in enumerate(
-        "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD".split(), 1
-    )
-}
-PAGEABLE_KIND = 0
-MEMORY_KINDS = dict(enumerate("Pageable Pinned Device Array Managed Device Managed".split()))
+# The export's enumeration, in the words that Kineto uses for the same things.
 SYNC_KINDS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}
 SYNC_CALLS = {
     1: CallKind.EVENT_SYNC,
@@ -59,6 +52,7 @@ SYNC_CALLS = {
     4: CallKind.DEVICE_SYNC,
 }
 NO_STREAM = 2**32 - 1
+MIGRATIONS = -2  # in place of a stream
 
 
 def _pid(global_id: Ints) -> Ints:
@@ -144,6 +138,11 @@ class Export:
             table: database.ints(table, _ON_DEVICE + columns)
             for table, columns in _WORK_COLUMNS.items()
         }
+        # The driver migrates pages outside every stream and context, and mostly without a call.
+        copies = self._work[MEMCPY]
+        migrates = memcpy.is_migration(copies)
+        copies["streamId"][migrates], copies["contextId"][migrates] = MIGRATIONS, ABSENT
+        copies["correlationId"][migrates & (copies["correlationId"] == 0)] = ABSENT
         self._device_of_context: dict[tuple[int, int], int] = {}
         self._users: dict[str, set[int]] = defaultdict(set)
         for work in self._work.values():
@@ -164,7 +163,7 @@ class Export:
         # A wait's own device id is not filled in, but its context is that of the work.
         known = self._device_of_context if context != ABSENT else {}
         device = self.devices.name(pid, known.get((pid, context), id_))
-        name = str(-1 if stream == NO_STREAM else stream)
+        name = {NO_STREAM: "-1", MIGRATIONS: "unified memory"}.get(stream, str(stream))
         shared = len(self._users[device]) > 1
         return stream_lane(device, f"{name} (pid {pid & 0xFFFFFF})" if shared else name)
 
@@ -198,15 +197,9 @@ class Export:
         # Unless it is traced by node, a whole graph is one interval.
         name = name_ids(draft, "CUDA graph {}".format, graphs["graphId"])
         self._add(GRAPH, graphs, name, Role.WORK, Kind.COMPUTE)
-        name = name_ids(draft, _copy_name, copies["copyKind"], copies["srcKind"], copies["dstKind"])
-        rows = self._add(MEMCPY, copies, name, Role.WORK, Kind.MEMORY)
-        set_ints(draft, "bytes", rows, copies["bytes"])
-        for kind, at in groups(copies["copyKind"]):
-            draft.copy_direction[rows[at]] = COPY_KINDS.get(kind, Direction.UNKNOWN)
-        draft.pageable[rows] = (copies["srcKind"] == PAGEABLE_KIND) | (
-            copies["dstKind"] == PAGEABLE_KIND
-        )
-        name = name_ids(draft, lambda k: f"Memset ({_memory_kind(k)})", sets["memKind"])
+        rows = self._add(MEMCPY, copies, memcpy.names(draft, copies), Role.WORK, Kind.MEMORY)
+        memcpy.describe(draft, rows, copies)
+        name = name_ids(draft, lambda k: f"Memset ({memcpy.memory_kind(k)})", sets["memKind"])
         rows = self._add(MEMSET, sets, name, Role.WORK, Kind.MEMORY)
         set_ints(draft, "bytes", rows, sets["bytes"])
         draft.copy_direction[rows] = Direction.MEMSET
@@ -263,7 +256,7 @@ class Export:
 
     def _allocator(self, pid: int, id_: int, kind: int) -> str:
         device = self.devices.name(pid, id_)
-        name = "cpu" if _memory_kind(kind) in ("Pageable", "Pinned") else f"cuda:{device}"
+        name = "cpu" if memcpy.memory_kind(kind) in ("Pageable", "Pinned") else f"cuda:{device}"
         # Addresses mean nothing outside their process.
         users = set().union(*self._users.values()) if name == "cpu" else self._users[device]
         return f"{name} (pid {pid & 0xFFFFFF})" if len(users) > 1 else name
@@ -318,15 +311,6 @@ class Export:
 def _join_in_process(pid: Ints, ids: Ints, wanted_pid: Ints, wanted: Ints) -> Ints:
     key, _ = factorize(np.concatenate([pid, wanted_pid]), np.concatenate([ids, wanted]))
     return join(key[: len(ids)], np.where(wanted >= 0, key[len(ids) :], -1))
-
-
-def _memory_kind(kind: int) -> str:
-    return MEMORY_KINDS.get(kind, "Unknown")
-
-
-def _copy_name(kind: int, source: int, target: int) -> str:
-    direction = COPY_KINDS[kind].name if kind in COPY_KINDS else "Unknown"
-    return f"Memcpy {direction} ({_memory_kind(source)} -> {_memory_kind(target)})"
 
 
 def _add_geometry(database: Database, draft: Draft, kernels: Ints, request: ArgRequest) -> None:

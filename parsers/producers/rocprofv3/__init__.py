@@ -1,0 +1,1 @@
+"""rocprofv3: its database, its JSON and its sets of CSV files."""

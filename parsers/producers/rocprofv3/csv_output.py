@@ -1,0 +1,206 @@
+"""rocprofv3's CSV files. Those of one process are the parts of one source."""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from tracegraph.core.base.arrays import Ints
+from tracegraph.core.base.errors import LimitError, NotATraceError
+from tracegraph.core.base.symbols import intern
+from tracegraph.core.model.args import as_int
+from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.reader import TraceFile
+from tracegraph.parsers.build.values import non_negative
+from tracegraph.parsers.io.limits import MAX_EVENT_BYTES
+from tracegraph.parsers.io.sqlite import ABSENT
+from tracegraph.parsers.io.stream import ByteStream
+from tracegraph.parsers.producers.rocprofv3 import records, rules
+from tracegraph.parsers.producers.rocprofv3.records import SIZES, Agent, Process
+
+FORMAT = "rocprofv3-csv"
+AGENTS = "agent_info"
+_BLOCK_BYTES = 1 << 20
+
+# The heading that tells each table. Headings are matched in lower case.
+_SIGNS = {
+    "agent_type": AGENTS,
+    "kernel_name": records.KERNELS,
+    "direction": records.COPIES,
+    "function": records.CALLS,
+    "address": records.ALLOCATIONS,
+}
+_NAMES = ("kernel_name", "direction", "function", "operation")
+# For each of our columns, its headings, the newest first.
+_NUMBERS = {
+    "start": ("start_timestamp",),
+    "end": ("end_timestamp",),
+    "correlation": ("correlation_id",),
+    "thread": ("thread_id",),
+    "queue": ("queue_id",),
+    "stream": ("stream_id",),
+    "shared_memory": ("lds_block_size", "group_segment_size"),
+    "registers": ("vgpr_count",),
+    "bytes": ("bytes", "allocation_size"),
+    "address": ("address",),
+    **{name: (name,) for name in SIZES},
+}
+_AGENTS = {"agent": "agent_id", "source": "source_agent_id", "target": "destination_agent_id"}
+
+Cells = dict[str, Sequence[str]]
+
+
+def _by_value(cells: Sequence[str], convert: Callable[[str], int]) -> Ints:
+    values, code = intern(cells)
+    return np.array([convert(value) for value in values], np.int64)[code]
+
+
+def _ints(cells: Sequence[str]) -> Ints:
+    try:
+        return np.fromiter(map(int, cells), np.int64, len(cells))
+    except (ValueError, OverflowError):
+        # A spreadsheet rounds long numbers to 3.27E+12, which is no longer a time or an id.
+        return _by_value(
+            cells, lambda cell: ABSENT if "." in cell or (n := as_int(cell)) is None else n
+        )
+
+
+def _split(lines: list[str]) -> list[list[str]]:
+    """Line by line if need be, so that one bad quote does not take the next lines with it."""
+    try:
+        rows = list(csv.reader(lines))
+    except csv.Error:
+        rows = []
+    if len(rows) == len(lines):
+        return rows
+    return [[""]] if len(lines) == 1 else [row for line in lines for row in _split([line])]
+
+
+class _Reader:
+    def __init__(self, file: TraceFile) -> None:
+        self._file, self.draft = file, Draft(Header(FORMAT), file.diagnostics)
+        self.processes: dict[str, Process] = {}  # by the guid that `rocpd convert` adds
+        self._headings: list[str] = []
+
+    def read(self, header_only: bool = False) -> None:
+        file = self._file
+        if not file.source.rest:
+            self._read_part(file.stream, header_only)
+            return
+        for part in (replace(file.source, rest=()), *file.source.rest):
+            with closing(part.blocks(file.diagnostics, file.options.max_unpacked_bytes)) as blocks:
+                self._read_part(ByteStream(blocks), header_only, part.name)
+
+    def _read_part(self, stream: ByteStream, header_only: bool, name: str = "") -> None:
+        diagnostics, rest, self._headings = self.draft.diagnostics, b"", []
+        if header_only and b"Agent_Type" not in stream.peek(_BLOCK_BYTES).partition(b"\n")[0]:
+            return
+        while block := stream.read(_BLOCK_BYTES):
+            whole, _, rest = (rest + block).rpartition(b"\n")
+            if len(rest) > MAX_EVENT_BYTES:
+                raise LimitError("one of its lines is too long to be a rocprofv3 record.")
+            self._add_lines(whole)
+        # Every line is written with its end, so a last one without may have lost digits.
+        if (rest.strip() or not stream.offset) and "truncated" not in diagnostics:
+            diagnostics.add("truncated", 1, stream.offset - len(rest), name)
+
+    def _add_lines(self, data: bytes) -> None:
+        text = data.decode("utf-8", "replace")
+        self.draft.diagnostics.add("invalid_utf8", text.count("\ufffd"))
+        lines = [line for line in text.split("\n") if line and line != "\r"]
+        # Files that were joined with `cat` have headers among their rows.
+        heads = [
+            at for at, line in enumerate(lines) if "_Timestamp" in line or "Agent_Type" in line
+        ]
+        for start, stop in pairwise(dict.fromkeys([0, *heads, len(lines)])):
+            rows = _split(lines[start:stop])
+            if {"Start_Timestamp", "Agent_Type"}.intersection(rows[0]):
+                self._headings = [cell.strip().lower() for cell in rows.pop(0)]
+            whole = [row for row in rows if len(row) == len(self._headings)]
+            self.draft.diagnostics.add("dropped_event", len(rows) - len(whole))
+            if whole:
+                self._add_rows(whole)
+
+    def _add_rows(self, rows: list[list[str]]) -> None:
+        table = next((name for sign, name in _SIGNS.items() if sign in self._headings), None)
+        if table is None or "counter_name" in self._headings:
+            # Scratch memory is the runtime's own, and no tensor's.
+            if "alloc_flags" not in self._headings:
+                self.draft.diagnostics.add("unknown_record", len(rows), detail="a CSV table")
+            return
+        by_guid = {"": rows}
+        if "guid" in self._headings:
+            at, by_guid = self._headings.index("guid"), {}
+            for row in rows:
+                by_guid.setdefault(row[at], []).append(row)
+        for guid, own in by_guid.items():
+            process = self.processes.setdefault(guid, Process())
+            cells: Cells = dict(zip(self._headings, zip(*own, strict=True), strict=True))
+            if table == AGENTS:
+                _add_agents(process, cells)
+            else:
+                self._add_records(process, table, cells)
+
+    def _add_records(self, process: Process, table: str, cells: Cells) -> None:
+        draft, wanted = self.draft, {"start", "end", *records.COLUMNS[table]}
+        names = next((cells[name] for name in _NAMES if name in cells), None)
+        if names is None:
+            draft.diagnostics.add("dropped_event", len(next(iter(cells.values()))))
+            return
+        found: dict[str, Ints | int] = {"start": ABSENT, "end": ABSENT}
+        found["name"] = draft.names.ids(names)
+        for name, headings in _NUMBERS.items():
+            if name in wanted and (heading := next((h for h in headings if h in cells), None)):
+                found[name] = _ints(cells[heading])
+        for name, heading in _AGENTS.items():
+            if name in wanted and heading in cells:
+                found[name] = agent = _by_value(cells[heading], process.agent_key)
+                unknown = int((agent == ABSENT).sum()) * (table != records.ALLOCATIONS)
+                draft.diagnostics.add("inconsistent_record", unknown, detail="work has no agent")
+        if table == records.CALLS:
+            found["category"] = draft.categories.ids(cells.get("domain", [""] * len(names)))
+            process.pid = process.pid or non_negative(cells.get("process_id", [0])[0]) or 0
+        if table == records.ALLOCATIONS:
+            found["is_free"] = _by_value(names, lambda name: name.endswith("FREE"))
+        process.add(table, **found)
+
+
+def _rows(cells: Cells) -> Iterator[dict[str, str]]:
+    return (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+
+
+def _add_agents(process: Process, cells: Cells) -> None:
+    counts = {False: 0, True: 0}
+    for facts in _rows(cells):
+        is_gpu = facts["agent_type"] == "GPU"
+        agent = Agent.of(is_gpu, counts[is_gpu], facts)
+        counts[is_gpu] += 1
+        # `--agent-index` may have chosen any of these numberings. The logical one is the default.
+        process.agents.setdefault(process.agent_key(facts.get("node_id")), agent)
+        for spelled in (
+            facts.get("logical_node_id"),
+            f"{facts['agent_type']} {agent.properties.device}",
+        ):
+            process.agents[process.agent_key(spelled)] = agent
+    process.agents.pop(ABSENT, None)
+
+
+def read_header(file: TraceFile) -> Header:
+    reader = _Reader(file)
+    reader.read(header_only=True)
+    gpus = {gpu.device: gpu for process in reader.processes.values() for gpu in process.gpus()}
+    return Header(FORMAT, vendor=records.VENDOR, device_properties=tuple(gpus.values()))
+
+
+def read(file: TraceFile) -> list[Draft]:
+    reader = _Reader(file)
+    reader.read()
+    rules.interpret(reader.draft, list(reader.processes.values()), file.options)
+    if not len(reader.draft) and not file.diagnostics.warnings():
+        raise NotATraceError(
+            "these rocprofv3 files hold no timed records. Record with `rocprofv3 --runtime-trace`."
+        )
+    return [reader.draft]

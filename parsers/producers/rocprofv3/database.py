@@ -1,0 +1,212 @@
+"""rocpd, the SQLite database that rocprofv3 writes by default.
+
+Only tables are read, since a view is SQL that the file supplies. Of a process only the pid is
+selected: its row also holds the whole environment.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tracegraph.core.base.arrays import Ints, factorize, groups, join, take
+from tracegraph.core.base.errors import ReadError
+from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.tables import UNNAMED, string_ids, where
+from tracegraph.parsers.build.values import label, mapping, non_negative
+from tracegraph.parsers.io.options import ReadOptions
+from tracegraph.parsers.io.sources import Source
+from tracegraph.parsers.io.sqlite import ABSENT, Columns, Database
+from tracegraph.parsers.producers.rocprofv3 import records, rules
+from tracegraph.parsers.producers.rocprofv3.records import SIZES, Agent, Process
+
+FORMAT = "rocprofv3-db"
+DISPATCHES = "rocpd_kernel_dispatch"
+MAJOR_VERSION = "3"
+
+
+def matches(database: Database) -> bool:
+    return bool(database.suffixes(DISPATCHES))
+
+
+def _json(text: Any) -> dict[str, Any]:
+    try:
+        return mapping(orjson.loads(text))
+    except orjson.JSONDecodeError:
+        return {}
+
+
+class _Run:
+    """The rows of one guid in the tables of one suffix. Ids mean nothing outside them."""
+
+    def __init__(self, database: Database, suffix: str) -> None:
+        self._database, self._suffix = database, suffix
+
+    def ints(self, table: str, names: str) -> Columns:
+        return self._database.ints(f"rocpd_{table}{self._suffix}", names)
+
+    def rows(self, table: str, names: str) -> list[tuple[Any, ...]]:
+        return self._database.rows(f"rocpd_{table}{self._suffix}", names)
+
+    def texts(self, table: str, names: str) -> dict[int, str]:
+        return self._database.texts(f"rocpd_{table}{self._suffix}", names)
+
+    def agents(self) -> dict[int, Agent]:
+        agents = {}
+        columns = "id! type type_index name product_name extdata"
+        for id_, type_, index, name, product, more in self.rows("info_agent", columns):
+            facts = _json(more) | {"name": name, "product_name": product}
+            ordinal = non_negative(index)
+            agents[id_] = Agent.of(type_ == "GPU", id_ if ordinal is None else ordinal, facts)
+        return agents
+
+
+def _runs(database: Database) -> Iterator[_Run]:
+    """A merged database has several."""
+    for suffix in database.suffixes(DISPATCHES):
+        for tag, value in database.rows(f"rocpd_metadata{suffix}", "tag value"):
+            if tag == "schema_version" and label(value).partition(".")[0] != MAJOR_VERSION:
+                raise ReadError(
+                    f"its rocpd schema is version {label(value)[:20]}, and only version "
+                    f"{MAJOR_VERSION} is read. Convert it with `rocpd convert -f csv -i FILE`."
+                )
+        guids = dict.fromkeys(database.rows(f"rocpd_info_process{suffix}", "guid"))
+        for (guid,) in guids if len(guids) > 1 else [(None,)]:
+            yield _Run(database if guid is None else database.only("guid", guid), suffix)
+
+
+def header(database: Database, source: Source) -> Header:
+    gpus = (gpu for run in _runs(database) for gpu in Process(agents=run.agents()).gpus())
+    listed = tuple({gpu.device: gpu for gpu in gpus}.values())
+    return Header(FORMAT, vendor=records.VENDOR, device_properties=listed)
+
+
+def read(database: Database, source: Source, draft: Draft, options: ReadOptions) -> None:
+    processes = [process for run in _runs(database) for process in _Reader(run, draft).read()]
+    rules.interpret(draft, processes, options)
+
+
+class _Reader:
+    def __init__(self, run: _Run, draft: Draft) -> None:
+        self._run, self._draft = run, draft
+        self._strings = run.texts("string", "id! string!")
+        self._events = run.ints("event", "id! category_id stack_id")
+        self._threads = run.ints("info_thread", "id! tid")
+        self._processes: dict[int, Process] = {}
+
+    def read(self) -> list[Process]:
+        run = self._run
+        self._add_regions()
+        self._add_kernels()
+        self._add_copies()
+        self._add_allocations()
+        agents, hosts = run.agents(), run.texts("info_node", "id! hostname")
+        listed = {id_: (pid, node) for id_, pid, node in run.rows("info_process", "id! pid nid")}
+        threads = {tid: label(name) for tid, name in run.rows("info_thread", "tid name")}
+        for id_, process in self._processes.items():
+            pid, node = listed.get(id_, (id_, None))
+            process.pid, process.host = non_negative(pid) or 0, hosts.get(node, "")
+            process.agents, process.thread_names = agents, threads
+        return list(self._processes.values())
+
+    def _select(self, table: str, names: str) -> Columns:
+        found = self._run.ints(table, f"start! end! pid tid event_id {names}")
+        return self._resolved(found)
+
+    def _resolved(self, found: Columns) -> Columns:
+        """`correlation_id` is the user's own id. Work shares `stack_id` with its launch."""
+        event = join(self._events["id"], found["event_id"])
+        thread = join(self._threads["id"], found["tid"])
+        return found | {
+            "correlation": take(self._events["stack_id"], event),
+            "category": take(self._events["category_id"], event),
+            "thread": np.where(thread >= 0, take(self._threads["tid"], thread), found["tid"]),
+        }
+
+    def _add(self, table: str, found: Columns, **columns: Ints) -> None:
+        shared = ("start", "end", *{"thread", "correlation"}.intersection(records.COLUMNS[table]))
+        columns |= {name: found[name] for name in shared}
+        for pid, at in groups(found["pid"]):
+            self._processes.setdefault(pid, Process()).add(table, **where(columns, at))
+
+    def _marks(self) -> Columns:
+        """What has no duration is stored as a sample."""
+        samples = self._run.ints("sample", "track_id timestamp event_id")
+        tracks = self._run.ints("track", "id pid tid name_id")
+        track = join(tracks.pop("id"), samples["track_id"])
+        found = {name: take(column, track) for name, column in tracks.items()}
+        times = dict.fromkeys(("start", "end"), samples["timestamp"])
+        found = self._resolved(found | times | {"event_id": samples["event_id"]})
+        return where(found, self._is_marker(found["category"]))
+
+    def _is_marker(self, category: Ints) -> Any:
+        markers = [id_ for id_, text in self._strings.items() if rules.is_marker(text)]
+        return np.isin(category, markers)
+
+    def _add_regions(self) -> None:
+        draft, regions, marks = self._draft, self._select("region", "name_id"), self._marks()
+        found = {name: np.append(regions[name], marks[name]) for name in regions}
+        name = string_ids(draft, self._strings, found["name_id"])
+        # A range is named for the ROCTx function, and its text is in the event.
+        ranges = np.flatnonzero(self._is_marker(found["category"]))
+        if ranges.size:
+            more = self._run.texts("event", "id! extdata")
+            for at, event in zip(ranges.tolist(), found["event_id"][ranges].tolist(), strict=True):
+                if message := _json(more.get(event, "{}")).get("message"):
+                    name[at] = draft.names.id(label(message))
+        group, first = factorize(found["category"])
+        texts = (self._strings.get(id_, UNNAMED) for id_ in found["category"][first].tolist())
+        self._add(records.CALLS, found, name=name, category=draft.categories.ids(texts)[group])
+
+    def _add_kernels(self) -> None:
+        run, columns = self._run, "agent_id! kernel_id! queue_id stream_id group_segment_size"
+        found = self._select("kernel_dispatch", f"{columns} {' '.join(SIZES)}")
+        names = run.texts("info_kernel_symbol", "id! kernel_name")
+        names |= {k: v for k, v in run.texts("info_kernel_symbol", "id! display_name").items() if v}
+        symbols = run.ints("info_kernel_symbol", "id! arch_vgpr_count")
+        symbol = join(symbols["id"], found["kernel_id"])
+        self._draft.diagnostics.add(
+            "inconsistent_record", int((symbol < 0).sum()), detail="a kernel has no name"
+        )
+        self._add(
+            records.KERNELS,
+            found,
+            name=string_ids(self._draft, names, found["kernel_id"]),
+            agent=found["agent_id"],
+            queue=found["queue_id"],
+            stream=found["stream_id"],
+            shared_memory=found["group_segment_size"],
+            registers=take(symbols["arch_vgpr_count"], symbol),
+            **{name: found[name] for name in SIZES},
+        )
+
+    def _add_copies(self) -> None:
+        found = self._select("memory_copy", "name_id src_agent_id dst_agent_id size stream_id")
+        self._add(
+            records.COPIES,
+            found,
+            name=string_ids(self._draft, self._strings, found["name_id"]),
+            source=found["src_agent_id"],
+            target=found["dst_agent_id"],
+            stream=found["stream_id"],
+            bytes=found["size"],
+        )
+
+    def _add_allocations(self) -> None:
+        found = self._select("memory_allocate", "agent_id address size")
+        actions = [
+            ABSENT if level == "SCRATCH" else {"ALLOC": 0, "FREE": 1}.get(type_, ABSENT)
+            for type_, level in self._run.rows("memory_allocate", "type level")
+        ]
+        found["is_free"] = np.array(actions, np.int64)
+        found = where(found, found["is_free"] != ABSENT)
+        self._add(
+            records.ALLOCATIONS,
+            found,
+            name=np.full(len(found["start"]), self._draft.names.id(UNNAMED)),
+            agent=found["agent_id"],
+            address=found["address"],
+            bytes=found["size"],
+            is_free=found["is_free"],
+        )
