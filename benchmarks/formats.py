@@ -83,13 +83,13 @@ WRITERS = {
     "xplane, tf2_v100 repeated": repeated("tf2_v100"),
     "xplane, jax_tpu_v6e repeated": repeated("jax_tpu_v6e"),
     "Perfetto": lambda path, size: path.write_bytes(
-        make.perfetto(make.rocprofv3_packets(steps(size, 4000)))
+        make.perfetto(make.rocprofv3_packets(steps(size, 8000)))
     ),
-    "rocprofv3 JSON": lambda path, size: path.write_text(make.rocprofv3_json(steps(size, 4000))),
+    "rocprofv3 JSON": lambda path, size: path.write_text(make.rocprofv3_json(steps(size, 8000))),
     "rocprofv3 CSV": lambda path, size: path.write_text(
-        "".join(make.rocprofv3_csv(steps(size, 4000)).values())
+        "".join(make.rocprofv3_csv(steps(size, 8000)).values())
     ),
-    "rocpd": lambda path, size: write_database(path, make.rocpd(steps(size, 4000))),
+    "rocpd": lambda path, size: write_database(path, make.rocpd(steps(size, 8000))),
 }
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tracegraph.core.base.arrays import Bools, Ints, as_of_join, take
+from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.tables import set_ints
 
 
 def allocation_of(block: Ints, time_ns: Ints, is_free: Bools) -> Ints:
@@ -22,4 +22,5 @@ def mark_allocations(draft: Draft, rows: Ints, size_bytes: Ints, is_free: Bools)
     """Make memory events of ascending `rows`. A size below 1 is not known."""
     draft.role[rows], draft.kind[rows], draft.duration_ns[rows] = Role.MEMORY, Kind.NONE, 0
     draft.name_id[rows] = draft.names.id("[memory]")
-    set_ints(draft, "bytes", rows, np.where(is_free, -size_bytes, size_bytes), size_bytes > 0)
+    change, known = np.where(is_free, -size_bytes, size_bytes), size_bytes > 0
+    draft.set_arg("bytes", rows, ArgColumn("bytes", rows[known], change[known]))

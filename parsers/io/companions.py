@@ -14,32 +14,34 @@ _PACKED = r"(\.(gz|zst|zstd|bz2|xz))?"
 _TABLES = """kernel_trace memory_copy_trace hip_api_trace hsa_api_trace marker_api_trace
     rccl_api_trace rocdecode_api_trace rocjpeg_api_trace memory_allocation_trace
     scratch_memory_trace agent_info""".split()
-_CSV = re.compile(rf"(?P<stem>.*?)_?(?P<table>{'|'.join(_TABLES)})\.csv{_PACKED}")
-_XPLANE = re.compile(rf"(?P<stem>.*)\.xplane\.pb{_PACKED}")
+_CSV = rf"(?P<stem>.*?)_?(?P<table>{'|'.join(_TABLES)})\.csv{_PACKED}"
+_XPLANE = rf"(?P<stem>.*)\.xplane\.pb{_PACKED}"
 # For each profiler, the files in which it writes one recording, the fullest first.
 _OUTPUTS = (
-    (_XPLANE, re.compile(rf"(?P<stem>.*)\.trace\.json{_PACKED}")),
+    (_XPLANE, rf"(?P<stem>.*)\.trace\.json{_PACKED}"),
     (
-        re.compile(rf"(?P<stem>.*)_results\.db{_PACKED}"),
-        re.compile(rf"(?P<stem>.*)_results\.json{_PACKED}"),
+        rf"(?P<stem>.*)_results\.db{_PACKED}",
+        rf"(?P<stem>.*)_results\.json{_PACKED}",
         _CSV,
-        re.compile(rf"(?P<stem>.*)_results\.pftrace{_PACKED}"),
+        rf"(?P<stem>.*)_results\.pftrace{_PACKED}",
     ),
     (
-        re.compile(rf"(?P<stem>.*)\.sqlite{_PACKED}"),
-        re.compile(rf"(?P<stem>.*)\.(nsys-rep|qdrep){_PACKED}"),
+        rf"(?P<stem>.*)\.sqlite{_PACKED}",
+        rf"(?P<stem>.*)\.(nsys-rep|qdrep){_PACKED}",
     ),
 )
 # JAX's copy of one host's JSON export.
-_PERFETTO_COPY = re.compile(rf"perfetto_trace\.json{_PACKED}")
+_PERFETTO_COPY = rf"perfetto_trace\.json{_PACKED}"
 
 
 def is_csv_of_a_set(name: str) -> bool:
-    return _CSV.fullmatch(name) is not None
+    return ".csv" in name and re.fullmatch(_CSV, name) is not None
 
 
 def grouped(sources: list[Source]) -> list[Source]:
     """One source for each recording, and a rank for each host of a job."""
+    if len(sources) == 1 and not is_csv_of_a_set(sources[0].name):
+        return sources  # the usual case, which need not pay for compiling the patterns
     return _number_hosts(_without_copies(_join_csv_sets(sources)))
 
 
@@ -63,14 +65,14 @@ def _join_csv_sets(sources: list[Source]) -> list[Source]:
     """Naming one file of a set gives them all."""
     together: dict[object, list[Source]] = defaultdict(list)
     for index, source in enumerate(sources):
-        found = _CSV.fullmatch(source.name)
+        found = re.fullmatch(_CSV, source.name)
         together[(_folder(source), found["stem"]) if found else index].append(source)
     joined = []
     for key, parts in together.items():
         if isinstance(key, tuple):
             tables: dict[str, Source] = {}
             for part in (*parts, *_beside(parts[0])):
-                if (found := _CSV.fullmatch(part.name)) and found["stem"] == key[1]:
+                if (found := re.fullmatch(_CSV, part.name)) and found["stem"] == key[1]:
                     tables.setdefault(found["table"], part)
             parts = [tables[table] for table in _TABLES if table in tables]
             parts[0] = replace(parts[0], rest=tuple(parts[1:]))
@@ -82,7 +84,7 @@ def _output(source: Source) -> tuple[object, int]:
     """The recording that a file's name assigns it to, and its place among that one's outputs."""
     for profiler, patterns in enumerate(_OUTPUTS):
         for place, pattern in enumerate(patterns):
-            if found := pattern.fullmatch(source.name):
+            if found := re.fullmatch(pattern, source.name):
                 return (_folder(source), profiler, found["stem"]), place
     return None, 0
 
@@ -93,14 +95,14 @@ def _without_copies(sources: list[Source]) -> list[Source]:
     best: dict[object, int] = {}
     for recording, place in outputs:
         best[recording] = min(place, best.get(recording, place))
-    profiles = {_folder(source) for source in sources if _XPLANE.fullmatch(source.name)}
+    profiles = {_folder(source) for source in sources if re.fullmatch(_XPLANE, source.name)}
     return [
         source
         for source, (recording, place) in zip(sources, outputs, strict=True)
         if not source.discovered
         or not (
             place > best[recording]
-            or (_folder(source) in profiles and _PERFETTO_COPY.fullmatch(source.name))
+            or (_folder(source) in profiles and re.fullmatch(_PERFETTO_COPY, source.name))
         )
     ]
 
@@ -109,7 +111,7 @@ def _number_hosts(sources: list[Source]) -> list[Source]:
     """XLA writes a file per host into the run's folder, and states no rank."""
     hosts: dict[str, list[int]] = defaultdict(list)
     for index, source in enumerate(sources):
-        if _XPLANE.fullmatch(source.name):
+        if re.fullmatch(_XPLANE, source.name):
             hosts[_folder(source)].append(index)
     numbered = list(sources)
     for job in (job for job in hosts.values() if len(job) > 1):

@@ -5,6 +5,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tracegraph.parsers.io.wire import Buffer
 
@@ -23,8 +24,8 @@ _SCALARS = {
 class Schema:
     """`table` gives each message's fields, as "number name type", separated by commas.
 
-    A type that ends in * is repeated, and "int=-1" has that default. The types that end in |
-    are alternatives, and `WhichOneof("value")` names the one that is set.
+    A type that ends in * is repeated. The types that end in | are alternatives, and
+    `WhichOneof("value")` names the one that is set.
     """
 
     def __init__(self, table: Mapping[str, str]) -> None:
@@ -52,39 +53,32 @@ class Schema:
         """The message whose `items` are a run of fields numbered 1, or None if one is damaged."""
         return self.parse(f"{name}List", framed)
 
-    def frame(self, pieces: Sequence[bytes]) -> bytes:
-        """The input for `parse_list`. One parse of many messages is much faster than many."""
-        framed: bytes = self._classes["BytesList"](items=pieces).SerializeToString()
-        return framed
-
     def parse_each(self, name: str, pieces: Sequence[bytes]) -> list[Any]:
         """A message for each piece, or None where it is damaged."""
-        if (whole := self.parse_list(name, self.frame(pieces))) is not None:
+        # One parse of many messages is much faster than many.
+        framed = self._classes["BytesList"](items=pieces).SerializeToString()
+        if (whole := self.parse_list(name, framed)) is not None:
             return list(whole.items)
         return [self.parse(name, piece) for piece in pieces]
 
 
 def _add_field(message: Any, number: str, name: str, declared: str) -> None:
-    type_name, _, default = declared.rstrip("*|").partition("=")
+    type_name = declared.rstrip("*|")
     label = _Field.LABEL_REPEATED if declared.endswith("*") else _Field.LABEL_OPTIONAL
     field = message.field.add(name=name, number=int(number), label=label)
     if type_name in _SCALARS:
         field.type = _SCALARS[type_name]
     else:
         field.type, field.type_name = _Field.TYPE_MESSAGE, f".{type_name}"
-    if default:
-        field.default_value = default
     if declared.endswith("|"):
         if not message.oneof_decl:
             message.oneof_decl.add(name="value")
         field.oneof_index = 0
 
 
-def drop_unknown_fields(message: Any) -> bool:
-    """Whether the message, or one inside it, had fields that its table lacks."""
-    size = message.ByteSize()
-    message.DiscardUnknownFields()
-    return bool(message.ByteSize() != size)
+def has_unknown_fields(message: Any) -> bool:
+    """Of its own, not of the messages inside it."""
+    return len(UnknownFieldSet(message)) > 0
 
 
 def text(data: Buffer) -> str:

@@ -1,7 +1,5 @@
 """Protobuf's framing, for cutting a file into pieces that are parsed one batch at a time."""
 
-from collections.abc import Iterator
-
 Buffer = bytes | bytearray | memoryview
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -47,13 +45,3 @@ def field_at(data: Buffer, at: int) -> tuple[int, int, int, int]:
     if not number:
         raise FramingError
     return number, wire_type, start, start + size
-
-
-def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
-    """The number, wire type and value of each field. Raises FramingError after the last good one."""
-    at = 0
-    while at < len(data):
-        number, wire_type, start, at = field_at(data, at)
-        if at > len(data):
-            raise CutError
-        yield number, wire_type, data[start:at]

@@ -130,9 +130,9 @@ def test_the_profilers_own_errors_are_shown(load):
     assert (codes(trace), "no CUPTI" in trace.warnings[0].message) == ({"failed_capture": 1}, True)
 
 
-def test_a_json_trace_does_not_import_protobuf():
+def test_a_json_trace_imports_neither_protobuf_nor_sqlite():
     program = (
         "import sys, tracegraph; tracegraph.load('fixtures/producers/xla_gpu.json', cache=False);"
-        "assert not [name for name in sys.modules if 'protobuf' in name]"
+        "assert not [name for name in sys.modules if 'protobuf' in name or 'sqlite' in name]"
     )
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -138,7 +138,8 @@ class Packets:
     def _parse(self, data: memoryview, bounds: list[int]) -> list[Any]:
         """The packets between these bounds, up to the first damaged one."""
         if (whole := SCHEMA.parse_list("Packet", data[: bounds[-1]])) is not None:
-            return list(whole.items)
+            packets: list[Any] = whole.items[:]
+            return packets
         packets = []
         for start, end in pairwise(bounds):
             if (one := SCHEMA.parse_list("Packet", data[start:end])) is None:

@@ -181,11 +181,12 @@ class Collector:
                 (END, track, clock, end if 0 <= end < MAX_NS else time, 0, 0, sequence.run)
             )
             self._count += 1
-        for flow in (*event.flows, *event.old_flows):
+        # A slice of a repeated field is a list, which is far quicker to go through.
+        for flow in event.flows[:] + event.old_flows[:]:
             self.flows.extend((number, flow, False))
-        for flow in (*event.last_flows, *event.old_last_flows):
+        for flow in event.last_flows[:] + event.old_last_flows[:]:
             self.flows.extend((number, flow, True))
-        for annotation in event.annotations:
+        for annotation in event.annotations[:]:
             key = state.keys.get(annotation.name_iid) or annotation.name
             if self._arg_names[key] if key in self._arg_names else self._new_key(key):
                 self._add_arg(key, number, _value(annotation, state))
@@ -200,11 +201,11 @@ class Collector:
         return state.names[iid]
 
     def _category(self, event: Any, state: _State) -> int:
-        names = [state.categories.get(iid) for iid in event.category_iids]
+        names = [state.categories.get(iid) for iid in event.category_iids[:]]
         if None in names:
             self._diagnostics.add("inconsistent_record", detail="a category is not interned")
         return self._draft.categories.id(
-            ",".join(filter(None, names or map(text, event.categories)))
+            ",".join(filter(None, names or map(text, event.categories[:])))
         )
 
     def _new_key(self, key: bytes) -> str | None:

@@ -62,10 +62,13 @@ def _ints(cells: Sequence[str]) -> Ints:
     try:
         return np.fromiter(map(int, cells), np.int64, len(cells))
     except (ValueError, OverflowError):
-        # A spreadsheet rounds long numbers to 3.27E+12, which is no longer a time or an id.
-        return _by_value(
-            cells, lambda cell: ABSENT if "." in cell or (n := as_int(cell)) is None else n
-        )
+        return _by_value(cells, _int)
+
+
+def _int(cell: str) -> int:
+    """A spreadsheet rounds long numbers to 3.27E+12, which is no longer a time or an id."""
+    cell = cell.removesuffix(".0")
+    return ABSENT if "." in cell or (number := as_int(cell)) is None else number
 
 
 def _split(lines: list[str]) -> list[list[str]]:
@@ -103,7 +106,9 @@ class _Reader:
             if len(rest) > MAX_EVENT_BYTES:
                 raise LimitError("one of its lines is too long to be a rocprofv3 record.")
             self._add_lines(whole)
-        # Every line is written with its end, so a last one without may have lost digits.
+        # Every line is written with its end. A time that has lost digits is later dropped.
+        if len(_split([rest.decode("utf-8", "replace")])[0]) == len(self._headings):
+            self._add_lines(rest)
         if (rest.strip() or not stream.offset) and "truncated" not in diagnostics:
             diagnostics.add("truncated", 1, stream.offset - len(rest), name)
 
@@ -151,7 +156,7 @@ class _Reader:
             draft.diagnostics.add("dropped_event", len(next(iter(cells.values()))))
             return
         found: dict[str, Ints | int] = {"start": ABSENT, "end": ABSENT}
-        found["name"] = draft.names.ids(names)
+        found["name"] = draft.names.ids(map(str.strip, names))
         for name, headings in _NUMBERS.items():
             if name in wanted and (heading := next((h for h in headings if h in cells), None)):
                 found[name] = _ints(cells[heading])
@@ -160,6 +165,9 @@ class _Reader:
                 found[name] = agent = _by_value(cells[heading], process.agent_key)
                 unknown = int((agent == ABSENT).sum()) * (table != records.ALLOCATIONS)
                 draft.diagnostics.add("inconsistent_record", unknown, detail="work has no agent")
+        if table != records.CALLS:
+            # A row without a name is no record: it may be a total that someone added.
+            found["start"] = np.where(_by_value(names, bool), found["start"], ABSENT)
         if table == records.CALLS:
             found["category"] = draft.categories.ids(cells.get("domain", [""] * len(names)))
             process.pid = process.pid or non_negative(cells.get("process_id", [0])[0]) or 0

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tracegraph.core.base.arrays import Ints, factorize, run_starts, take
+from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.semantics.roles import Role
 from tracegraph.parsers.build.allocations import allocation_of, mark_allocations
 from tracegraph.parsers.build.draft import Draft
 from tracegraph.parsers.build.edits import derive_arg
-from tracegraph.parsers.build.tables import set_ints
 from tracegraph.parsers.build.values import label
 
 ARGS = frozenset(("allocator_name", "index_on_host", "allocation_bytes", "bytes_allocated"))
@@ -30,7 +30,7 @@ def mark_events(draft: Draft) -> None:
     size = np.where(size > 0, size, take(size, allocation_of(block, time, is_free)))
     size = np.where((size > 0) | ~is_free, size, _fall(allocator, time, total))
     mark_allocations(draft, rows, size, is_free)
-    set_ints(draft, "total_allocated", rows, total)
+    draft.set_arg("total_allocated", rows, ArgColumn("total_allocated", rows, total))
 
 
 def _fall(allocator: Ints, time_ns: Ints, total: Ints) -> Ints:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracegraph.core.base.arrays import INT_MIN
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.io import sniff, wire
-from tracegraph.parsers.io.messages import Schema, drop_unknown_fields, text
+from tracegraph.parsers.io.flat_messages import FlatMessage
+from tracegraph.parsers.io.messages import Schema, has_unknown_fields, text
 from tracegraph.parsers.io.stream import ByteStream
 
 # The field numbers of tsl/profiler/protobuf/xplane.proto. Events and stats are left as bytes
@@ -18,14 +18,18 @@ SCHEMA = Schema(
     {
         "Line": "1 id int, 2 name bytes, 3 timestamp_ns int, 4 events bytes*, 9 duration_ps int,"
         "10 display_id int, 11 display_name bytes",
-        "Event": f"1 metadata_id int, 2 offset_ps int={INT_MIN}, 3 duration_ps int,"
-        "4 stats bytes*, 5 num_occurrences int",
+        "Tables": "4 events bytes*, 5 stat_names bytes*, 6 stats bytes*",
         "Stat": "1 metadata_id int, 2 double double|, 3 uint uint|, 4 int int|, 5 string bytes|,"
         "6 bytes bytes|, 7 ref uint|, 8 gzipped bytes|",
         "Metadata": "2 name bytes, 4 display_name bytes, 5 stats bytes*",
         "Entry": "1 key int, 2 value Metadata",
     }
 )
+EVENT = FlatMessage(
+    "1 metadata_id int, 2 offset_ps int, 3 duration_ps int, 4 stats bytes, 5 num_occurrences int",
+    is_complete=True,
+)
+STAT_ID, STAT_NUMBER = FlatMessage("1 metadata_id int"), FlatMessage("3 uint uint, 4 int int")
 PLANE, ERROR, WARNING, HOSTNAME = 1, 2, 3, 4  # in an XSpace
 ID, NAME, LINE, EVENT_METADATA, STAT_METADATA, STAT = range(1, 7)  # in an XPlane
 _LINE_FIELDS = (1, 2, 3, 4, 9, 10, 11)
@@ -43,11 +47,21 @@ _SAYS_LOST = re.compile(r"(?i)drop|overflow|lost|truncat|too many")
 class Plane:
     offset: int
     name: str = ""
-    pieces: dict[int, list[memoryview]] = field(default_factory=lambda: defaultdict(list))
+    pieces: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+    def add_tables(self, rest: memoryview) -> bool:
+        """False unless the rest of the plane is whole, and holds nothing but its tables and stats."""
+        tables = SCHEMA.parse("Tables", rest)
+        if tables is None or has_unknown_fields(tables):
+            return False
+        self.pieces[EVENT_METADATA] += tables.events[:]
+        self.pieces[STAT_METADATA] += tables.stat_names[:]
+        self.pieces[STAT] += tables.stats[:]
+        return True
 
     def table(self, number: int, diagnostics: Diagnostics) -> dict[int, Any]:
         """The metadata of its events or of its stats, by id."""
-        entries = SCHEMA.parse_each("Entry", [bytes(piece) for piece in self.pieces[number]])
+        entries = SCHEMA.parse_each("Entry", self.pieces[number])
         table = {entry.key: entry.value for entry in entries if entry is not None}
         diagnostics.add("damaged_metadata", len(entries) - len(table), self.offset)
         return table
@@ -58,7 +72,7 @@ class Plane:
             if line is None:
                 diagnostics.add("dropped_event", 1, self.offset, f"part of a line of {self.name}")
                 line = SCHEMA.parse("Line", piece[: _whole_fields(piece)])
-            elif drop_unknown_fields(line):
+            elif has_unknown_fields(line):
                 diagnostics.add("unknown_record", 1, self.offset, f"in a line of {self.name}")
             if line is not None:
                 yield line
@@ -132,16 +146,29 @@ class Space:
             self._note(number, body, plane.offset)
 
     def _split(self, plane: Plane, body: bytearray) -> None:
-        unknown = 0
-        for number, wire_type, value in wire.fields(memoryview(body)):
+        """Lines stay in `body`, uncopied. The many small fields after them are left to protobuf."""
+        view, at, unknown = memoryview(body), 0, 0
+        while at < len(body):
+            number, wire_type, start, end = wire.field_at(view, at)
+            if end > len(body):
+                raise wire.CutError
+            if (
+                number == EVENT_METADATA
+                and not plane.pieces[number]
+                and plane.add_tables(view[at:])
+            ):
+                break
             if number > STAT:
                 unknown += 1
             elif (wire_type == wire.VARINT) != (number == ID) or (number == NAME and plane.name):
                 raise wire.FramingError
             elif number == NAME:
-                plane.name = text(value)
+                plane.name = text(view[start:end])
             else:
-                plane.pieces[number].append(value)
+                plane.pieces[number].append(
+                    view[start:end] if number == LINE else bytes(view[start:end])
+                )
+            at = end
         if not plane.name and plane.pieces[LINE]:
             raise wire.FramingError
         self._diagnostics.add("unknown_record", unknown, plane.offset, f"in {plane.name[:60]}")

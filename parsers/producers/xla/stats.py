@@ -3,20 +3,25 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import numpy as np
 
-from tracegraph.core.base.arrays import groups, lookup, run_starts
+from tracegraph.core.base.arrays import INT_MAX, Ints, groups, run_starts
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.chrome.columns import snake_case
+from tracegraph.parsers.io.flat_messages import Values
 from tracegraph.parsers.io.messages import text
-from tracegraph.parsers.producers.xla.planes import SCHEMA
+from tracegraph.parsers.producers.xla.planes import SCHEMA, STAT_ID, STAT_NUMBER
 
 _MAX_TEXT_BYTES = 1 << 16
+_FEW = 32  # values, for which arrays are no gain
+_arg_name = lru_cache(maxsize=4096)(snake_case)
 
 
 class Stats:
@@ -59,19 +64,42 @@ class Stats:
     def by_name(self, pieces: Sequence[bytes]) -> dict[str | None, Any]:
         return {self._name(stat.metadata_id): self._value(stat) for stat in self._parse(pieces)}
 
-    def columns(self, holders: Sequence[Any]) -> Iterator[tuple[str, ArgColumn]]:
-        """Each wanted stat of these events or metadata. Its rows are positions in `holders`."""
-        lists = [holder.stats[:] for holder in holders]
-        holder = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64))
-        pieces, code = intern(chain.from_iterable(lists))
-        stats = self._parse(pieces)
-        id_of_code = np.array([stat.metadata_id for stat in stats], np.int64)
-        for id_, codes in groups(id_of_code):
+    def _column(self, key: str, codes: Ints, pieces: list[bytes]) -> ArgColumn:
+        """The values of the distinct stats of one name. Ids and sizes need no Python for each."""
+        if len(pieces) > _FEW:
+            numbers = STAT_NUMBER.parse(pieces)
+            signed, unsigned = numbers.fields["int"], numbers.fields["uint"]
+            is_number = np.zeros(len(pieces), bool)
+            is_number[signed.message] = is_number[unsigned.message] = True
+            if is_number.all() and unsigned.data.max(initial=0) <= np.uint64(INT_MAX):
+                return ArgColumn(key, codes, numbers.column("int") | numbers.column("uint"))
+        values = [self._value(stat) for stat in self._parse(pieces)]
+        if all(type(value) is str for value in values):
+            table, data = intern(map(encode_basestring_ascii, values))
+            return ArgColumn(key, codes, data, tuple(table))
+        return ArgColumn.of(key, codes, values)
+
+    def columns(self, stats: Values) -> Iterator[tuple[str, ArgColumn]]:
+        """Each wanted stat. Its rows are the positions of the messages that hold it."""
+        used = np.flatnonzero(np.bincount(stats.data))
+        pieces = [stats.table[code] for code in used.tolist()]
+        ids = STAT_ID.parse(pieces)
+        self._diagnostics.add("damaged_metadata", len(ids.damaged), detail="a stat")
+        for id_, own in groups(ids.column("metadata_id")):
             key = self._name(id_)
-            if key is None or not self._is_wanted(name := snake_case(key)):
+            if key is None or not self._is_wanted(name := _arg_name(key)):
                 continue
-            values = ArgColumn.of(key, codes, [self._value(stats[c]) for c in codes.tolist()])
-            place = lookup(values.rows, np.arange(len(stats)))
-            at = np.flatnonzero((place >= 0)[code])
-            at = at[run_starts(holder[at])]
-            yield name, ArgColumn(key, holder[at], values.data[place[code[at]]], values.table)
+            values = self._column(key, used[own], [pieces[at] for at in own.tolist()])
+            place = np.full(len(stats.table), -1, np.int32)
+            place[values.rows] = np.arange(len(values))
+            at = np.flatnonzero((place >= 0)[stats.data])
+            at = at[run_starts(stats.message[at])]
+            data = values.data[place[stats.data[at]]]
+            yield name, ArgColumn(key, stats.message[at], data, values.table)
+
+
+def stats_of(metadata: Sequence[Any]) -> Values:
+    lists = [entry.stats for entry in metadata]
+    holder = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64))
+    table, data = intern(chain.from_iterable(filter(None, lists)))
+    return Values(holder, data, table)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,11 @@ from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import UNNAMED
 from tracegraph.parsers.build.times import MAX_NS, NO_TIME
 from tracegraph.parsers.build.values import label, non_negative
-from tracegraph.parsers.io.messages import drop_unknown_fields, text
+from tracegraph.parsers.io.flat_messages import Batch
+from tracegraph.parsers.io.messages import text
 from tracegraph.parsers.producers.xla import planes, rules
-from tracegraph.parsers.producers.xla.planes import SCHEMA, Plane, Space
-from tracegraph.parsers.producers.xla.stats import Stats
+from tracegraph.parsers.producers.xla.planes import Plane, Space
+from tracegraph.parsers.producers.xla.stats import Stats, stats_of
 
 FORMAT = "xplane"
 BATCH_EVENTS = 1 << 14
@@ -88,7 +88,7 @@ class _Reader:
         """Also notes the plane's own stats."""
         names = plane.table(planes.STAT_METADATA, self._diagnostics)
         stats = Stats(names, lambda n: n in rules.ARGS or n in self._request, self._diagnostics)
-        own = stats.by_name([bytes(piece) for piece in plane.pieces[planes.STAT]])
+        own = stats.by_name(plane.pieces[planes.STAT])
         self.facts.add(rules.Device.of(plane.name, ()), own)
         return stats
 
@@ -100,16 +100,21 @@ class _Reader:
         names = [text(entry.display_name or entry.name) for entry in metadata]
         self._diagnostics.add("invalid_utf8", sum("\ufffd" in name for name in names), plane.offset)
         name_id, unnamed = self.draft.names.ids(names), self.draft.names.id(UNNAMED)
-        inherited = dict(stats.columns(metadata))
+        inherited = dict(stats.columns(stats_of(metadata)))
         lines: list[tuple[int, str]] = []
         for pieces, line, base_ns in self._batches(plane, lines):
-            events, kept = self._events(pieces, plane)
-            entry = lookup(ids, _column(events, "metadata_id"))
+            events = planes.EVENT.parse(pieces)
+            kept = self._usable(events, plane)
+            entry = lookup(ids, events.column("metadata_id")[kept])
             self._diagnostics.add(
                 "inconsistent_record", int((entry < 0).sum()), plane.offset, "an event has no name"
             )
-            self._add_args(dict(stats.columns(events)), inherited, entry)
-            start, duration = _times(events, base_ns[kept])
+            own = dict(stats.columns(events.fields["stats"]))
+            if len(kept) < events.size:
+                new_row = lookup(kept, np.arange(events.size))
+                own = {name: column.moved(new_row) for name, column in own.items()}
+            self._add_args(own, inherited, entry)
+            start, duration = (column[kept] for column in _times(events, base_ns))
             values = start, duration, take(name_id, entry, unnamed), len(self._lines) + line[kept]
             for column, added in zip(self._columns.values(), values, strict=True):
                 column.extend(added)
@@ -150,27 +155,20 @@ class _Reader:
         if pieces:
             yield batch()
 
-    def _events(self, pieces: list[bytes], plane: Plane) -> tuple[list[Any], Ints]:
-        """The events that have a place in time, and their positions among the pieces."""
-        framed = SCHEMA.frame(pieces)
-        if (whole := SCHEMA.parse_list("Event", framed)) is not None:
-            whole.DiscardUnknownFields()
-            if whole.ByteSize() == len(framed):
-                events = whole.items[:]
-                if not any(map(attrgetter("num_occurrences"), events)):
-                    return events, np.arange(len(events))
-        events, kept = SCHEMA.parse_each("Event", pieces), []
-        for at, event in enumerate(events):
-            is_odd = event is not None and drop_unknown_fields(event)
-            if event is None or (is_odd and event.offset_ps == INT_MIN):
-                self._diagnostics.add("dropped_event", 1, plane.offset)
-            elif event.num_occurrences and event.offset_ps == INT_MIN:
-                self._diagnostics.add("unknown_record", 1, plane.offset, "a total without a time")
-            else:
-                is_odd |= event.num_occurrences != 0
-                self._diagnostics.add("unknown_record", is_odd, plane.offset, "in an event")
-                kept.append(at)
-        return [events[at] for at in kept], np.array(kept, np.int64)
+    def _usable(self, events: Batch, plane: Plane) -> Ints:
+        """The positions of the events that have a place in time."""
+        is_timeless = events.column("offset_ps", INT_MIN) == INT_MIN
+        is_odd, is_total = np.zeros((2, events.size), bool)
+        is_odd[events.with_unknown] = is_total[events.fields["num_occurrences"].message] = True
+        is_lost = is_odd & is_timeless
+        is_lost[events.damaged] = True
+        for code, which, detail in (
+            ("dropped_event", is_lost, ""),
+            ("unknown_record", is_total & ~is_lost, "a total without a time"),
+            ("unknown_record", is_odd & ~is_total & ~is_lost, "in an event"),
+        ):
+            self._diagnostics.add(code, int(which.sum()), plane.offset, detail)
+        return np.flatnonzero(~is_lost & ~(is_total & is_timeless))
 
     def _add_args(
         self, own: dict[str, ArgColumn], inherited: dict[str, ArgColumn], entry: Ints
@@ -222,14 +220,9 @@ def _compact(column: ArgColumn) -> ArgColumn:
     return replace(column, data=data, table=tuple(column.table[code] for code in used.tolist()))
 
 
-def _column(events: list[Any], name: str) -> Ints:
-    return np.fromiter(map(attrgetter(name), events), np.int64, len(events))
-
-
-def _times(events: list[Any], base_ns: Ints) -> tuple[Ints, Ints]:
+def _times(events: Batch, base_ns: Ints) -> tuple[Ints, Ints]:
     """Start and end are rounded, not the duration, so that neighbours do not come to overlap."""
-    offset_ps, duration_ps = _column(events, "offset_ps"), _column(events, "duration_ps")
-    offset_ps[offset_ps == INT_MIN] = 0
+    offset_ps, duration_ps = events.column("offset_ps"), events.column("duration_ps")
     # In parts, since a sum of picoseconds can overflow.
     (whole, rest), (length, more) = np.divmod(offset_ps, 1000), np.divmod(duration_ps, 1000)
     rounded = (rest + 500) // 1000
