@@ -103,7 +103,8 @@ def main(megabytes=100):
     prepare()
     path = WORK / "formats"
     print(
-        "| Input | MB | Seconds | Peak MB | Time over a tenth's | Peak over a tenth's | Over protobuf's parse |"
+        "| Input | MB | Seconds | Peak MB | Time over a tenth's | Peak over a tenth's | Over "
+        "protobuf's parse |"
     )
     print("|---|---|---|---|---|---|---|")
     for name, write in WRITERS.items():

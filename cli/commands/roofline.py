@@ -65,6 +65,14 @@ def roofline(
         int | None,
         option("--expert-top-k", min=1, metavar="N", help="How many experts a token goes to."),
     ] = None,
+    single_thread: Annotated[
+        bool | None,
+        option(
+            "--single-thread/--no-single-thread",
+            help="Take one thread's roofs from --roofs. A survey shows whether they fit.",
+            rich_help_panel="Roofs",
+        ),
+    ] = None,
 ) -> None:
     """Show how far each op is from what the hardware can do.
 
@@ -84,7 +92,7 @@ def roofline(
         accelerator=accelerator,
         peak_tflops=peak_tflops,
         bandwidth_gbs=bandwidth_gbs,
-        roofs=None if roofs is None else _read_roofs(roofs, output.output, plot),
+        roofs=None if roofs is None else _read_roofs(roofs, single_thread, output.output, plot),
         scale=scale,
         precision=precision,
         mode=mode.value,
@@ -107,7 +115,7 @@ def roofline(
     pipeline.finish(reading, batch)
 
 
-def _read_roofs(path: str, *targets: Path | None) -> "Roofs":
+def _read_roofs(path: str, single_thread: bool | None, *targets: Path | None) -> "Roofs":
     from tracegraph.cli import streams
     from tracegraph.core.base.errors import ReadError
     from tracegraph.parsers.io.sources import Source
@@ -116,7 +124,7 @@ def _read_roofs(path: str, *targets: Path | None) -> "Roofs":
     for target in targets:
         streams.check_target(target, [path])
     try:
-        return advisor.read_roofs(Source.of_file(path))
+        return advisor.read_roofs(Source.of_file(path), single_thread)
     except ReadError as error:
         raise ReadError(f"{path}: {error}") from None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
 from tracegraph.cli.views.common import counted, filled_table, head, missing
+from tracegraph.cli.views.dram_traffic import dram_traffic
 from tracegraph.core.analyses.roofline.results import (
     DecodeBandwidth,
     Overview,
@@ -199,8 +200,9 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
 
 def roofline(result: Roofline, top: int | None) -> list[Block]:
     total, notes = result.overview, [Text(note) for note in result.notes]
+    traffic = dram_traffic(result.dram_traffic, top)
     if total is None:
-        return [*missing(result.missing), *notes, *_unmodelled(result, top)]
+        return [*missing(result.missing), *notes, *traffic, *_unmodelled(result, top)]
     facts = [*_decode(result.decode), *_roofs(result.roofs), *_coverage(result), *_totals(total)]
     if result.counter_ranges:
         facts.append(("Counters", plural(len(result.counter_ranges), "range")))
@@ -209,6 +211,7 @@ def roofline(result: Roofline, top: int | None) -> list[Block]:
         *missing(result.roofs.missing),
         *notes,
         *_points(result, total, top),
+        *traffic,
         *_unmodelled(result, top),
         *_iterations(result, top),
     ]

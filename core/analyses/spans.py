@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, distinct, lookup, sum_by, take
+from tracegraph.core.analyses.name_scopes import ScopedPaths
+from tracegraph.core.base.arrays import Ints, distinct, join, lookup, sum_by, take
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.nesting import ancestors, nearest
 from tracegraph.core.base.results import RANKED
@@ -60,6 +61,10 @@ class SpanTree:
         self.trace, self.rows = trace, trace.rows(Role.ANNOTATION)
         self._around = nearest(trace.parent, trace.role == Role.ANNOTATION)
         self.parent = self._locate(self.rows, take(self._around, trace.parent[self.rows]))
+        # A span that runs beside its siblings has a lane of its own, and names its parent.
+        named, own = trace.arg("parent_span"), trace.arg("span")
+        parent = take(own.rows, join(own.ints(own.rows), named.ints(self.rows)))
+        self.parent = np.where(parent >= 0, lookup(self.rows, parent), self.parent)
         ids, at = np.unique(trace.name_id[self.rows], return_inverse=True)
         is_step = set(trace.name_id[trace.arg("step").rows].tolist())
         # The markers of all iterations are one span.
@@ -93,11 +98,11 @@ class SpanTree:
 
 
 def _device_rows(
-    scope: Scope, device: Device, path: Ints, path_parent: Ints
+    scope: Scope, device: Device, path: Ints, path_parent: Ints, scoped: ScopedPaths
 ) -> dict[int, SpanDevice]:
     trace, size = scope.trace, len(path_parent)
     work = scope.keep(device.rows)
-    own = take(path, SpanTree.of(trace).owner(work))
+    own = scoped.of_work(work, take(path, SpanTree.of(trace).owner(work)))
     work, own = work[own >= 0], own[own >= 0]
     position, above = ancestors(path_parent, own)
     rows = work[position]
@@ -132,21 +137,27 @@ def spans(trace: Trace, selection: Selection | None = None) -> Spans:
     """One row for each chain of annotation names."""
     scope, tree = Scope.of(trace, selection), SpanTree.of(trace)
     path, paths = tree_paths(tree.parent, tree.name)
+    owners = take(path, tree.owner(trace.arg("name_scope").rows))
+    scoped = ScopedPaths(trace, paths, tree.names, owners)
+    paths, names = scoped.paths, scoped.names
     inside = scope.contains(tree.rows)
     rows, node, size = tree.rows[inside], path[inside], len(paths)
     count = np.bincount(node, minlength=size).tolist()
     total = sum_by(node, trace.duration_ns[rows], size).tolist()
     own = sum_by(node, trace.stack(Role.ANNOTATION).self_ns(len(trace))[rows], size).tolist()
     path_parent = np.array([above for above, _ in paths], np.int64)
-    devices = [_device_rows(scope, device, path, path_parent) for device in scope.devices]
+    devices = [_device_rows(scope, device, path, path_parent, scoped) for device in scope.devices]
     children = defaultdict(list)
-    for index in sorted(range(size), key=lambda i: (total[i], tree.names[paths[i][1]])):
+    busy = [
+        sum(d[i].total_busy_ns for d in devices if i in d) * (not count[i]) for i in range(size)
+    ]
+    for index in sorted(range(size), key=lambda i: (total[i], busy[i], names[paths[i][1]])):
         children[paths[index][0]].append(index)
     found = []
     waiting: list[tuple[int, tuple[str, ...]]] = [(index, ()) for index in children[-1]]
     while waiting:
         index, above = waiting.pop()
-        chain = (*above, tree.names[paths[index][1]])
+        chain = (*above, names[paths[index][1]])
         work = tuple(by_path[index] for by_path in devices if index in by_path)
         if count[index] or work:
             found.append(

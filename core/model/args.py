@@ -25,7 +25,7 @@ ALL = "all"
 # Set by readers alone. A file's own arg of such a name is loaded as "arg_<name>".
 MODEL_ARGS = frozenset(
     """step step_model step_forward_backward_ns step_refresh_ns counter_values
-    node node_inputs tensor_inputs tensor_outputs
+    node node_inputs tensor_inputs tensor_outputs name_scope span parent_span
     captured_id captured_caller captured_size""".split()
 )
 # Small, and always loaded.
@@ -42,7 +42,7 @@ ARG_GROUPS = {
             model_flops raw_bytes_accessed""",
         "nccl": """in_msg_nelems out_msg_nelems dtype group_size process_group_name
             process_group_description process_group_ranks in_split_size out_split_size seq
-            src_rank dst_rank""",
+            src_rank dst_rank message_bytes member_bytes""",
         "triton": """kernel_backend kernel_hash kernel_file kernel_name kernel_kwargs
             num_warps num_stages""",
         "geometry": """grid block registers_per_thread shared_memory blocks_per_sm warps_per_sm

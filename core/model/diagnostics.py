@@ -36,9 +36,12 @@ CODES = {
         True, "kernels were launched but not recorded, so device time is missing, not idle"
     ),
     "event_cap": Code(
-        True, "the exporter stopped at its event cap; raise TF_PROFILER_TRACE_VIEWER_MAX_EVENTS"
+        True,
+        "the exporter stopped at its event cap; give the .xplane.pb, or raise "
+        "TF_PROFILER_TRACE_VIEWER_MAX_EVENTS",
     ),
     "failed_capture": Code(True, "the producer says that the capture failed or overflowed"),
+    "lost_packets": Code(True, "the tracing service lost packets, so events are missing"),
     # Doubtful: kept as recorded.
     "kernel_overrun": Code(
         False, "a kernel's recorded duration runs over later kernels of its stream"
@@ -50,6 +53,7 @@ CODES = {
     "operator_ranges": Code(
         False, "device times are operator ranges, not kernels, so busy time is an upper bound"
     ),
+    "unknown_record": Code(False, "a record or field is of an unknown kind, and was not read"),
     "inconsistent_record": Code(False, "a record contradicts the rest of the trace"),
 }
 

@@ -24,6 +24,7 @@ _RECIPES = {
     TENSORFLOW: Recipes(
         memory="Record it with show_memory=True in generate_chrome_trace_format()."
     ),
+    XLA: Recipes(memory="XLA records its allocators on GPUs and TPUs, with the host tracer on."),
     CANDLE: Recipes(),
 }
 

@@ -83,6 +83,10 @@ def _one(
 ) -> Batch[R]:
     batch: Batch[R] = Batch()
     try:
+        if sidecars:
+            from tracegraph.parsers.io.pipes import peekable
+
+            source = peekable(source)
         for sidecar, analysis in sidecars.items():
             if sidecar.recognises(source):
                 return Batch([Entry(source.path, None, (), analysis(sidecar.read(source)))])

@@ -71,7 +71,7 @@ def _parse(source: Source, options: ReadOptions, progress: Progress | None) -> c
 
 
 def rank_of(source: Source, in_metadata: int | None) -> int | None:
-    """From the metadata, else a side file, else the file's name."""
+    """From the metadata, else a side file, else the file's name, else its place among hosts."""
     if in_metadata is not None:
         return in_metadata
     stated = set()
@@ -82,7 +82,8 @@ def rank_of(source: Source, in_metadata: int | None) -> int | None:
             continue
         if type(rank) is int and rank >= 0:
             stated.add(rank)
-    return stated.pop() if len(stated) == 1 else rank_in_name(source.path)
+    rank = stated.pop() if len(stated) == 1 else rank_in_name(source.path)
+    return source.host_index if rank is None else rank
 
 
 def rank_in_name(path: str) -> int | None:

@@ -49,8 +49,8 @@ def test_a_real_gloo_job():
 @pytest.mark.parametrize(
     ("durations", "reason"),
     [
-        ([[[100]] * 4] * 3, "costs the others only"),
-        ([[[100], [900]] * 2, [[900], [100]] * 2], "costs the others only"),
+        ([[[100]] * 4] * 3, "costs the others"),
+        ([[[100], [900]] * 2, [[900], [100]] * 2], "costs the others"),
         ([[[100, 100]], [[900]]], "no collective can be matched"),
         ([[[100]]], "only one rank"),
     ],

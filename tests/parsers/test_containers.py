@@ -90,9 +90,7 @@ FOREIGN = {
     "lfs.json.gz": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
     "page.json": (b"\n<!DOCTYPE html><html>404</html>", "HTML"),
     "snapshot.pickle": (pickle.dumps({"segments": []}), "pickle"),
-    "host.xplane.pb": (b"\n\x90\x01\x12\t/host:CPU", "xplane"),
-    "t.pftrace": (b"\n\x05\x08\x01\x10\x02\x00", "traceconv"),
-    "run.nsys-rep": (b"NVIDIA Tegra Profiler Report\n\0\0", "nsys export"),
+    "ftrace.pftrace": (b"\n\x06\n\x02\x08\x01\x50\x02", "track_event"),
     "et.json": (
         (FIXTURES / "malformed/execution_trace_not_a_timeline.json").read_bytes(),
         "execution",

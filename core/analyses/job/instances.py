@@ -33,6 +33,7 @@ from tracegraph.core.semantics.roles import Kind, Role
 
 _ARGS = (
     *("process_group_name", "process_group_description", "process_group_ranks"),
+    *("message_bytes", "member_bytes"),
     *("group_size", "dtype", "in_msg_nelems", "out_msg_nelems"),
 )
 # A forward pass is about a third of a step's compute.
@@ -93,7 +94,7 @@ def _first_tensor(dims: Any, types: Any) -> tuple[int | None, Any]:
 
 def _describe(trace: Trace, row: int, args: Sequence[Any], dims: Any, types: Any) -> Collective:
     """From the values of `_ARGS`, else from the inputs of the range around it."""
-    group, description, members, size, dtype, *counts = args
+    group, description, members, stated_bytes, member_bytes, size, dtype, *counts = args
     operation = Operation(int(trace.collective[row]))
     group_size, source = as_int(size), None if group is None and members is None else "args"
     if source is None and (has_only_the_world(trace) or (group_size or 0) == trace.world_size):
@@ -115,10 +116,12 @@ def _describe(trace: Trace, row: int, args: Sequence[Any], dims: Any, types: Any
         operation,
         simplify(trace.name(row)) if operation == Operation.OTHER else operation.name.lower(),
         element.precision if element else None,
-        elements * element.size_bytes if element and elements is not None else None,
+        elements * element.size_bytes if element and elements is not None else as_int(stated_bytes),
         bool(trace.on_host[row]),
         source,
-        own_elements * element.size_bytes if element and own_elements and not group_size else None,
+        own_elements * element.size_bytes
+        if element and own_elements and not group_size
+        else as_int(member_bytes),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tracegraph.core.analyses.ops import NO_SHAPES
-from tracegraph.core.analyses.roofline import counters, declared, modelled, totals
+from tracegraph.core.analyses.roofline import counters, declared, modelled, survey, totals
 from tracegraph.core.analyses.roofline.operands import Experts
 from tracegraph.core.analyses.roofline.placement import Placed, place
 from tracegraph.core.analyses.roofline.results import Coverage, Point, Roofline, Roofs, Unmodelled
@@ -90,6 +90,7 @@ def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roo
     scope = Scope.of(trace, selection)
     found = _samples(scope, Experts(request.expert_width, request.expert_top_k))
     on_host = isinstance(found, Samples) and found.timed_on == "host"
+    request = declared.with_declared_peaks(scope, request)
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
     if isinstance(found, str):
         return Roofline(
@@ -112,8 +113,11 @@ def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roo
 def of_survey(loops: Iterable[Loop], selection: Selection, request: Request) -> Roofline:
     if selection != Selection():
         raise UsageError("a survey has no iterations or devices to select")
+    loops = list(loops)
+    request, notes = survey.with_fitting_roofs(loops, request)
     roofs = request.resolve(Identity(), on_host=True)
-    return _result(from_survey(loops), roofs, request, None, NO_FLOP_DATA)
+    result = _result(replace(from_survey(loops), notes=notes), roofs, request, None, NO_FLOP_DATA)
+    return replace(result, dram_traffic=survey.by_dram_traffic(loops))
 
 
 def device_of(scope: Scope) -> Identity:

@@ -70,5 +70,6 @@ def place(sample: Sample, roofs: Roofs, forced: str | None, all_ns: int) -> Plac
         kernel=sample.kernel,
         input_dims=sample.input_dims,
         input_types=sample.input_types,
+        dram_bytes=as_number(sample.dram_bytes),
     )
     return Placed(sample, point, roof if sample.flops else None, at_peak_ns, least_ns)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracegraph.core.analyses.roofline.dram_traffic import LoopTraffic
 from tracegraph.core.base.results import RANKED
 
 
@@ -61,6 +62,7 @@ class Point:
     kernel: str | None  # the longest one of a call
     input_dims: Any
     input_types: Any
+    dram_bytes: float | None = None  # of a survey's loop, where the cache was simulated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,3 +148,4 @@ class Roofline:
     notes: tuple[str, ...]
     missing: str | None
     decode: DecodeBandwidth | None = None
+    dram_traffic: tuple[LoopTraffic, ...] = field(default=(), metadata=RANKED)

@@ -23,7 +23,7 @@ from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Signature
 from tracegraph.parsers.chrome.dialect import Chrome, Placement
 from tracegraph.parsers.chrome.events import Events
-from tracegraph.parsers.producers.kineto import sglang
+from tracegraph.parsers.producers.kineto import overlaps, sglang
 
 # By category in lower case, which covers the capitalised ones of 2020 and 2021.
 ROLES = {
@@ -110,7 +110,7 @@ class Kineto(Chrome):
     format = "kineto"
     framework = PYTORCH
     args = Chrome.args | CUPTI_COUNTERS | {"correlation", "device", "stream", "size"}
-    args |= {"device_type", "device_id", "external_id", EXPORTED_STEP}
+    args |= {"device_type", "device_id", "external_id", EXPORTED_STEP, overlaps.HOME_THREAD}
     allows_unfinished = False
 
     def __init__(self, events: Events) -> None:
@@ -173,6 +173,7 @@ class Kineto(Chrome):
         return event.category != "async"  # the launch arrows of 2020 and 2021
 
     def refine(self, draft: Draft) -> None:
+        overlaps.rejoin(draft)
         role = draft.role
         set_correlation(
             draft, "correlation", np.flatnonzero((role >= Role.RUNTIME) & (role <= Role.WAIT))
