@@ -58,6 +58,10 @@ class Reading:
         list[str] | None,
         _selecting("--rank", metavar="N", help="Only these ranks: 3, 0-7 or 0,4. Repeatable."),
     ] = None
+    capture: Annotated[
+        list[str] | None,
+        _reading("--capture", metavar="PATH", help="Traces of the graphs' captures. Repeatable."),
+    ] = None
     communication: Annotated[
         list[str] | None,
         _reading(

@@ -21,6 +21,7 @@ from tracegraph.core.base.results import to_dict
 from tracegraph.core.base.units import parse_size, plural
 from tracegraph.core.derived.selection import parse_range
 from tracegraph.core.model.args import ArgRequest
+from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.io.discovery import Discovery, discover
 from tracegraph.parsers.io.limits import MAX_UNPACKED_BYTES
@@ -46,6 +47,7 @@ def read_options(reading: Reading, args: Iterable[str] = ()) -> ReadOptions:
     limit = reading.max_unpacked
     return ReadOptions(
         args=ArgRequest.of([*ANALYSIS_ARGS, *args]),
+        capture=tuple(map(os.path.expanduser, reading.capture or ())),
         communication=tuple(reading.communication or ()),
         not_communication=tuple(reading.not_communication or ()),
         backend=reading.backend.value,
@@ -138,9 +140,28 @@ def _say_all(level: str, problems: Iterable[tuple[str, str, str]]) -> None:
             streams.say(level, f"the same for {plural(len(lines) - MAX_SHOWN, 'more file')}")
 
 
+def _capture_note(match: CaptureMatch) -> str:
+    if not match.replayed_count:
+        return "it replays no graph, so --capture adds nothing"
+    kernels = f"{match.replayed_count:,} replayed kernels"
+    if not match.matched_count:
+        return f"no capture fits its {kernels}. It must be of the same model and settings"
+    how = "names verified" if match.verified else "by position, not all names could be verified"
+    unshaped = match.matched_count - match.shaped_count
+    return (
+        f"captures match {match.matched_count:,} of {kernels} "
+        f"({match.matched_pct:.0f}% of their time), {how}"
+        + f"; {unshaped:,} get no shapes, which are of another batch size"
+        * bool(unshaped)
+    )
+
+
 def report_problems(batch: Batch[R]) -> Batch[R]:
     """Exits 2 if there is no result at all."""
     _say_all("note", ((why, path, f"skipped: {why}") for path, why in batch.skipped))
+    _say_all(
+        "note", (("capture", e.path, _capture_note(e.capture)) for e in batch.entries if e.capture)
+    )
     _say_all(
         "warning",
         (
@@ -209,7 +230,8 @@ def schema(command: str) -> dict[str, Any]:
 
 def entry_dict(entry: Entry[Any], top: int | None) -> dict[str, Any]:
     identity = {"path": entry.path, "rank": entry.rank, "run": entry.run}
-    return {**identity, **to_dict(entry.result, top), "warnings": to_dict(entry.warnings)}
+    reading = {"capture": to_dict(entry.capture), "warnings": to_dict(entry.warnings)}
+    return {**identity, **to_dict(entry.result, top), **reading}
 
 
 def errors_dict(batch: Batch[Any]) -> dict[str, Any]:

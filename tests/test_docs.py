@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import HEALTHY, JOB, ROOT, SLOW_LOADER, SLOWER_GEMM
+from tests.support import FIXTURES, HEALTHY, JOB, ROOT, SHARED, SLOW_LOADER, SLOWER_GEMM
 from tracegraph.parsers.sidecars.config import load_config
 
 README = (ROOT / "README.md").read_text()
@@ -20,17 +20,24 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
-def test_the_readmes_commands(tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/serving.md", "docs/training.md"])
+def test_the_commands_run(tmp_path, page):
+    """On the real vLLM run, where it is there. `record` has tests of its own."""
+    real = SHARED / "traces/serving/rtx3090_vllm_18_steps.json.gz"
+    shutil.copy(
+        real if real.exists() else FIXTURES / "synthetic/server.json.gz",
+        tmp_path / "server.json.gz",
+    )
     for name in ("trace", "new"):
         shutil.copy(SLOW_LOADER, tmp_path / f"{name}.json.gz")
     shutil.copytree(JOB, tmp_path / "traces")
     lines = [
         line
-        for block in blocks(README, "sh")
+        for block in blocks((ROOT / page).read_text(), "sh")
         for line in block.splitlines()
-        if line.startswith("tracegraph ")
+        if line.startswith("tracegraph ") and not line.startswith("tracegraph record")
     ]
-    assert len(lines) > 8
+    assert len(lines) > 1
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for line in lines:
         if "| jq" in line and not shutil.which("jq"):

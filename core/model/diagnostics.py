@@ -53,6 +53,9 @@ CODES = {
     "operator_ranges": Code(
         False, "device times are operator ranges, not kernels, so busy time is an upper bound"
     ),
+    "damaged_capture": Code(
+        False, "the capture of a graph is damaged, so replayed kernels may lack their ops"
+    ),
     "unknown_record": Code(False, "a record or field is of an unknown kind, and was not read"),
     "inconsistent_record": Code(False, "a record contradicts the rest of the trace"),
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.base.text import natural_key
-from tracegraph.parsers.io import archives, companions, sniff
+from tracegraph.parsers.io import archives, companions, engines, sniff
 from tracegraph.parsers.io.sources import STDIN, Source, read_error
 
 # Files that describe a trace near them, by the name of that trace.
@@ -30,7 +30,10 @@ class Discovery:
     failed: list[tuple[str, str]] = field(default_factory=list)
 
 
-def discover(paths: Iterable[str], holds_trace: ContentTest) -> Discovery:
+def discover(
+    paths: Iterable[str], holds_trace: ContentTest, workers_only: bool = True
+) -> Discovery:
+    """`workers_only` leaves out what an inference server writes beside its ranks' traces."""
     found = Discovery()
     for given in paths:
         literal = given == STDIN or os.path.lexists(given) or not re.search(r"[*?\[]", given)
@@ -47,6 +50,9 @@ def discover(paths: Iterable[str], holds_trace: ContentTest) -> Discovery:
     for source in found.sources:
         unique.setdefault((os.path.realpath(source.file), source.member), source)
     found.sources = companions.grouped(_join_slices(list(unique.values())))
+    if workers_only:
+        found.sources, others = engines.workers_only(found.sources)
+        found.skipped += others
     return found
 
 

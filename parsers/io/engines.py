@@ -37,6 +37,8 @@ def workers_only(sources: list[Source]) -> tuple[list[Source], list[tuple[str, s
             )
         elif _FRONT_END.search(source.name):
             skipped.append((source.path, "it is the trace of vLLM's API server, which is no rank."))
+        elif source.member or not source.discovered:
+            skipped.append((source.path, "it is a capture of graphs. Give it with --capture."))
     kept = [
         replace(first, rest=tuple(rest)) if rest else first for first, *rest in by_rank.values()
     ]

@@ -39,6 +39,7 @@ class ReadOptions:
     args: ArgRequest = field(default_factory=ArgRequest)
     communication: tuple[str, ...] = ()
     not_communication: tuple[str, ...] = ()
+    capture: tuple[str, ...] = ()
     backend: str = "auto"
     jobs: int | None = None
     cache: bool = True

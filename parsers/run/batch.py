@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from tracegraph.core.analyses.job.presence import run_numbers
 from tracegraph.core.base.errors import NotATraceError, TracegraphError
 from tracegraph.core.model.diagnostics import TraceWarning
+from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.io.options import Progress, ReadOptions
@@ -36,6 +37,7 @@ class Entry(Generic[R]):
     result: R
     world_size: int | None = None
     run: int = 0
+    capture: CaptureMatch | None = None
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Batch(Generic[R]):
 
     def mapped(self, function: Callable[[R], S]) -> "Batch[S]":
         entries = [
-            Entry(e.path, e.rank, e.warnings, function(e.result), e.world_size, e.run)
+            Entry(e.path, e.rank, e.warnings, function(e.result), e.world_size, e.run, e.capture)
             for e in self.entries
         ]
         return Batch(entries, self.skipped, self.failed, self.other_ranks)
@@ -98,7 +100,14 @@ def _one(
             if ranks is None or trace.rank in ranks.wanted:
                 result = function(trace)
                 batch.entries.append(
-                    Entry(trace.path, trace.rank, trace.warnings, result, trace.world_size)
+                    Entry(
+                        trace.path,
+                        trace.rank,
+                        trace.warnings,
+                        result,
+                        trace.world_size,
+                        capture=trace.capture,
+                    )
                 )
             else:
                 batch.other_ranks.append(trace.rank)

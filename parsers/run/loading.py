@@ -51,6 +51,7 @@ def load_all(
     paths: Path | Iterable[Path],
     *,
     args: str | Iterable[str] = (),
+    capture: Path | Iterable[Path] = (),
     communication: str | Iterable[str] = (),
     not_communication: str | Iterable[str] = (),
     backend: str = "auto",
@@ -63,10 +64,12 @@ def load_all(
     `args` adds to the default args: a group ("shapes", "nccl", "triton", "geometry", "ids"),
     an arg's snake_case name, several of those, or "all". `communication` holds regular
     expressions for further kernels that count as communication, and `not_communication` for
-    those that do not.
+    those that do not. `capture` gives the traces of the graphs' captures, so that replayed
+    kernels have ops.
     """
     options = ReadOptions(
         args=ArgRequest.of(args),
+        capture=tuple(_paths(capture)),
         communication=_patterns(communication),
         not_communication=_patterns(not_communication),
         backend=backend,
@@ -82,6 +85,7 @@ def load(
     *,
     rank: int | None = None,
     args: str | Iterable[str] = (),
+    capture: Path | Iterable[Path] = (),
     communication: str | Iterable[str] = (),
     not_communication: str | Iterable[str] = (),
     backend: str = "auto",
@@ -95,6 +99,7 @@ def load(
     """
     options = ReadOptions(
         args=ArgRequest.of(args),
+        capture=tuple(_paths(capture)),
         communication=_patterns(communication),
         not_communication=_patterns(not_communication),
         backend=backend,

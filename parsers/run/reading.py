@@ -4,11 +4,13 @@ import json
 import os
 import re
 from dataclasses import replace
+from functools import reduce
 
 from tracegraph.core.base.errors import ReadError
+from tracegraph.core.model.joining import joined
 from tracegraph.core.model.meaning import with_communication
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.io import cache
+from tracegraph.parsers.io import cache, engines
 from tracegraph.parsers.io.options import Progress, ReadOptions, Split
 from tracegraph.parsers.io.sources import Source
 
@@ -21,6 +23,26 @@ def read_source(
     source: Source, options: ReadOptions, progress: Progress | None = None
 ) -> list[Trace]:
     """The traces in a source: one, unless it is a merged file."""
+    if engines.is_in_phases(source):
+        parts = (replace(source, rest=()), *source.rest)
+        traces = [reduce(joined, (t for p in parts for t in _read_file(p, options, progress)))]
+    else:
+        traces = _read_file(source, options, progress)
+    if paths := options.capture or engines.captures_beside(source):
+        from tracegraph.parsers.run.captures import joined_with_captures
+
+        traces = [
+            joined_with_captures(trace, paths, options, _read_file)
+            if options.capture or (trace.graph_replay >= 0).any()
+            else trace
+            for trace in traces
+        ]
+    return traces
+
+
+def _read_file(
+    source: Source, options: ReadOptions, progress: Progress | None = None
+) -> list[Trace]:
     if rank_in_name(source.path) is not None:
         # A name is better evidence than the order of the file's processes.
         options = replace(options, split=min(options.split, Split.IF_STATED))

@@ -19,6 +19,7 @@ import typer.main
 import tracegraph
 from fixtures.make_synthetic import train
 from tests.postmortem_support import HANGS, OUT_OF_MEMORY, SNAPSHOTS
+from tests.serving_support import capture, mix_of, model_kernels, replaying, vllm_step
 from tests.support import CPU_TRAIN, FIXTURES, HEALTHY, JOB, ROOT, SLOW_LOADER
 from tracegraph.cli.main import COMMANDS, build_app, main
 from tracegraph.core.analyses.findings.registry import RULES
@@ -30,7 +31,7 @@ BASELINE = FIXTURES / "baselines/format1.json"
 DEEP = FIXTURES / "recorded/memory/deep"
 PER_TRACE = [SLOW_LOADER, CPU_TRAIN, DAMAGED, "absent.json"]
 # Objects whose keys are data.
-MAPS = ("event_counts", "role_counts", "action_counts", "allocator_settings")
+MAPS = ("rows[]", "event_counts", "role_counts", "action_counts", "allocator_settings")
 
 
 def runs(folder):
@@ -80,6 +81,24 @@ def runs(folder):
     found["memory"].append([OUT_OF_MEMORY])
     found["diff"].append([SNAPSHOTS / "healthy.pickle.gz", SNAPSHOTS / "leak.pickle.gz"])
     found["hang"] = [[HANGS / "size_mismatch"]]
+    server = replaying(vllm_step(decodes=8), [*model_kernels(), *[("a", 40), ("b_gemm", 40)] * 3])
+    server.events[5]["dur"] *= 2
+    served = [
+        server.write(folder / "server.json"),
+        "--capture",
+        capture(8).write(folder / "capture.json"),
+    ]
+    for name in ("analyze", "layers"):
+        found[name].append(served[:1])
+    found["roofline"].append(
+        [replaying(vllm_step(decodes=8)).write(folder / "graph.json"), *served[1:]]
+    )
+    found["diff"].append([served[0], mix_of(2, 5).write(folder / "mix.json")])
+    found["check"].append([served[0], "--baseline", served[0]])
+    timed = train()
+    timed.metadata["tracegraph_record"] = {"unprofiled_step_ns": [10**6]}
+    found["analyze"].append([timed.write(folder / "timed.json"), "--tokens-per-step", "8"])
+    found["query"] = [["FROM iterations", DAMAGED, "absent.json"], ["--schema"]]
     found["export"], found["cache"] = [[HEALTHY]], [["info"]]
     return found
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tracegraph.core.analyses.critical_path import merged_segments
-from tracegraph.core.base.arrays import Ints, lookup
+from tracegraph.core.base.arrays import Ints, lookup, no_rows
 from tracegraph.core.base.text import harmless_json
 from tracegraph.core.derived.graph.paths import StepGraph
 from tracegraph.core.derived.selection import Scope
@@ -136,8 +136,10 @@ class ChromeWriter:
     def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
         trace, steps = scope.trace, scope.steps
         found: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
-        for at, index in zip(lookup(rows, steps.row).tolist(), steps.index.tolist(), strict=False):
-            if at >= 0:
+        # Steps that no range spans are inferred again when the export is read.
+        marked = no_rows() if steps.source and steps.source.is_inferred else steps.spanning_rows
+        for at, index in zip(lookup(rows, marked).tolist(), steps.index.tolist(), strict=False):
+            if at >= 0 and index >= 0:
                 found[at].append(f'"{EXPORTED_STEP}":{index}')
         for at in np.flatnonzero(trace.correlation[rows] >= 0).tolist():
             found[at].append(f'"correlation":{trace.correlation[rows[at]]}')
