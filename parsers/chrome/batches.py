@@ -8,27 +8,24 @@ leaves bytes unused, the work in flight is dropped and cutting starts again from
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from tracegraph.core.base.errors import LimitError
 from tracegraph.core.base.units import format_bytes
-from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.build.reader import Pool
-from tracegraph.parsers.chrome.backends import Backend
 from tracegraph.parsers.chrome.boundaries import last_boundary
 from tracegraph.parsers.chrome.decoding import MAX_FAST_BYTES, Decoded, TextBatch
 from tracegraph.parsers.chrome.events import Document
 from tracegraph.parsers.chrome.salvage import byte_offset, salvage
+from tracegraph.parsers.chrome.scheduling import Scheduler
 from tracegraph.parsers.io import limits
 from tracegraph.parsers.io.stream import ByteStream
 
 BATCH_BYTES = 2 << 20
 # Batches start small, so that a file of many small documents is not read ahead in vain.
 FIRST_BATCH_BYTES = 4 << 10
-# Starting workers costs about as much as decoding this much text.
-PARALLEL_FROM_BYTES = 24 << 20
 
 
 class _Task:
@@ -68,13 +65,10 @@ def oversized(what: str, offset: int) -> LimitError:
 @dataclass
 class EventReader:
     stream: ByteStream
-    backend: Backend
-    request: ArgRequest
-    pool: Pool | None
-    expected_bytes: int
+    decode: Callable[[TextBatch], Decoded]
+    scheduler: Scheduler
     diagnostics: Diagnostics
     suspect_offsets: dict[str, int]
-    _warm_up: Future[Decoded] | None = field(default=None, init=False)
 
     def read(self, document: Document, lines: bool) -> bool:
         """Read events up to the array's closing bracket. False if the file ends first."""
@@ -91,7 +85,7 @@ class EventReader:
             self._accept(batch, decoded, document)
             rest = batch.data[decoded.used_bytes :]
             if not rest and not decoded.closed:
-                pool = self._ready_pool()
+                pool = self.scheduler.pool(self.stream.offset)
                 in_flight = min(in_flight + 1, 3 * pool.size + 3) if pool else 1
                 continue
             self.stream.unread(b"".join([rest, *(later.batch.data for later in pending)]))
@@ -104,47 +98,37 @@ class EventReader:
             unused, in_flight = len(rest), 1
 
     def _cut(self, size: int, unused: int, lines: bool, pending: deque[_Task]) -> TextBatch | None:
+        stream = self.stream
         # What is in flight may have to be put back as it was, white space included.
         if not pending:
-            self.stream.next_byte()
+            stream.next_byte()
         size = max(size, min(4 * unused, limits.MAX_EVENT_BYTES) + 1)
-        data = self.stream.peek(size)
-        if not data or (pending and data.isspace()):
+        found = stream.available(size)
+        if not found or (pending and stream.peek(16).isspace() and stream.peek(size).isspace()):
             return None
-        end = last_boundary(data, max(unused, len(data) // 2) if len(data) == size else unused)
-        final = end is None and len(data) < size
+        end = last_boundary(stream, found, max(unused, size // 2) if found == size else unused)
+        final = end is None and found < size
         if end is None and not final:
-            end = data.rfind(b"}", max(unused, size // 2)) + 1
-        batch = TextBatch(data[: end or None], self.stream.offset, lines, final)
-        self.stream.advance(len(batch.data))
-        return batch
+            end = stream.peek(size).rfind(b"}", max(unused, size // 2)) + 1
+        offset = stream.offset
+        return TextBatch(stream.read(end or found), offset, lines, final)
 
     def _start(self, batch: TextBatch) -> _Task:
-        pool = self._ready_pool() if len(batch.data) <= MAX_FAST_BYTES else None
-        return _Task(batch, self._call(batch), pool)
-
-    def _ready_pool(self) -> Pool | None:
-        """Workers start for a large file. This process decodes alone until they are up."""
-        if not self.pool or max(self.expected_bytes, self.stream.offset) < PARALLEL_FROM_BYTES:
-            return None
-        if self._warm_up is None:
-            nothing = TextBatch(b"", 0, lines=False, final=False)
-            self._warm_up = self.pool.submit(self._call(nothing))
-        if not self._warm_up.done():
-            return None
-        self._warm_up.result()  # raises if the worker died
-        return self.pool
-
-    def _call(self, batch: TextBatch) -> Callable[[], Decoded]:
-        return partial(self.backend, batch, self.request)
+        is_small = len(batch.data) <= MAX_FAST_BYTES
+        pool = self.scheduler.pool(self.stream.offset) if is_small else None
+        return _Task(batch, partial(self.decode, batch), pool)
 
     def _accept(self, batch: TextBatch, decoded: Decoded, document: Document) -> None:
+        self.scheduler.record(decoded)
         for warning in decoded.warnings:
             self.diagnostics.merge(warning)
-        if new := decoded.chunk.suspects.keys() - self.suspect_offsets.keys():
-            found = salvage(batch.data, batch.lines, batch.final)
-            for code in new:
-                index = decoded.chunk.suspects[code]
-                start = found.starts[index] if index < len(found.starts) else 0
-                self.suspect_offsets[code] = batch.offset + byte_offset(found.text, start)
-        document.columns.add(decoded.chunk)
+        events_before = 0
+        for chunk in decoded.chunks:
+            if new := chunk.suspects.keys() - self.suspect_offsets.keys():
+                found = salvage(batch.data, batch.lines, batch.final)
+                for code in new:
+                    index = events_before + chunk.suspects[code]
+                    start = found.starts[index] if index < len(found.starts) else 0
+                    self.suspect_offsets[code] = batch.offset + byte_offset(found.text, start)
+            events_before += int(chunk.counts.sum())
+            document.columns.add(chunk)

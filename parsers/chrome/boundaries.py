@@ -4,6 +4,7 @@ import re
 from collections import deque
 
 from tracegraph.parsers.chrome.repair import BOUNDARY, EVENT_START
+from tracegraph.parsers.io.stream import ByteStream
 
 _BOUNDARY = re.compile(BOUNDARY.encode())
 _BOUNDARY_WITH_COMMA = re.compile(rf"\}}\s*+,\s*+{EVENT_START}".encode())
@@ -16,13 +17,13 @@ def first_boundary(data: bytes, beyond: int, lines: bool) -> int | None:
     return found.start() + 1 if found else None
 
 
-def last_boundary(data: bytes, beyond: int) -> int | None:
-    """The end of what looks like the last whole event, past `beyond`."""
+def last_boundary(stream: ByteStream, size: int, beyond: int) -> int | None:
+    """The end of what looks like the last whole event in the next `size` bytes, past `beyond`."""
     reach = 2048
     while True:
-        low = max(beyond, len(data) - reach)
-        if last := deque(_BOUNDARY.finditer(data, low), maxlen=1):
-            return last[0].start() + 1
+        low = max(beyond, size - reach)
+        if last := deque(_BOUNDARY.finditer(stream.peek(size, skip=low)), maxlen=1):
+            return low + last[0].start() + 1
         if low == beyond:
             return None
         reach *= 16

@@ -1,8 +1,9 @@
 """The column builder: the one place where a batch of decoded events becomes arrays."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import lru_cache
 from itertools import compress
 from operator import itemgetter
@@ -15,7 +16,14 @@ from tracegraph.core.base.arrays import Ints
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.args import MODEL_ARGS, ArgColumn, ArgRequest
 from tracegraph.parsers.build.draft import MERGED_RANK
-from tracegraph.parsers.build.times import MAX_DURATION_NS, NO_TIME, InexactError, to_ns
+from tracegraph.parsers.build.times import (
+    FLOAT_EXACT_US,
+    MAX_DURATION_NS,
+    MAX_NS,
+    NO_TIME,
+    InexactError,
+    to_ns,
+)
 from tracegraph.parsers.build.values import compact_json, label
 
 _EVENT_KEYS = b'{"ph":0,"cat":0,"name":0,"pid":0,"tid":0,"ts":0,"dur":0,"args":0}'
@@ -26,12 +34,27 @@ FLOW_PHASES = frozenset("stf")
 _PHASES_WITH_ID = frozenset("stfbeSFNOD")
 # These arrows only restate correlation ids, and are a third of a Kineto file's events.
 _LAUNCH_FLOWS = frozenset({"ac2g", "async_cpu_to_gpu", "async_gpu"})
-# The last two get a column that is not an arg.
-_SKIPPED, _PLAIN, _SLICE, _METADATA, _NO_PHASE, _COUNTER, _WITH_ID = range(7)
-_NEEDS = {"X": _SLICE, "M": _METADATA, "C": _COUNTER, "": _NO_PHASE}
 
 _LINE_BREAK = orjson.Fragment(b"\n")
-_ROUNDED_INTEGER = re.compile(r"[0-9]e\+?(1[89]|[2-9][0-9])")
+_ROUNDED_INTEGER = re.compile(r"e(?<=[0-9]e)\+?(1[89]|[2-9][0-9])")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+
+
+class Need(IntEnum):
+    """What the events of a signature need. The last two get a column that is not an arg."""
+
+    SKIPPED = 0
+    PLAIN = 1
+    SLICE = 2
+    METADATA = 3
+    NO_PHASE = 4
+    COUNTER = 5
+    WITH_ID = 6
+
+
+_NEEDS = {"X": Need.SLICE, "M": Need.METADATA, "C": Need.COUNTER, "": Need.NO_PHASE}
+# The name and the key of those columns.
+SPECIAL_COLUMNS = {Need.COUNTER: ("counter_values", "counter_values"), Need.WITH_ID: (ID, "id")}
 
 
 class Signature(NamedTuple):
@@ -66,7 +89,7 @@ def snake_case(key: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _wanted_keys(layout: tuple[str, ...], request: ArgRequest) -> list[tuple[str, str]]:
+def wanted_keys(layout: tuple[str, ...], request: ArgRequest) -> list[tuple[str, str]]:
     """Of the keys of one args object, those to load, each with its column's name."""
     names: dict[str, str] = {}
     for key in layout:
@@ -94,11 +117,12 @@ def _json_texts(values: list[Any]) -> list[bytes]:
         return [compact_json(value).encode() for value in values]
 
 
-def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
+def column_of(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
+    """Decoded values as a column. Nulls are left out."""
     types = set(map(type, values))
     if type(None) in types:
         present = [value is not None for value in values]
-        return _column(key, rows[np.array(present, bool)], list(compress(values, present)), exact)
+        return column_of(key, rows[np.array(present, bool)], list(compress(values, present)), exact)
     if types <= {int}:
         try:
             return ArgColumn(key, rows, np.fromiter(values, np.int64, len(values)))
@@ -106,24 +130,65 @@ def _column(key: str, rows: Ints, values: list[Any], exact: bool) -> ArgColumn:
             pass
     codes, data = intern(_json_texts(values))
     table = tuple(map(bytes.decode, codes))
-    if not exact and any('"' not in text and _ROUNDED_INTEGER.search(text) for text in table):
+    if not exact and _has_rounded_integer(",".join(table)):
         raise InexactError
     return ArgColumn(key, rows, data, table)
 
 
-@lru_cache(maxsize=1 << 14)
-def _describe(fields: tuple[Any, ...]) -> tuple[tuple[str, ...], int]:
-    """A signature as text, and what its events need. Most recur in every batch."""
+def _has_rounded_integer(text: str) -> bool:
+    """Whether JSON text has a float that may be what orjson made of an integer above 64 bits."""
+    return bool(_ROUNDED_INTEGER.search(text) and _ROUNDED_INTEGER.search(_STRING.sub("", text)))
+
+
+def describe(fields: Sequence[Any], exact: bool) -> tuple[tuple[str, ...], int]:
+    """A signature as text, and its `Need`."""
+    if not exact and any(
+        type(f) in (list, dict) or (type(f) is float and abs(f) >= 2**63) for f in fields
+    ):
+        raise InexactError
     texts = tuple(map(label, fields))
     phase, category = texts[:2]
     if not any(texts) or (phase in FLOW_PHASES and category in _LAUNCH_FLOWS):
-        return texts, _SKIPPED
-    return texts, _WITH_ID if phase in _PHASES_WITH_ID else _NEEDS.get(phase, _PLAIN)
+        return texts, Need.SKIPPED.value
+    need = Need.WITH_ID if phase in _PHASES_WITH_ID else _NEEDS.get(phase, Need.PLAIN)
+    return texts, need.value
 
 
-def _event_id(event: dict[str, Any]) -> Any:
-    found = event.get("id", event.get("id2"))
+# Most signatures recur in every batch.
+_describe_again = lru_cache(maxsize=1 << 14)(describe)
+
+
+def plain_id(found: Any) -> Any:
+    """An `id2` wraps its value, as in {"local": 7}."""
     return next(iter(found.values()), None) if type(found) is dict else found
+
+
+def make_chunk(
+    signatures: list[tuple[str, ...]],
+    needs: Ints,
+    signature: Ints,
+    start: Ints,
+    duration: Ints,
+    args: dict[str, ArgColumn],
+) -> Chunk:
+    """`needs` is for each signature, `signature` for every event, and the rest for those kept."""
+    # The last digits of a duration of 100 days would depend on how its neighbours are spelled.
+    duration[duration >= int(FLOAT_EXACT_US) * 1000] = MAX_NS
+    counts = np.bincount(signature, minlength=len(signatures))
+    needs = needs.take(signature)
+    position = np.flatnonzero(needs != Need.SKIPPED.value)
+    signature, needs = signature.take(position), needs.take(position)
+    slices = needs == Need.SLICE.value
+    untimed = (start == NO_TIME) & (needs != Need.METADATA.value)
+    timed = duration != NO_TIME
+    implausible = timed & ((duration < 0) | (duration > MAX_DURATION_NS))
+    suspects = {
+        "invalid_event": untimed | (slices & ~timed) | (needs == Need.NO_PHASE.value),
+        "implausible_duration": slices & implausible,
+        "zero_timestamp": slices & (start == 0),
+    }
+    first = {code: int(position[at.argmax()]) for code, at in suspects.items() if at.any()}
+    return Chunk(signatures, counts, signature, start, duration, args, first)
 
 
 @dataclass(slots=True)
@@ -159,6 +224,7 @@ class ChunkBuilder:
         ph, cat, name, pid, tid, ts, dur, args = orjson.loads(_EVENT_KEYS)
         numbers, needs, layouts = self._numbers, self._needs, self._layouts
         signature, starts, durations = self._signature, self._starts, self._durations
+        first_special = Need.COUNTER.value
         for event in events:
             try:
                 fields = event[ph], event.get(cat), event[name], event[pid], event.get(tid)
@@ -170,7 +236,7 @@ class ChunkBuilder:
             need = needs[number]
             if not need:
                 continue
-            if need >= _COUNTER:
+            if need >= first_special:
                 self._add_special(event, need)
             found = event.get(args)
             if found and type(found) is dict:
@@ -191,20 +257,18 @@ class ChunkBuilder:
         try:
             number = self._numbers.get(fields)
         except TypeError:  # a list or an object where a name or id should be
-            fields = tuple(map(label, fields))
+            fields = describe(fields, self.exact)[0]
             number = self._numbers.get(fields)
         if number is None:
-            if not self.exact and any(type(f) is float and abs(f) >= 2**63 for f in fields):
-                raise InexactError
+            texts, need = _describe_again(fields, self.exact)
             number = self._numbers[fields] = len(self._signatures)
-            texts, need = _describe(fields)
             self._signatures.append(texts)
             self._needs.append(need)
         return number
 
     def _new_layout(self, keys: tuple[str, ...]) -> _Layout | None:
         layout = None
-        if wanted := _wanted_keys(keys, self.request):
+        if wanted := wanted_keys(keys, self.request):
             # itemgetter gives a tuple only for two keys or more.
             picked = [key for key, _ in wanted] * (2 if len(wanted) == 1 else 1)
             layout = _Layout(itemgetter(*picked), [], [], wanted)
@@ -214,7 +278,10 @@ class ChunkBuilder:
     def _add_special(self, event: dict[str, Any], need: int) -> None:
         rows, values = self._special.setdefault(need, ([], []))
         rows.append(len(self._starts))
-        values.append(event.get("args") if need == _COUNTER else _event_id(event))
+        if need == Need.COUNTER:
+            values.append(event.get("args"))
+        else:
+            values.append(plain_id(event.get("id", event.get("id2"))))
 
     def _arg_columns(self) -> dict[str, ArgColumn]:
         gathered: dict[str, tuple[list[Ints], list[Any], str]] = {}
@@ -225,28 +292,19 @@ class ChunkBuilder:
                 row_parts.append(rows)
                 values += layout.values[index::width]
         for need, (found, values) in self._special.items():
-            name, key = ("counter_values",) * 2 if need == _COUNTER else (ID, "id")
+            name, key = SPECIAL_COLUMNS[Need(need)]
             gathered[name] = [np.array(found)], values, key
         return {
-            name: _column(key, np.concatenate(row_parts), values, self.exact).in_row_order()
+            name: column_of(key, np.concatenate(row_parts), values, self.exact).in_row_order()
             for name, (row_parts, values, key) in gathered.items()
         }
 
     def finish(self) -> Chunk:
-        signature = np.fromiter(self._signature, np.int32, len(self._signature))
-        counts = np.bincount(signature, minlength=len(self._signatures))
-        needs = np.array(self._needs, np.uint8)[signature]
-        position = np.flatnonzero(needs)
-        signature, needs = signature[position], needs[position]
-        start, duration = to_ns(self._starts), to_ns(self._durations, exact=False)
-        slices, timed = needs == _SLICE, duration != NO_TIME
-        untimed = (start == NO_TIME) & (needs != _METADATA)
-        implausible = timed & ((duration < 0) | (duration > MAX_DURATION_NS))
-        suspects = {
-            "invalid_event": untimed | (slices & ~timed) | (needs == _NO_PHASE),
-            "implausible_duration": slices & implausible,
-            "zero_timestamp": slices & (start == 0),
-        }
-        first = {code: int(position[at.argmax()]) for code, at in suspects.items() if at.any()}
-        args = self._arg_columns()
-        return Chunk(self._signatures, counts, signature, start, duration, args, first)
+        return make_chunk(
+            self._signatures,
+            np.array(self._needs, np.uint8),
+            np.fromiter(self._signature, np.int32, len(self._signature)),
+            to_ns(self._starts),
+            to_ns(self._durations, exact=False),
+            self._arg_columns(),
+        )

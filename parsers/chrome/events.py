@@ -16,6 +16,19 @@ from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Chunk, Signature
 
 
+def _renumbered(column: ArgColumn) -> ArgColumn:
+    """With its table in order of first use, so that it is the same however the file was cut."""
+    if column.table is None:
+        return column
+    first_use = np.empty(len(column.table), np.int64)
+    first_use[column.data[::-1]] = np.arange(len(column) - 1, -1, -1)
+    order = np.argsort(first_use)
+    table = tuple(column.table[code] for code in order.tolist())
+    return ArgColumn(
+        column.key, column.rows, np.argsort(order).astype(np.int32)[column.data], table
+    )
+
+
 class Columns:
     """Chunks, joined as they come."""
 
@@ -42,7 +55,8 @@ class Columns:
         counts = np.zeros(len(self._numbers), np.int64)
         for ids, found in self._counts:
             np.add.at(counts, ids, found)
-        args = {name: self._args.pop(name).finish() for name in sorted(self._args)}
+        joined = ((name, self._args.pop(name).finish()) for name in sorted(self._args))
+        args = {name: _renumbered(column) for name, column in joined if len(column)}
         columns = self._signature.take(), self._start.take(), self._duration.take()
         return Chunk(self._numbers.values, counts, *columns, args, {})
 

@@ -5,6 +5,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.times import MAX_NS
 from tracegraph.parsers.build.values import mapping, non_negative
 from tracegraph.parsers.chrome.assemble import assemble
-from tracegraph.parsers.chrome.backends import BACKENDS
+from tracegraph.parsers.chrome.backends import backend_named
 from tracegraph.parsers.chrome.batches import EventReader
 from tracegraph.parsers.chrome.dialect import Chrome, base_time
 from tracegraph.parsers.chrome.documents import DocumentReader
 from tracegraph.parsers.chrome.events import Document, Events
+from tracegraph.parsers.chrome.scheduling import Scheduler
 from tracegraph.parsers.io import sniff
 from tracegraph.parsers.io.options import Split
 
@@ -58,11 +60,14 @@ class JsonReader:
         packed = not source.name.endswith((".json", ".jsonl"))
         expected_bytes = source.total_bytes * (TYPICAL_PACKING if packed else 1)
         offsets: dict[str, int] = {}
-        with _without_gc(), file.open_pool() as pool:
-            backend = BACKENDS[file.options.backend]
-            reader = EventReader(
-                stream, backend, request, pool, expected_bytes, diagnostics, offsets
-            )
+        backend = backend_named(file.options.backend)
+        decode = partial(backend.decode, request=request)
+        with (
+            _without_gc(),
+            file.open_pool() as processes,
+            Scheduler(decode, backend.runs_in_threads, processes, expected_bytes) as scheduler,
+        ):
+            reader = EventReader(stream, decode, scheduler, diagnostics, offsets)
             documents = DocumentReader(stream, diagnostics, reader).read()
         for recording in _recordings(_with_events(documents, diagnostics)):
             own = Diagnostics(diagnostics.warnings())

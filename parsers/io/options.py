@@ -7,9 +7,10 @@ from enum import IntEnum
 
 from tracegraph.core.base.errors import UsageError, unknown_choice
 from tracegraph.core.model.args import ArgRequest
+from tracegraph.parsers.io.extension import extension_file
 from tracegraph.parsers.io.limits import MAX_UNPACKED_BYTES
 
-BACKENDS = ("auto", "ijson", "orjson")
+BACKENDS = ("auto", "native", "orjson", "ijson")
 
 # Called with a number of bytes of the file that have just been read.
 Progress = Callable[[int], None]
@@ -48,6 +49,11 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise unknown_choice("backend", self.backend, BACKENDS)
+        if self.backend == "native" and not extension_file():
+            raise UsageError(
+                "the native backend is not built. Install tracegraph again where there is a C "
+                "compiler, or use the backend auto."
+            )
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"--jobs must be at least 1, not {self.jobs}")
 

@@ -1,29 +1,54 @@
 """A forward-only view of a stream of blocks, with look-ahead and push-back."""
 
+from collections import deque
 from collections.abc import Iterator
+
+# Blocks are joined up to this size, so that a look ahead never has to visit very many.
+_SMALL_BLOCK_BYTES = 64 << 10
 
 
 class ByteStream:
+    """The blocks are kept as they come, so that each byte is copied only when it is asked for."""
+
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
-        self._buffer = b""
-        self._position = 0
+        self._ahead: deque[bytes] = deque()
+        self._position = 0  # in the first of `_ahead`
+        self._ahead_bytes = 0  # from there on
         self.offset = 0  # of the next byte, in the whole stream
 
-    def peek(self, size: int) -> bytes:
-        """The next `size` bytes; fewer only at the end."""
-        missing = size - (len(self._buffer) - self._position)
-        if missing > 0:
-            parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._position :]]
-            while missing > 0 and (block := next(self._blocks, None)) is not None:
+    def available(self, size: int) -> int:
+        """`size`, or the number of bytes that are left if that is smaller."""
+        while self._ahead_bytes < size:
+            parts, found = [], 0
+            wanted = min(size - self._ahead_bytes, _SMALL_BLOCK_BYTES)
+            while found < wanted and (block := next(self._blocks, None)) is not None:
                 parts.append(block)
-                missing -= len(block)
-            self._buffer, self._position = b"".join(parts), 0
-        return self._buffer[self._position : self._position + size]
+                found += len(block)
+            if not found:
+                return self._ahead_bytes
+            self._ahead.append(b"".join(parts))
+            self._ahead_bytes += found
+        return size
+
+    def peek(self, size: int, skip: int = 0) -> bytes:
+        """The next `size` bytes, without the first `skip` of them; fewer only at the end."""
+        stop = self._position + self.available(size)
+        start, parts = self._position + skip, []
+        for block in self._ahead:
+            if stop <= 0:
+                break
+            parts.append(memoryview(block)[max(start, 0) : stop])
+            start, stop = start - len(block), stop - len(block)
+        return b"".join(parts)
 
     def advance(self, size: int) -> None:
+        """Past bytes that were peeked at."""
         self._position += size
+        self._ahead_bytes -= size
         self.offset += size
+        while self._ahead and self._position >= len(self._ahead[0]):
+            self._position -= len(self._ahead.popleft())
 
     def read(self, size: int) -> bytes:
         data = self.peek(size)
@@ -32,10 +57,11 @@ class ByteStream:
 
     def unread(self, data: bytes) -> None:
         """Put back the bytes that were read last."""
-        if len(data) <= self._position:
-            self._position -= len(data)
-        else:
-            self._buffer, self._position = data + self._buffer[self._position :], 0
+        before_the_block = len(data) - self._position
+        if before_the_block > 0:
+            self._ahead.appendleft(data[:before_the_block])
+        self._position = max(-before_the_block, 0)
+        self._ahead_bytes += len(data)
         self.offset -= len(data)
 
     def next_byte(self) -> bytes:
@@ -50,5 +76,5 @@ class ByteStream:
         return b""
 
     def drain(self) -> None:
-        while self.read(1 << 20):
-            pass
+        while size := self.available(1 << 20):
+            self.advance(size)
