@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 INT_MIN = -(2**63)
 INT_MAX = 2**63 - 1
+# Below this many items, the way with the fewest numpy calls is the fastest.
+_TABLE_FROM = 4096
 
 
 def no_rows() -> Ints:
@@ -40,8 +42,22 @@ def lookup(sorted_keys: Ints, wanted: Ints) -> Ints:
     """The first position of each wanted key in `sorted_keys`, or -1."""
     if not len(sorted_keys):
         return np.full(len(wanted), -1, np.int64)
+    low, high = int(sorted_keys[0]), int(sorted_keys[-1])
+    if len(wanted) >= _TABLE_FROM and max(high - low, 4 * len(sorted_keys)) <= 8 * len(wanted):
+        return _lookup_in_table(sorted_keys, wanted, low, high)
     at = np.minimum(np.searchsorted(sorted_keys, wanted), len(sorted_keys) - 1)
     return np.where(sorted_keys[at] == wanted, at, -1)
+
+
+def _lookup_in_table(sorted_keys: Ints, wanted: Ints, low: int, high: int) -> Ints:
+    """For many keys in a narrow range, such as rows, this is several times as fast as a search."""
+    table = np.full(high - low + 2, -1, np.int32 if len(sorted_keys) < 2**31 else np.int64)
+    first = np.flatnonzero(run_starts(sorted_keys))
+    table[np.subtract(sorted_keys[first], low, dtype=np.int64)] = first
+    # As unsigned numbers, the keys on either side of the range all lie beyond its end.
+    place = np.subtract(wanted, low, dtype=np.int64).view(np.uint64)
+    np.minimum(place, np.uint64(len(table) - 1), out=place)
+    return table.take(place.view(np.int64)).astype(np.int64)
 
 
 def run_starts(values: NDArray[Any]) -> Bools:
@@ -161,10 +177,11 @@ def as_of_join(key: Ints, time: Ints, wanted_key: Ints, wanted_time: Ints) -> In
 
 
 def is_any(values: Ints, wanted: Iterable[int]) -> Bools:
-    """`np.isin` for a column of one-byte codes, by a table look-up."""
-    table = np.zeros(256, bool)
-    table[list(wanted)] = True
-    return table[values]
+    """`np.isin` for a column of one-byte codes. A few comparisons beat a table look-up."""
+    found = np.zeros(values.shape, bool)
+    for code in wanted:
+        found |= values == int(code)
+    return found
 
 
 def read_only(value: T) -> T:

@@ -1,6 +1,6 @@
 """Which slice lies inside which, and which one is innermost at a given time."""
 
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from tracegraph.core.base.arrays import (
     Bools,
     Ints,
     blocks,
-    distinct,
+    no_rows,
     ranges,
+    run_ends,
     run_starts,
-    sum_by,
     take,
 )
 
@@ -24,23 +24,33 @@ def previous_reaching(end: Ints, reach: Ints, opens_lane: Bools) -> Ints:
     """
     parent = np.arange(-1, len(end) - 1, dtype=np.int32)
     parent[opens_lane] = -1
-    active = 1 + np.flatnonzero(~opens_lane[1:] & (reach[:-1] < end[1:]))
-    while active.size:
-        candidate = parent[parent[active]]
-        parent[active] = candidate
-        active = active[(candidate >= 0) & (reach[candidate] < end[active])]
+    ends_later = np.append(False, ~opens_lane[1:] & (reach[:-1] < end[1:]))
+
+    def jump(active: Ints, until_count: int) -> Ints:
+        candidate, own_end = parent.take(active), end.take(active)
+        while active.size > until_count:
+            parent[active] = candidate = parent.take(candidate)
+            short = np.flatnonzero((candidate >= 0) & (reach.take(candidate) < own_end))
+            active, candidate, own_end = active[short], candidate.take(short), own_end[short]
+        return active
+
+    # The last few of each block may need many more rounds, so they take those together.
+    rest = [jump(b.start + np.flatnonzero(ends_later[b]), 256) for b in blocks(len(end))]
+    jump(np.concatenate([no_rows(), *rest]), 0)
     return parent
 
 
 def nearest(parent: Ints, wanted: Bools) -> Ints:
     """For each row, itself if wanted, else its closest wanted ancestor, else -1."""
-    found = np.where(wanted, np.arange(len(parent), dtype=parent.dtype), parent)
-    active = np.flatnonzero((found >= 0) & ~wanted[found])
-    while active.size:
-        above = found[found[active]]
-        found[active] = above
-        active = active[(above >= 0) & ~wanted[above]]
-    return found
+    # A wanted row points at itself, and so does the -1 at the end. Every pointer is then replaced
+    # by its target's until none moves. Most lead to an earlier block, which is finished.
+    found = np.append(parent, parent.dtype.type(-1))
+    rows = np.flatnonzero(wanted)
+    found[rows] = rows
+    for block in blocks(len(parent)):
+        while not np.array_equal(above := found.take(found[block]), found[block]):
+            found[block] = above
+    return found[:-1]
 
 
 def climb(parent: Ints, rows: Ints, wanted: Bools) -> Ints:
@@ -77,6 +87,49 @@ def ancestors(parent: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return np.concatenate(positions), np.concatenate(found)
 
 
+class _Slices(NamedTuple):
+    """Slices on one axis, in order of start. `parent` is a position among them, or -1."""
+
+    rows: Ints
+    start: Ints
+    end: Ints
+    parent: Ints
+
+    def open_at(self, last_begun: Ints, times: Ints) -> Ints:
+        """The innermost row at each time, given the position of the last slice to begin by then."""
+        found = last_begun
+        active = np.flatnonzero((found >= 0) & (self.end[found] <= times))
+        while active.size:
+            found[active] = above = self.parent[found[active]]
+            active = active[(above >= 0) & (self.end.take(above) <= times[active])]
+        return take(self.rows, found)
+
+    def tiles(self) -> "_Tiles":
+        # One sort merges starts and ends. The lowest bit marks a start, so they can be counted.
+        edges = np.concatenate([self.start, self.end]).view(np.uint64)
+        edges <<= np.uint64(1)
+        edges[: len(self.start)] |= np.uint64(1)
+        edges.sort(kind="stable")
+        # The distinct times overwrite the edges that have been read.
+        points, row = edges.view(np.int64), np.empty(len(edges), np.int32)
+        count, last_begun = 0, -1
+        for block in blocks(len(edges)):
+            begun = last_begun + np.cumsum(points[block] & 1)
+            times = (edges[block.start : block.stop + 1] >> np.uint64(1)).view(np.int64)
+            at = np.flatnonzero(run_ends(times)[: len(begun)])
+            last_begun, times, filled = int(begun[-1]), times[at], slice(count, count + len(at))
+            points[filled], row[filled] = times, self.open_at(begun[at], times)
+            count += len(at)
+        return _Tiles(points[:count], row[:count])
+
+
+class _Tiles(NamedTuple):
+    """The times at which the innermost row may change, and that row (or -1) from each on."""
+
+    points: Ints
+    row: Ints
+
+
 class Stack:
     """Some of a trace's slices, as the call stacks of their lanes.
 
@@ -86,7 +139,7 @@ class Stack:
 
     def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
         """The columns are the whole trace's."""
-        self.rows = rows
+        self._rows = rows.astype(np.int32)
         lane, start, end = lane[rows], start[rows], end[rows]
         opens = run_starts(lane)
         first = np.flatnonzero(opens)
@@ -97,35 +150,36 @@ class Stack:
         width = self._high - self._low + 1
         self._shift = np.cumsum(width) - width - self._low
         shift = np.repeat(self._shift, np.diff(first, append=len(rows)))
-        self._start, self._end = np.add(start, shift, out=start), np.add(end, shift, out=end)
+        start += shift
+        end += shift
         del lane, shift  # the next step needs much memory itself
-        self._parent = previous_reaching(self._end, self._end, opens)
+        # Once tiles are asked for, they take the place of the slices: both are large.
+        self._held: _Slices | _Tiles = _Slices(
+            self._rows, start, end, previous_reaching(end, end, opens)
+        )
 
-    def _innermost(self, times: Ints) -> Ints:
-        found = np.searchsorted(self._start, times, "right") - 1
-        active = np.flatnonzero((found >= 0) & (self._end[found] <= times))
-        while active.size:
-            above = self._parent[found[active]]
-            found[active] = above
-            active = active[(above >= 0) & (self._end[above] <= times[active])]
-        return found
+    @property
+    def rows(self) -> Ints:
+        return self._rows.astype(np.int64)
+
+    @property
+    def _tiles(self) -> _Tiles:
+        if isinstance(self._held, _Slices):
+            self._held = self._held.tiles()
+        return self._held
 
     def innermost(self, lane: Ints, times: Ints) -> Ints:
         """The row that is innermost on each lane at each time, or -1."""
-        if not len(self.rows):
+        if not len(self._lanes):
             return np.full(len(times), -1, np.int64)
         at = np.minimum(np.searchsorted(self._lanes, lane), len(self._lanes) - 1)
         inside = (self._lanes[at] == lane) & (times >= self._low[at]) & (times < self._high[at])
-        return take(self.rows, self._innermost(np.where(inside, times + self._shift[at], -1)))
-
-    @cached_property
-    def _tiles(self) -> tuple[Ints, Ints]:
-        """The times at which the innermost row may change, and that row (or -1) from each on."""
-        points = distinct(np.concatenate([self._start, self._end]))
-        row = np.empty(len(points), np.int32)
-        for block in blocks(len(points)):
-            row[block] = take(self.rows, self._innermost(points[block]))
-        return points, row
+        times, held = np.where(inside, times + self._shift[at], -1), self._held
+        if isinstance(held, _Slices):
+            found = held.open_at(np.searchsorted(held.start, times, "right") - 1, times)
+        else:
+            found = take(held.row, np.searchsorted(held.points, times, "right") - 1)
+        return found.astype(np.int64)
 
     def cut(self, lane: int, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         """Cut intervals by a lane's innermost row: each piece's interval, start, end and row."""
@@ -149,7 +203,11 @@ class Stack:
     def self_ns(self, size: int) -> Ints:
         """For each of the trace's `size` rows, the time during which it is innermost."""
         points, row = self._tiles
-        return sum_by(row[:-1], np.diff(points), size + 1)[:-1]
+        totals = np.zeros(size + 1, np.int64)  # the last is for the time outside any row
+        for block in blocks(len(points) - 1):
+            lengths = np.diff(points[block.start : block.stop + 1])
+            np.add.at(totals, row[block][: len(lengths)], lengths)
+        return totals[:-1]
 
 
 def subtree_sums(parent: Ints, values: Ints) -> Ints:

@@ -60,7 +60,7 @@ def _place(events: Events, dialect: Chrome, diagnostics: Diagnostics) -> Draft:
         category = draft.categories.id(event.category)
         table.append((draft.names.id(name), category, draft.lanes.id(lane), role, kind))
     name_id, category_id, lane_id, roles, kinds = np.array(table, np.int32).reshape(-1, 5).T
-    signature = events.signature
+    signature = events.signature.astype(np.intp)  # which each look-up would do for itself
     draft.adopt(
         start_ns=events.start_ns,
         duration_ns=events.duration_ns,
@@ -70,6 +70,7 @@ def _place(events: Events, dialect: Chrome, diagnostics: Diagnostics) -> Draft:
         role=roles.astype(np.uint8)[signature],
         kind=kinds.astype(np.uint8)[signature],
     )
+    del signature
     draft.duration_ns[events.where(lambda s: s.phase != "X")] = 0
     return draft
 

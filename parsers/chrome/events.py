@@ -46,7 +46,7 @@ class Columns:
             if name not in self._args:
                 self._args[name] = ArgJoiner(column.key)
             self._args[name].add(column, len(self._signature))
-        self._signature.extend(number[chunk.signature])
+        self._signature.extend(number.take(chunk.signature))
         self._start.extend(chunk.start_ns)
         self._duration.extend(chunk.duration_ns)
 
@@ -131,7 +131,8 @@ class Events:
 
     def where(self, test: Callable[[Signature], object]) -> Bools:
         """Which events have a signature that passes the test."""
-        return np.array([bool(test(s)) for s in self.signatures], bool)[self.signature]
+        passes = np.array([bool(test(s)) for s in self.signatures], bool)
+        return passes.take(self.signature) if passes.any() else np.zeros(len(self.signature), bool)
 
     @cached_property
     def categories(self) -> frozenset[str]:

@@ -82,6 +82,9 @@ class JsonReader:
             for part in [dialect] if is_whole else map(type(dialect), ranks or ()):
                 draft = assemble(part, Diagnostics(own.warnings()), offsets)
                 draft.depends_on_split = ranks is not None
+                # Those that only a dialect needed are the largest, and would be sorted in vain.
+                asked = file.options.args
+                draft.args = {n: c for n, c in draft.args.items() if n in asked or n[0] == "@"}
                 yield draft
 
     def read_header(self, file: TraceFile) -> Header:

@@ -1,5 +1,6 @@
 """Hand a source to the reader of its format, and finish what that drafts."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
@@ -18,6 +19,16 @@ from tracegraph.parsers.run.pool import WorkerPool, can_start_workers
 
 # One process unpacks and cuts the file, and cannot feed many more than this.
 MAX_WORKERS_PER_FILE = 8
+# From this size on, the analysis needs arrays too large to reuse the memory that reading freed.
+TRIM_FROM_BYTES = 2 << 30
+
+
+def _trim_heap() -> None:
+    """Hand freed memory back to the system. glibc keeps what lies between blocks in use."""
+    import ctypes
+
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _pool(options: ReadOptions) -> AbstractContextManager[Pool | None]:
@@ -53,6 +64,8 @@ def parse(source: Source, options: ReadOptions, progress: Progress | None) -> ca
             for draft in reader.read(file):
                 traces += finish(draft, options.args)
                 depends_on_split |= draft.depends_on_split
+            if file.stream.offset >= TRIM_FROM_BYTES:
+                _trim_heap()
             return cache.Entry(traces, file.stream.offset, depends_on_split)
     except MemoryError:
         raise ReadError("there is not enough memory to read it.") from None
