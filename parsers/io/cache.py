@@ -15,6 +15,7 @@ import numpy as np
 
 import tracegraph.core
 import tracegraph.parsers
+from tracegraph.core.base.arrays import read_only
 from tracegraph.core.base.units import parse_size
 from tracegraph.core.model.args import ArgColumn, ArgRequest
 from tracegraph.core.model.diagnostics import TraceWarning
@@ -22,6 +23,8 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.model.schema import STORED
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.accelerators import DeviceProperties
+from tracegraph.parsers.io.array_files import read_arrays, write_arrays
+from tracegraph.parsers.io.extension import extension_file
 from tracegraph.parsers.io.files import atomic_file
 
 DEFAULT_MAX_BYTES = 5 << 30
@@ -29,6 +32,13 @@ SUFFIX = ".tgcache"
 # A temporary file this old belongs to a process that was killed.
 _ABANDONED_SECONDS = 3600
 _ARRAYS = (*(column.name for column in STORED), "flow_source", "flow_target", "flow_category_id")
+# Computed columns that reading a file needs anyway, and that load faster than they compute.
+_LINKS = ("parent", "launch")
+# Listing a large cache costs more than writing a small entry. So a process lists it again only
+# after it has written this share of the limit, and a full cache is emptied by twice that.
+_LISTING_SHARE = 0.05
+# For each directory and limit, the bytes that this process may write before it lists again.
+_room_bytes: dict[tuple[Path, int], int] = {}
 
 
 @dataclass(frozen=True)
@@ -66,9 +76,16 @@ def max_bytes() -> int:
 def reader_version() -> str:
     """A hash of the code that makes a Trace, so that no change to it can meet a stale entry."""
     digest = hashlib.sha256(tracegraph.__version__.encode())
-    for package in (tracegraph.parsers, tracegraph.core):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
+    paths = [
+        os.path.join(folder, name)
+        for package in (tracegraph.parsers, tracegraph.core)
+        for folder, _, names in os.walk(package.__path__[0])
+        for name in names
+        if name.endswith(".py")
+    ]
+    for path in filter(None, [*sorted(paths), extension_file()]):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.readall())
     return digest.hexdigest()
 
 
@@ -79,6 +96,7 @@ def path_of(content_digest: str) -> Path:
 
 def _pack(trace: Trace, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     arrays |= {prefix + name: getattr(trace, name) for name in _ARRAYS}
+    arrays |= {prefix + name: vars(trace)[name] for name in _LINKS if name in vars(trace)}
     header = {f.name: getattr(trace, f.name) for f in fields(trace) if f.name not in _ARRAYS}
     for number, column in enumerate(trace.args.values()):
         arrays[f"{prefix}rows{number}"] = column.rows
@@ -110,16 +128,20 @@ def _unpack(header: dict[str, Any], prefix: str, arrays: Any) -> Trace:
             for number, (name, key, table) in enumerate(header["args"])
         },
     }
-    return Trace(**values)
+    trace = Trace(**values)
+    links = (name for name in _LINKS if prefix + name in arrays)
+    vars(trace).update({name: read_only(arrays[prefix + name]) for name in links})
+    return trace
 
 
 def read(path: Path) -> Entry | None:
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
-            header = json.loads(arrays["header"].tobytes())
-            traces = [_unpack(t, f"{i}.", arrays) for i, t in enumerate(header["traces"])]
-            entry = Entry(traces, header["unpacked_bytes"])
-    except Exception:  # absent, cut, or failing its checksums: all mean parsing again
+        with open(path, "rb") as file:
+            arrays = read_arrays(file)
+        header = json.loads(arrays["header"].tobytes())
+        traces = [_unpack(t, f"{i}.", arrays) for i, t in enumerate(header["traces"])]
+        entry = Entry(traces, header["unpacked_bytes"])
+    except Exception:  # absent, cut, or failing its checksum: all mean parsing again
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
@@ -136,8 +158,10 @@ def write(path: Path, entry: Entry) -> None:
         if sum(array.nbytes for array in arrays.values()) <= limit:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_file(path) as file:
-                np.savez(file, **arrays)
-            _evict(limit)
+                write_arrays(file, arrays)
+                size = file.tell()
+            room = _room_bytes.get((path.parent, limit), 0) - size
+            _room_bytes[path.parent, limit] = room if room > 0 else _evict(limit, str(path))
 
 
 def narrowed(trace: Trace, request: ArgRequest) -> Trace:
@@ -159,14 +183,18 @@ def _files() -> list[tuple[float, int, str]]:
     return sorted(found)
 
 
-def _evict(limit: int) -> None:
+def _evict(limit: int, newest: str) -> int:
+    """Delete the entries that were used longest ago. Returns the bytes until the next listing."""
     files = _files()
     total = sum(size for _, size, _ in files)
+    goal = limit if total <= limit else limit * (1 - 2 * _LISTING_SHARE)
     for used, size, path in files:
-        if total > limit if path.endswith(SUFFIX) else used < time.time() - _ABANDONED_SECONDS:
+        is_needless = total > goal and (path != newest or total > limit)
+        if is_needless if path.endswith(SUFFIX) else used < time.time() - _ABANDONED_SECONDS:
             with contextlib.suppress(OSError):
                 os.unlink(path)
             total -= size
+    return min(limit - total, int(limit * _LISTING_SHARE))
 
 
 def info() -> CacheInfo:

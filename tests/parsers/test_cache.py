@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tracegraph
-from tests.support import CPU_TRAIN, FIXTURES, HEALTHY, SLOW_LOADER, assert_identical
+from tests.support import CPU_TRAIN, FIXTURES, HEALTHY, JOB, SLOW_LOADER, assert_identical
 from tracegraph.parsers.io import cache
 from tracegraph.parsers.run import reading
 
@@ -99,3 +99,33 @@ def test_the_cache_command(folder, cli):
     assert cli("cache", "info", "--json").json["entry_count"] == 1
     assert cli("cache", "clear", "--json").json["removed_count"] == 1
     assert [entry.name for entry in folder.iterdir()] == ["mine.txt"]
+
+
+def test_no_changed_byte_of_an_entry_goes_unnoticed(folder):
+    tracegraph.load(FIXTURES / "malformed/clean.json")
+    (entry,) = folder.iterdir()
+    data = entry.read_bytes()
+    assert cache.read(entry) is not None
+    for at in range(len(data)):
+        entry.write_bytes(data[:at] + bytes([data[at] ^ 12]) + data[at + 1 :])  # as <i8 to <i4
+        assert cache.read(entry) is None, at
+
+
+def test_a_hit_brings_its_links(folder):
+    parsed, cached = (tracegraph.load(JOB / "rank0.json.gz") for _ in range(2))
+    assert vars(cached)["launch"].tolist() == parsed.launch.tolist()
+    assert not cached.launch.flags.writeable
+
+
+@pytest.mark.parametrize("room_entries", [100, 10_000])
+def test_many_writes_list_the_cache_seldom_and_keep_its_limit(folder, monkeypatch, room_entries):
+    entry = cache.Entry([tracegraph.load(FIXTURES / "malformed/clean.json")], 1)
+    limit = room_entries * cache.info().size_bytes
+    monkeypatch.setenv("TRACEGRAPH_CACHE_SIZE", str(limit))
+    listings, files = [], cache._files
+    monkeypatch.setattr(cache, "_files", lambda: listings.append(1) or files())
+    for number in range(300):
+        cache.write(cache.path_of(str(number)), entry)
+    assert len(listings) <= 2 + 300 / (room_entries / 25)
+    assert 0.85 * min(limit, 300 * limit / room_entries) < cache.info().size_bytes <= limit
+    assert cache.path_of("299").exists()
