@@ -1,11 +1,13 @@
 """Compression, archives, directories, and files that are not traces."""
 
 import bz2
+import glob
 import gzip
 import io
 import lzma
 import pickle
 import random
+import shutil
 import sys
 import tarfile
 import zipfile
@@ -15,6 +17,7 @@ import pytest
 import tracegraph
 from tests.generators import document, dumps, random_events
 from tests.support import FIXTURES, HEALTHY, JOB, codes, table
+from tracegraph.parsers.io import archives, globs
 from tracegraph.parsers.io.compression import zstd_module
 
 TEXT = gzip.decompress(HEALTHY.read_bytes())
@@ -139,3 +142,85 @@ def test_the_unpacked_limit_holds_with_a_warm_cache_too(cli):
     assert cli("analyze", HEALTHY, "--max-unpacked", "1MiB").code == 0
     run = cli("analyze", HEALTHY, "--max-unpacked", "10kB")
     assert (run.code, "--max-unpacked" in run.err) == (2, True)
+
+
+def stored_tar_gz(members):
+    """Stored, not deflated, so that a test can change one byte of a member."""
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=0) as archive:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("change", "warnings"),
+    [
+        (lambda data: data, {}),
+        (lambda data: data + bytes(512), {}),
+        (lambda data: data.replace(b'"dur": 1', b'"dur": 2', 1), {"corrupt_stream": 1}),
+        (lambda data: data[:-4], {"truncated": 1}),
+        (lambda data: data + b"more", {"trailing_garbage": 1}),
+    ],
+)
+def test_the_checksum_of_a_packed_tar_counts_for_every_member(tmp_path, change, warnings):
+    small = (FIXTURES / "malformed/clean.json").read_bytes()
+    path = tmp_path / "job.tar.gz"
+    path.write_bytes(change(stored_tar_gz({"rank0.json": TEXT, "rank1.json": small})))
+    for _ in ("parsed", "cached"):
+        assert list(map(codes, tracegraph.load_all(path))) == [warnings, warnings]
+
+
+def test_a_damaged_tar_header_does_not_pass_for_the_end(cli, tmp_path):
+    tar = gzip.decompress(stored_tar_gz({"rank0.json": TEXT, "rank1.json": TEXT}))
+    (tmp_path / "job.tar").write_bytes(tar.replace(b"rank1.json", b"rank2.json"))
+    run = cli("kernels", tmp_path / "job.tar", "--json")
+    assert (run.code, len(run.json["traces"]), "header is unreadable" in run.err) == (2, 1, True)
+
+
+@pytest.mark.parametrize("side_files_first", [True, False])
+def test_a_packed_tar_is_unpacked_a_fixed_number_of_times(tmp_path, monkeypatch, side_files_first):
+    members = {}
+    for rank in range(12):
+        members[f"{rank}/profiler_info_{rank}.json"] = b'{"rank_id": %d}' % rank
+        members[f"{rank}/out/trace_view.json"] = TEXT.ljust(archives.SMALL_MEMBER_BYTES + 1)
+    ordered = sorted(members.items(), key=lambda m: ("profiler" in m[0]) != side_files_first)
+    (path := tmp_path / "job.tar.gz").write_bytes(stored_tar_gz(dict(ordered)))
+    rewinds, rewind = [], gzip._GzipReader._rewind
+    monkeypatch.setattr(gzip._GzipReader, "_rewind", lambda r: rewinds.append(1) or rewind(r))
+    monkeypatch.setattr(archives, "REWIND_BYTES", 2 * len(members["0/out/trace_view.json"]))
+    assert [trace.rank for trace in tracegraph.load_all(path, cache=False)] == list(range(12))
+    assert tracegraph.load(path, rank=11, cache=False).rank == 11
+    assert len(rewinds) <= 3
+
+
+def test_the_index_of_a_zip_is_read_once(tmp_path, monkeypatch):
+    path = shutil.make_archive(tmp_path / "job", "zip", JOB)
+    opened, open_zip = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda file: opened.append(1) or open_zip(file))
+    assert (len(tracegraph.load_all(path, cache=False)), len(opened)) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["**", "**/", "**/*.json", "a/**", "*/**/t.json", "**/b/**/*", "a**/t.json", "x/**/*"],
+)
+def test_a_glob_matches_what_the_standard_one_does(tmp_path, monkeypatch, pattern):
+    for name in ("t.json", "a/t.json", "a/b/c[1]/t.json", "a/.hidden/t.json", "d/b/u.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    for given in (pattern, f"{tmp_path}/{pattern}"):
+        assert sorted(globs.matches(given)) == sorted(glob.glob(given, recursive=True))
+
+
+def test_a_glob_follows_links_but_no_loop(tmp_path):
+    for folder in ("runs/b", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "t.json").write_bytes(TEXT)
+    for link, target in {"b/up": "..", "b/here": ".", "a": "b", "far": "../elsewhere"}.items():
+        (tmp_path / "runs" / link).symlink_to(target)
+    paths = [trace.path for trace in tracegraph.load_all(f"{tmp_path}/runs/**/*.json")]
+    assert paths == [f"{tmp_path}/runs/b/t.json", f"{tmp_path}/runs/far/t.json"]
