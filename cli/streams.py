@@ -1,12 +1,13 @@
 """Standard output, standard error and output files."""
 
 import contextlib
+import errno
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from tracegraph.cli.render.document import printable
 from tracegraph.core.base.errors import UsageError
@@ -18,8 +19,16 @@ PROGRESS_AFTER_SECONDS = 0.7
 
 def say(level: str, message: str) -> None:
     """One line on standard error: an error, a warning or a note."""
-    with contextlib.suppress(OSError):
+    try:
         print(f"{level}: {printable(message)}", file=sys.stderr, flush=True)
+    except OSError:
+        _give_up(sys.stderr)
+
+
+def _give_up(stream: TextIO) -> None:
+    """Python flushes a standard stream once more at exit, and exits 120 if that fails."""
+    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def check_target(target: Path | None, inputs: Iterable[str]) -> None:
@@ -40,9 +49,16 @@ def check_target(target: Path | None, inputs: Iterable[str]) -> None:
 def open_output(target: Path | None) -> Iterator[BinaryIO]:
     """Standard output, or a file that is written whole or not at all."""
     if target is None or str(target) == "-":
-        sys.stdout.flush()
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        try:
+            sys.stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _give_up(sys.stdout)
+            why = "it is closed" if error.errno == errno.EBADF else error.strerror or error
+            raise UsageError(f"standard output cannot be written: {why}. Try -o FILE.") from None
         return
     try:
         with atomic_file(target) as file:

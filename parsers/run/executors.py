@@ -1,7 +1,6 @@
 """Where tasks run: in this process, in local worker processes, or on a Dask cluster."""
 
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import as_completed
 from typing import Protocol, TypeVar
 
 from tracegraph.core.base.errors import TracegraphError
@@ -25,6 +24,8 @@ def in_process(tasks: Sequence[Callable[[], T]]) -> Generator[tuple[int, T], Non
 
 def local_workers(jobs: int) -> Executor:
     def run(tasks: Sequence[Callable[[], T]]) -> Generator[tuple[int, T], None, None]:
+        from concurrent.futures import as_completed
+
         from tracegraph.parsers.run.pool import WorkerPool, can_start_workers
 
         if not can_start_workers():

@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from concurrent.futures import wait
 from functools import partial
 
@@ -10,15 +11,24 @@ import pytest
 from tests.generators import damage, document, dumps, random_events
 from tests.support import HEALTHY, JOB, assert_identical
 from tracegraph import TracegraphError
-from tracegraph.parsers.chrome import batches
+from tracegraph.parsers.chrome import backends, batches, scheduling
+from tracegraph.parsers.io.files import atomic_file
 from tracegraph.parsers.run import batch, pool
+
+
+@pytest.fixture(autouse=True)
+def _without_threads(monkeypatch):
+    """The native backend leaves little to worker processes."""
+    monkeypatch.setattr(backends, "available_backends", lambda: ("orjson",))
 
 
 @pytest.fixture
 def started(monkeypatch):
     """The workers that were started."""
     processes, start = [], pool._start_worker
-    monkeypatch.setattr(pool, "_start_worker", lambda: processes.append(start()) or processes[-1])
+    monkeypatch.setattr(
+        pool, "_start_worker", lambda *given: processes.append(start(*given)) or processes[-1]
+    )
     return processes
 
 
@@ -36,7 +46,7 @@ def always_parallel(monkeypatch, started):
         return future
 
     monkeypatch.setattr(pool.WorkerPool, "submit", submit_once_up)
-    monkeypatch.setattr(batches, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(scheduling, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(batches, "BATCH_BYTES", 900)
     monkeypatch.setattr(batch, "PARALLEL_FROM_BYTES", 0)
 
@@ -50,7 +60,7 @@ def test_workers_give_identical_columns(load, always_parallel, started, damaged_
 
 
 def test_reading_does_not_wait_for_workers_to_start(load, monkeypatch):
-    monkeypatch.setattr(batches, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(scheduling, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(pool, "_BOOT", "import time; time.sleep(3600)")
     data = dumps(document(random_events(random.Random(1), 400)))
     assert len(load(data, jobs=2)) == 400
@@ -98,12 +108,28 @@ def test_an_unguarded_script_runs_once_under_spawn(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import multiprocessing, sys, tracegraph\n"
-        "from tracegraph.parsers.chrome import batches\n"
+        "from tracegraph.parsers.chrome import scheduling\n"
         "multiprocessing.set_start_method('spawn')\n"
-        "batches.PARALLEL_FROM_BYTES = 0\n"
-        "print(tracegraph.load(sys.argv[1], jobs=2, cache=False).format)\n"
+        "scheduling.PARALLEL_FROM_BYTES = 0\n"
+        "print(tracegraph.load(sys.argv[1], jobs=2, cache=False, backend='orjson').format)\n"
     )
     done = subprocess.run(
         [sys.executable, script, HEALTHY], capture_output=True, text=True, check=True
     )
     assert (done.stdout, done.stderr) == ("kineto\n", "")
+
+
+def write_slowly(path):
+    with atomic_file(path):
+        time.sleep(3600)
+
+
+def test_an_interrupted_worker_removes_its_unfinished_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "_CLEAN_UP_SECONDS", 60)
+    with pytest.raises(KeyboardInterrupt), pool.WorkerPool(1) as workers:
+        future = workers.submit(partial(write_slowly, tmp_path / "entry"))
+        while not (list(tmp_path.iterdir()) or future.done()):
+            time.sleep(0.005)
+        assert not future.done(), future.exception()
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,48 @@
+"""Set up the process of a command: its standard streams and its signals."""
+
+import io
+import os
+import signal
+import sys
+import time
+from typing import TextIO
+
+# A shell or `timeout` often sends a signal twice, and the second must not cut the cleaning up short.
+REPEAT_SECONDS = 3
+
+
+def _stand_in(descriptor: int, flags: int) -> TextIO:
+    """The next file to be opened would otherwise get this descriptor."""
+    opened = os.open(os.devnull, flags)
+    if opened != descriptor:
+        os.dup2(opened, descriptor)
+        os.close(opened)
+    os.set_inheritable(descriptor, True)
+    raw = io.FileIO(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
+def replace_closed_streams() -> None:
+    """Messages to a closed standard error are dropped. A result to a closed output is an error."""
+    if sys.stdin is None:
+        _stand_in(0, os.O_RDONLY)  # `sys.stdin` stays None, which says that nothing is piped in
+    if sys.stdout is None:
+        sys.stdout = _stand_in(1, os.O_RDONLY)
+    if sys.stderr is None:
+        sys.stderr = _stand_in(2, os.O_WRONLY)
+
+
+def unwind_on_signals() -> None:
+    """A cancelled job or a closed terminal cleans up as Ctrl-C does."""
+    last = -float("inf")
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > REPEAT_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
