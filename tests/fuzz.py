@@ -16,6 +16,7 @@ import tracegraph
 from tests import generators
 from tests.support import FIXTURES, assert_identical
 from tracegraph.parsers.chrome import batches, decoding
+from tracegraph.parsers.io.extension import available_backends
 
 ANALYSES = [
     name
@@ -37,8 +38,20 @@ def read(path, backend):
         return str(error)
 
 
+def read_with_every_backend(path):
+    """The traces, which must be identical, or none if every backend gives the same error."""
+    fast, *others = (read(path, backend) for backend in available_backends())
+    if isinstance(fast, str):
+        assert set(others) == {fast}
+        return []
+    for traces in others:
+        for trace, other in zip(fast, traces, strict=True):
+            assert_identical(trace, other)
+    return fast
+
+
 def check(seed, seeds, path):
-    """Damaged input gives traces or a clear error, the same on both backends."""
+    """Damaged input gives traces or a clear error, the same on every backend."""
     rng = random.Random(seed)
     if rng.random() < 0.5:
         data = generators.reserialise(rng, generators.random_events(rng, rng.randrange(1, 12)))
@@ -50,12 +63,7 @@ def check(seed, seeds, path):
     path.write_bytes(data)
     batches.BATCH_BYTES = rng.choice([64, 300, 2000, 1 << 19]) + len(data) // 20
     decoding.PIECE_BYTES = rng.choice([1, 300, 1 << 16]) + len(data) // 100
-    fast, general = read(path, "orjson"), read(path, "ijson")
-    if isinstance(fast, str):
-        assert fast == general
-        return
-    for trace, other in zip(fast, general, strict=True):
-        assert_identical(trace, other)
+    for trace in read_with_every_backend(path):
         for name in ANALYSES:
             if name not in ("diff", "check"):
                 tracegraph.to_dict(getattr(tracegraph, name)(trace))

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.support import codes, event, table
-from tracegraph.parsers.chrome import batches, decoding
+from tracegraph.parsers.chrome import backends, batches, decoding
+from tracegraph.parsers.io.extension import available_backends
 
 COUNT = 200
 
@@ -13,6 +14,7 @@ COUNT = 200
 @pytest.fixture
 def salvaged(monkeypatch):
     """The texts that took the slow path, when a file is one batch of one-event pieces."""
+    monkeypatch.setattr(backends, "available_backends", lambda: ("orjson",))
     texts, salvage = [], decoding.salvage
     monkeypatch.setattr(
         decoding, "salvage", lambda data, *rest: texts.append(data) or salvage(data, *rest)
@@ -53,7 +55,7 @@ def test_after_a_wrong_guess_the_rest_of_the_batch_is_one_piece(load, salvaged):
     assert len(salvaged) <= 4
 
 
-@pytest.mark.parametrize("backend", ["orjson", "ijson"])
+@pytest.mark.parametrize("backend", available_backends())
 @pytest.mark.parametrize("odd", ["1730156791096500.5", "1730156791096500.5004", "17301567910965e2"])
 def test_one_epoch_time_spelled_otherwise_leaves_all_exact(load, backend, odd):
     times = [f"17301567910960{i:02}.{7 * i:03}" for i in range(60)]

@@ -8,10 +8,11 @@ import pytest
 from tests import fuzz
 from tests.generators import document, dumps, random_events, reserialise
 from tests.support import SHARED, assert_identical, codes, table
-from tracegraph import TracegraphError, load_all
+from tracegraph import TracegraphError
 from tracegraph.parsers.chrome import batches, decoding
+from tracegraph.parsers.io.extension import available_backends
 
-BACKENDS = ("orjson", "ijson")
+BACKENDS = available_backends()
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -27,8 +28,9 @@ def test_any_layout_backend_and_batch_size_gives_the_exact_events(load, monkeypa
     data = reserialise(rng, events)
     monkeypatch.setattr(batches, "BATCH_BYTES", rng.choice([16, 100, 400, 3000]))
     monkeypatch.setattr(decoding, "PIECE_BYTES", rng.choice([1, 60, 300, 3000]))
-    fast, general = (load(data, backend=backend, args="all") for backend in BACKENDS)
-    assert_identical(fast, general)
+    fast, *others = (load(data, backend=backend, args="all") for backend in BACKENDS)
+    for other in others:
+        assert_identical(fast, other)
     assert table(fast) == table(reference)
     assert fast.warnings == ()
 
@@ -51,7 +53,7 @@ def test_a_cut_at_any_byte_keeps_exactly_the_whole_events(load, monkeypatch, ind
             with pytest.raises(TracegraphError):
                 load(data[:cut])
             continue
-        trace = load(data[:cut], backend=BACKENDS[cut % 2])
+        trace = load(data[:cut], backend=BACKENDS[cut % len(BACKENDS)])
         assert [row[2] for row in table(trace)] == whole, cut
         assert codes(trace) == {"truncated": 1}, cut
         assert trace.rank in (None, 12)
@@ -81,19 +83,12 @@ def test_random_damage_gives_no_traceback(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*SHARED.glob("traces/**/*.json*"), *SHARED.glob("malformed/*.json*")]),
+    sorted(
+        path
+        for folder in ("traces", "malformed", "casebook/inputs")
+        for path in SHARED.glob(f"{folder}/**/*.json*")
+    ),
     ids=lambda path: path.name,
 )
 def test_backends_agree_on_the_public_files(path):
-    def read(backend):
-        try:
-            return load_all(path, backend=backend, args="all", cache=False)
-        except TracegraphError as error:
-            return str(error)
-
-    fast, general = map(read, BACKENDS)
-    if isinstance(fast, str):
-        assert fast == general
-    else:
-        for trace, other in zip(fast, general, strict=True):
-            assert_identical(trace, other)
+    fuzz.read_with_every_backend(path)

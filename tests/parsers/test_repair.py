@@ -8,6 +8,7 @@ from tests.support import FIXTURES, SHARED, codes, event, table
 from tracegraph import Role, TracegraphError
 from tracegraph.parsers.chrome import batches
 from tracegraph.parsers.io import limits
+from tracegraph.parsers.io.extension import available_backends
 
 CASES = [
     pytest.param(folder / name, expected, id=f"{folder.parent.name}/{name}")
@@ -17,7 +18,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("backend", ["orjson", "ijson"])
+@pytest.mark.parametrize("backend", available_backends())
 @pytest.mark.parametrize(("path", "expected"), CASES)
 def test_reported_cases(path, expected, backend):
     if expected.get("error"):
@@ -202,7 +203,7 @@ def test_damage_throughout_is_counted_across_batches(load, monkeypatch):
     assert np.array_equal(trace.start_ns, np.arange(300) * 10_000)
 
 
-@pytest.mark.parametrize("backend", ["orjson", "ijson"])
+@pytest.mark.parametrize("backend", available_backends())
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -228,7 +229,7 @@ def test_white_space_and_deep_args_within_the_limits(load, monkeypatch):
     assert (len(trace), trace.warnings) == (3, ())
 
 
-@pytest.mark.parametrize("backend", ["orjson", "ijson"])
+@pytest.mark.parametrize("backend", available_backends())
 def test_odd_white_space_and_huge_ids_read_alike(load, backend):
     middle = kernel(20, args=b'{\x0b"v":\x0c1}').replace(b'"tid": 7', b'"tid": %d' % (10**30 + 1))
     trace = load(around(middle, b",\x0c"), backend=backend)
