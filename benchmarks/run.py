@@ -40,7 +40,7 @@ def hta_command(trace: Path) -> Command:
     return [environment / "bin/python", "-c", HTA, folder]
 
 
-def uncached(trace: Path, *flags: str) -> Command:
+def uncached(trace: Path, *flags: object) -> Command:
     return [*TRACEGRAPH, "analyze", trace, "--json", "--no-cache", *flags]
 
 
@@ -49,6 +49,7 @@ def peers(trace: Path, with_hta: bool) -> dict[str, Command]:
         "`json.load(gzip.open(...))`": [sys.executable, "-c", JSON_LOAD, trace],
         "`analyze --json --no-cache`": uncached(trace),
         "the same with `--jobs 1`": uncached(trace, "--jobs", "1"),
+        "the same with `--backend orjson`": uncached(trace, "--backend", "orjson"),
         "the same with `--backend ijson`": uncached(trace, "--backend", "ijson"),
         "`analyze --json` from the cache": [*TRACEGRAPH, "analyze", trace, "--json"],
         "`gzip -dc`": ["gzip", "-dc", trace],
