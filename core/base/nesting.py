@@ -120,7 +120,9 @@ class _Slices(NamedTuple):
             last_begun, times, filled = int(begun[-1]), times[at], slice(count, count + len(at))
             points[filled], row[filled] = times, self.open_at(begun[at], times)
             count += len(at)
-        return _Tiles(points[:count], row[:count])
+        is_member = np.zeros(int(self.rows.max(initial=0)) + 1, bool)
+        is_member[self.rows] = True
+        return _Tiles(points[:count], row[:count], np.packbits(is_member))
 
 
 class _Tiles(NamedTuple):
@@ -128,6 +130,7 @@ class _Tiles(NamedTuple):
 
     points: Ints
     row: Ints
+    row_bits: Ints  # one for each row of the trace, set if it is among the slices
 
 
 class Stack:
@@ -138,8 +141,7 @@ class Stack:
     """
 
     def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
-        """The columns are the whole trace's."""
-        self._rows = rows.astype(np.int32)
+        """`rows` must be ascending. The columns are the whole trace's."""
         lane, start, end = lane[rows], start[rows], end[rows]
         opens = run_starts(lane)
         first = np.flatnonzero(opens)
@@ -154,13 +156,14 @@ class Stack:
         end += shift
         del lane, shift  # the next step needs much memory itself
         # Once tiles are asked for, they take the place of the slices: both are large.
-        self._held: _Slices | _Tiles = _Slices(
-            self._rows, start, end, previous_reaching(end, end, opens)
-        )
+        parent = previous_reaching(end, end, opens)
+        self._held: _Slices | _Tiles = _Slices(rows.astype(np.int32), start, end, parent)
 
     @property
     def rows(self) -> Ints:
-        return self._rows.astype(np.int64)
+        if isinstance(self._held, _Slices):
+            return self._held.rows.astype(np.int64)
+        return np.flatnonzero(np.unpackbits(self._held.row_bits).view(bool))
 
     @property
     def _tiles(self) -> _Tiles:
@@ -188,7 +191,7 @@ class Stack:
         at = int(np.searchsorted(self._lanes, lane))
         if at == len(self._lanes) or self._lanes[at] != lane:
             return kept, start, end, np.full(len(kept), -1, np.int32)
-        (points, row), shift = self._tiles, self._shift[at]
+        (points, row, _), shift = self._tiles, self._shift[at]
         own = slice(*np.searchsorted(points, [self._low[at] + shift, self._high[at] + shift + 1]))
         points, row = points[own], row[own]
         # Tile -1 is the time before the lane's first slice.
@@ -202,7 +205,7 @@ class Stack:
 
     def self_ns(self, size: int) -> Ints:
         """For each of the trace's `size` rows, the time during which it is innermost."""
-        points, row = self._tiles
+        points, row, _ = self._tiles
         totals = np.zeros(size + 1, np.int64)  # the last is for the time outside any row
         for block in blocks(len(points) - 1):
             lengths = np.diff(points[block.start : block.stop + 1])

@@ -32,3 +32,4 @@ def test_a_stack_in_blocks_finds_the_open_slice_that_began_last(monkeypatch, blo
     self_ns = np.bincount(expected[expected >= 0], minlength=1500)
     assert stack.self_ns(1500).tolist() == self_ns.tolist()
     assert stack.innermost(lanes, times).tolist() == expected.tolist()  # now from its tiles
+    assert stack.rows.tolist() == list(range(1500))
