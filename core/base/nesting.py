@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegraph.core.base.arrays import (
     Bools,
@@ -130,7 +131,7 @@ class _Tiles(NamedTuple):
 
     points: Ints
     row: Ints
-    row_bits: Ints  # one for each row of the trace, set if it is among the slices
+    row_bits: NDArray[np.uint8]  # one for each row of the trace, set if it is among the slices
 
 
 class Stack:

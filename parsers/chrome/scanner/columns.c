@@ -71,7 +71,8 @@ bool plan_fits(const Plan *plan, const Scan *scan) {
         }
         uint32_t key_count = ITEMS(scan->layouts.symbols, Symbol)[pick.layout].part_count;
         if ((uint32_t)pick.position >= key_count) return false;
-        if (pick.column < FIRST_ARG_COLUMN || (size_t)pick.column >= plan->column_count) return false;
+        if (pick.column < FIRST_ARG_COLUMN) return false;
+        if ((size_t)pick.column >= plan->column_count) return false;
         previous_layout = pick.layout;
     }
     return plan->column_count >= FIRST_ARG_COLUMN;
@@ -90,7 +91,9 @@ bool gather_columns(const Scan *scan, const Plan *plan, Columns *into) {
     for (size_t i = 0; ok && i < scan->events.count; i++) {
         ok = add_event(scan, plan, first_pick, &ITEMS(scan->events, Event)[i], into);
     }
-    for (size_t i = 0; ok && i < into->column_count; i++) ok = encode(scan->text, &into->columns[i]);
+    for (size_t i = 0; ok && i < into->column_count; i++) {
+        ok = encode(scan->text, &into->columns[i]);
+    }
     free(first_pick);
     return ok;
 }

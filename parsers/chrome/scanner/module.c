@@ -28,7 +28,9 @@ static void capsule_free(PyObject *capsule) {
 static PyObject *json_array(Position text, const Span *parts, size_t count) {
     static const char null[] = "null";
     size_t size = 1;
-    for (size_t i = 0; i < count; i++) size += 1 + (parts[i].length ? parts[i].length : strlen(null));
+    for (size_t i = 0; i < count; i++) {
+        size += 1 + (parts[i].length ? parts[i].length : strlen(null));
+    }
     PyObject *result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
     if (!result) return NULL;
     char *out = PyBytes_AsString(result);
@@ -76,7 +78,8 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return is_valid ? NULL : Py_NewRef(Py_None);
     }
     return Py_BuildValue("NnNNN", capsule, (Py_ssize_t)found->used_bytes,
-                         PyBool_FromLong(found->closed), symbol_list(found->text, &found->signatures),
+                         PyBool_FromLong(found->closed),
+                         symbol_list(found->text, &found->signatures),
                          symbol_list(found->text, &found->layouts));
 }
 
@@ -120,7 +123,8 @@ static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
         .pick_count = (size_t)PyBytes_Size(picks) / sizeof(Pick),
         .column_count = column_count < 0 ? 0 : (size_t)column_count,
     };
-    if ((size_t)PyBytes_Size(keeps) != found->signatures.symbols.count || !plan_fits(&plan, found)) {
+    if ((size_t)PyBytes_Size(keeps) != found->signatures.symbols.count ||
+        !plan_fits(&plan, found)) {
         PyErr_SetString(PyExc_ValueError, "the plan does not fit the scan");
         return NULL;
     }
@@ -151,9 +155,10 @@ static struct PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__scanner(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddIntMacro(module, KEEP_NOTHING) || PyModule_AddIntMacro(module, KEEP_ROW) ||
-                   PyModule_AddIntMacro(module, KEEP_ID) || PyModule_AddIntMacro(module, KEEP_WHOLE_ARGS) ||
-                   PyModule_AddIntMacro(module, FIRST_ARG_COLUMN))) {
+    if (!module) return NULL;
+    if (PyModule_AddIntMacro(module, KEEP_NOTHING) || PyModule_AddIntMacro(module, KEEP_ROW) ||
+        PyModule_AddIntMacro(module, KEEP_ID) || PyModule_AddIntMacro(module, KEEP_WHOLE_ARGS) ||
+        PyModule_AddIntMacro(module, FIRST_ARG_COLUMN)) {
         Py_CLEAR(module);
     }
     return module;
