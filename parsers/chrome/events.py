@@ -16,6 +16,19 @@ from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Chunk, Signature
 
 
+def _renumbered(column: ArgColumn) -> ArgColumn:
+    """With its table in order of first use, so that it is the same however the file was cut."""
+    if column.table is None:
+        return column
+    first_use = np.empty(len(column.table), np.int64)
+    first_use[column.data[::-1]] = np.arange(len(column) - 1, -1, -1)
+    order = np.argsort(first_use)
+    table = tuple(column.table[code] for code in order.tolist())
+    return ArgColumn(
+        column.key, column.rows, np.argsort(order).astype(np.int32)[column.data], table
+    )
+
+
 class Columns:
     """Chunks, joined as they come."""
 
@@ -33,7 +46,7 @@ class Columns:
             if name not in self._args:
                 self._args[name] = ArgJoiner(column.key)
             self._args[name].add(column, len(self._signature))
-        self._signature.extend(number[chunk.signature])
+        self._signature.extend(number.take(chunk.signature))
         self._start.extend(chunk.start_ns)
         self._duration.extend(chunk.duration_ns)
 
@@ -42,7 +55,8 @@ class Columns:
         counts = np.zeros(len(self._numbers), np.int64)
         for ids, found in self._counts:
             np.add.at(counts, ids, found)
-        args = {name: self._args.pop(name).finish() for name in sorted(self._args)}
+        joined = ((name, self._args.pop(name).finish()) for name in sorted(self._args))
+        args = {name: _renumbered(column) for name, column in joined if len(column)}
         columns = self._signature.take(), self._start.take(), self._duration.take()
         return Chunk(self._numbers.values, counts, *columns, args, {})
 
@@ -117,7 +131,8 @@ class Events:
 
     def where(self, test: Callable[[Signature], object]) -> Bools:
         """Which events have a signature that passes the test."""
-        return np.array([bool(test(s)) for s in self.signatures], bool)[self.signature]
+        passes = np.array([bool(test(s)) for s in self.signatures], bool)
+        return passes.take(self.signature) if passes.any() else np.zeros(len(self.signature), bool)
 
     @cached_property
     def categories(self) -> frozenset[str]:
