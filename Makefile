@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGE := pyproject.toml setup.py $(wildcard parsers/chrome/scanner/*)
 
-.PHONY: demo test test-record lint format bench
+.PHONY: demo test test-record lint format bench bench-targets
 
 demo: .venv/.run
 	$(BIN)/tracegraph analyze fixtures/synthetic/train_slow_loader.json.gz
@@ -24,15 +25,18 @@ format: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.run $(TRACE)
 
+bench-targets: .venv/.dev
+	$(BIN)/python -m benchmarks.targets $(FLAGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tracegraph needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml | $(BIN)/python
+.venv/.run: $(PACKAGE) | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
+.venv/.dev: $(PACKAGE) | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[dev]'
 	@touch $@ .venv/.run
 

@@ -10,7 +10,8 @@ missing = [
     str(path.relative_to(checkout))
     for folder in ("cli", "core", "parsers")
     for path in (checkout / folder).rglob("*.*")
-    if path.suffix != ".pyc" and not (installed / path.relative_to(checkout)).exists()
+    if path.suffix not in (".pyc", ".c", ".h", ".so")
+    and not (installed / path.relative_to(checkout)).exists()
 ]
 if missing or installed.is_relative_to(checkout):
     sys.exit(f"not installed properly, see pyproject.toml: {missing}")

@@ -6,7 +6,6 @@ import gc
 import importlib
 import inspect
 import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
@@ -15,6 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import tracegraph
+from tracegraph.cli import process
 from tracegraph.cli.exit_codes import EXIT_CLOSED_PIPE, EXIT_ERROR, EXIT_INTERRUPTED
 
 # Each panel's commands, with the module under cli/commands that has the function of that name.
@@ -106,7 +106,11 @@ def _as_command(function: Callable[..., None]) -> Callable[..., None]:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"tracegraph {tracegraph.__version__}")
+        from tracegraph.cli.streams import write
+        from tracegraph.parsers.io.extension import available_backends
+
+        backends = ", ".join(available_backends())
+        write(f"tracegraph {tracegraph.__version__} (backends: {backends})\n", None)
         raise typer.Exit
 
 
@@ -144,10 +148,6 @@ def build_app(only: str | None = None) -> typer.Typer:
     return app
 
 
-def _interrupt(*_: object) -> NoReturn:
-    raise KeyboardInterrupt
-
-
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:
         arguments = sys.argv[1:]
@@ -159,8 +159,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # The default has the collector run hundreds of times during imports alone.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)  # nor is a last collection of any use
-        # A cancelled CI job should clean up as Ctrl-C does.
-        signal.signal(signal.SIGTERM, _interrupt)
+        process.replace_closed_streams()
+        process.unwind_on_signals()
     try:
         build_app(arguments[0] if arguments else None)(list(arguments), prog_name="tracegraph")
     except KeyboardInterrupt:

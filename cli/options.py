@@ -26,6 +26,7 @@ class Backend(StrEnum):
     AUTO = "auto"
     IJSON = "ijson"
     ORJSON = "orjson"
+    NATIVE = "native"
 
 
 def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -76,13 +77,11 @@ class Reading:
     ] = None
     backend: Annotated[
         Backend,
-        _reading("--backend", metavar="NAME", help="JSON decoder: auto, ijson or orjson."),
+        _reading("--backend", metavar="NAME", help="JSON decoder: auto, native, orjson or ijson."),
     ] = Backend.AUTO
     jobs: Annotated[
         int | None,
-        _reading(
-            "--jobs", "-j", min=1, metavar="N", help="Processes that read. Default: the CPUs."
-        ),
+        _reading("--jobs", "-j", min=1, metavar="N", help="Workers that read. Default: the CPUs."),
     ] = None
     scheduler: Annotated[
         str | None,

@@ -143,6 +143,15 @@ def clock_offset_ns(trace: Recording, device: Device) -> int:
     return offsets(trace, device).proven_ns
 
 
+def work_on_host_clock(trace: Recording, work: Ints) -> Times:
+    """`on_host_clock` for some rows of work, without a copy of two whole columns."""
+    likely = {device[:2]: offsets(trace, device).likely_ns for device in trace.devices}
+    of_lane = np.array([likely.get((lane.device or "", lane.clock), 0) for lane in trace.lanes])
+    offset = of_lane[trace.lane_id[work]]
+    times = trace.start_ns[work], trace.end_ns[work]
+    return Times(*(np.where(offset, np.maximum(time - offset, 0), time) for time in times))
+
+
 def on_host_clock(trace: Recording) -> Times:
     """Every row's times, with those of work shifted by its device's likely offset."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracegraph.core.base.arrays import Ints, distinct, groups, is_any, lookup, no_rows, take
-from tracegraph.core.model.clocks import MAX_LATENCY_NS, on_host_clock
+from tracegraph.core.model.clocks import MAX_LATENCY_NS, work_on_host_clock
 from tracegraph.core.model.recording import TRACE_CLOCK, Device, Recording
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.roles import Role
@@ -36,7 +36,7 @@ def lead_in_ns(trace: Recording, device: Device) -> int:
     """
 
     def compute() -> int:
-        start, end = (column[device.rows] for column in on_host_clock(trace))
+        start, end = work_on_host_clock(trace, device.rows)
         launch = trace.launch[device.rows]
         kind = take(trace.call_kind, launch, CallKind.NONE)
         # A copy call can itself wait for the queue, so its work is queued from the call's start.
@@ -104,7 +104,7 @@ def graph_holes(trace: Recording, device: Device) -> tuple[Ints, Ints]:
     is_node = take(trace.call_kind, launch, CallKind.NONE) == CallKind.GRAPH_LAUNCH
     is_first = np.zeros(len(rows), bool)
     is_first[np.unique(launch, return_index=True)[1]] = True
-    start, end = (column[rows] for column in on_host_clock(trace))
+    start, end = work_on_host_clock(trace, rows)
     # ROCm submits the nodes one by one, so until the call returns a hole is the host's.
     ready = np.maximum(np.append(0, np.maximum.accumulate(end)[:-1]), trace.end_ns[launch])
     is_hole = is_node & ~is_first & (start - ready > MAX_LATENCY_NS)

@@ -34,6 +34,8 @@ from tracegraph.core.semantics.roles import Role
 T = TypeVar("T")
 
 TRACE_CLOCK = "trace"
+# A larger trace finds the rows of a role each time: the lists would be a tenth of its memory.
+MAX_ROWS_TO_LIST = 1 << 22
 
 _LINKS = ("end_ns", "on_host", "on_trace_clock", "parent", "launch")
 _LINK_INPUTS = {"start_ns", "duration_ns", "lane_id", "lanes", "role", "correlation"}
@@ -195,6 +197,8 @@ class Recording:
         return rows[self.named(pattern, rows)]
 
     def rows(self, *roles: Role) -> Ints:
+        if len(self) > MAX_ROWS_TO_LIST:
+            return read_only(np.flatnonzero(self.has_role(*roles)))
         return self.memo(("rows", roles), lambda: np.flatnonzero(self.has_role(*roles)))
 
     def calls(self, *kinds: CallKind) -> Ints:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Bools, Ints, is_any, take
 from tracegraph.core.base.nesting import nearest
-from tracegraph.core.model.clocks import SKEW_NS, kernels_of_blocking_launches, on_host_clock
+from tracegraph.core.model.clocks import SKEW_NS, kernels_of_blocking_launches, work_on_host_clock
 from tracegraph.core.model.passes import pass_timeline
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.model.schema import computed_column
@@ -44,7 +44,7 @@ class Trace(Recording):
     def _blocking_launches(self) -> Ints:
         work = kernels_of_blocking_launches(self, self.rows(Role.WORK))
         call = self.launch[work]
-        blocking: Ints = call[on_host_clock(self).end_ns[work] <= self.end_ns[call] + SKEW_NS]
+        blocking: Ints = call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
         return blocking
 
     def _blocking_copies(self) -> Ints:
@@ -59,7 +59,7 @@ class Trace(Recording):
         should_block = (is_synchronous & (direction != Direction.DtoD)) | (pageable & to_host)
         allowed = np.where(should_block, SKEW_NS, 0)
         allowed[self.duration_ns[call] >= LONG_COPY_CALL_NS] = LAST_CHUNK_NS
-        late = on_host_clock(self).end_ns[work] - self.end_ns[call]
+        late = work_on_host_clock(self, work).end_ns - self.end_ns[call]
         blocking: Ints = call[may_block & (late <= allowed)]
         return blocking
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.base.text import natural_key
-from tracegraph.parsers.io import archives, companions, engines, sniff
+from tracegraph.parsers.io import archives, companions, engines, globs, sniff
 from tracegraph.parsers.io.sources import STDIN, Source, read_error
 
 # Files that describe a trace near them, by the name of that trace.
@@ -37,7 +37,7 @@ def discover(
     found = Discovery()
     for given in paths:
         literal = given == STDIN or os.path.lexists(given) or not re.search(r"[*?\[]", given)
-        matches = [given] if literal else sorted(glob.glob(given, recursive=True), key=natural_key)
+        matches = [given] if literal else sorted(globs.matches(given), key=natural_key)
         if not matches:
             found.failed.append((given, "no file matches this pattern."))
         for path in matches:
@@ -111,9 +111,12 @@ def _members(archive: Source, kind: str, found: Discovery) -> list[Source]:
 
 def _choose(files: list[Source], found: Discovery, holds_trace: ContentTest) -> None:
     """Files named like traces are always tried, so that a broken one is reported."""
-    side_files = [file for file in files if _ANY_SIDE_FILE.fullmatch(file.name)]
+    side_files = defaultdict(list)  # by folder
     for file in files:
-        if file in side_files:
+        if _ANY_SIDE_FILE.fullmatch(file.name):
+            side_files[os.path.dirname(file.path)].append(file)
+    for file in files:
+        if _ANY_SIDE_FILE.fullmatch(file.name):
             continue
         try:
             is_named = sniff.TRACE_NAME.search(file.name) or companions.is_csv_of_a_set(file.name)
@@ -132,7 +135,7 @@ def _has_trace_content(file: Source, holds_trace: ContentTest) -> bool:
         return False
 
 
-def _with_side_files(source: Source, in_archive: list[Source] | None) -> Source:
+def _with_side_files(source: Source, in_archive: dict[str, list[Source]] | None) -> Source:
     """Side files lie beside the trace or one level up."""
     pattern = next((s for t, s in SIDE_FILES.items() if re.fullmatch(t, source.name)), None)
     if pattern is None:
@@ -144,7 +147,7 @@ def _with_side_files(source: Source, in_archive: list[Source] | None) -> Source:
             paths = sorted(glob.glob(os.path.join(glob.escape(place), "*")))
             near = [Source.of_file(path) for path in paths if os.path.isfile(path)]
         else:
-            near = [file for file in in_archive if os.path.dirname(file.path) == place]
+            near = in_archive.get(place, [])
         sides += [file for file in near if re.fullmatch(pattern, file.name)]
     return replace(source, side_files=tuple(sides))
 

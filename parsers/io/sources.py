@@ -90,6 +90,8 @@ class Source:
 
     def _unpacked(self, diagnostics: Diagnostics, progress: Progress | None) -> Iterator[bytes]:
         position, careful_from = 0, None
+        if self.member is not None and self.member.damage:
+            diagnostics.add(self.member.damage)
         while True:
             try:
                 with self.open() as read:

@@ -174,7 +174,7 @@ def test_a_closed_pipe_ends_quietly(arguments):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ctrl_c_leaves_no_worker_and_no_file(tmp_path):
-    arguments = ["analyze", "-", "--jobs", "3", "-o", tmp_path / "out.json"]
+    arguments = ["analyze", "-", "-j3", "--backend", "orjson", "-o", tmp_path / "out.json"]
     with subprocess.Popen(
         [*PROGRAM, *arguments], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
@@ -212,7 +212,7 @@ def test_the_header_alone(cli, tmp_path):
 
 
 def test_help_version_and_completion(cli):
-    assert cli("--version").out == f"tracegraph {tracegraph.__version__}\n"
+    assert cli("--version").out.startswith(f"tracegraph {tracegraph.__version__} (backends: ")
     overview = cli("--help").out
     assert all(text in overview for text in [*COMMANDS, *ALL_COMMANDS, "--install-completion"])
     for name in ALL_COMMANDS:
