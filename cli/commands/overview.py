@@ -77,7 +77,7 @@ def info(
     """
     from tracegraph.cli import pipeline
     from tracegraph.cli.snapshot_inputs import snapshots_in
-    from tracegraph.cli.views import overview
+    from tracegraph.cli.views import info as view
     from tracegraph.core.analyses import info as core
 
     found = pipeline.find(traces, output.output)
@@ -94,5 +94,5 @@ def info(
     else:
         batch = pipeline.read(found, reading, core.info)
     csv = "declared_devices" if header else "devices.streams"
-    pipeline.show("info", batch, output, overview.info, csv)
+    pipeline.show("info", batch, output, view.info, csv)
     pipeline.finish(reading, batch)

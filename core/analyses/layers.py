@@ -213,7 +213,7 @@ def _described(trace: Trace, sequence: Sequence, repeats: list[Block]) -> LayerB
     times = np.array([total[block.stop] - total[block.start] for block in repeats])
     typical = len(repeats) // 2
     rows = sequence.rows[repeats[0].start[0] : repeats[0].stop[-1]]
-    kind = Pass(int(np.bincount(trace.training_pass[rows]).argmax()))
+    kind = Pass(int(np.bincount(trace.pass_of(rows)).argmax()))
     return LayerBlock(
         layer_count=len(repeats[0].start),
         training_pass=kind.name.lower() if kind else None,

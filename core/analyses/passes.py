@@ -63,7 +63,9 @@ def _idle(scope: Scope, device: Device) -> Ints:
     work = idle.next_work[gap]
     launch = take(trace.launch, work)
     launched = np.where(launch >= 0, trace.start_ns[launch] + idle.offset_ns, end).clip(start, end)
-    queued = _table(scope, take(trace.training_pass, work, Pass.OTHER), column, end - launched)
+    queued = _table(
+        scope, np.where(work >= 0, trace.pass_of(work), Pass.OTHER), column, end - launched
+    )
     return queued + _by_host_time(scope, start - idle.offset_ns, launched - idle.offset_ns, column)
 
 
@@ -83,7 +85,8 @@ def pass_times(scope: Scope) -> PassTimes | None:
             return PassTimes(host_ns)
         column = lookup(scope.complete, scope.steps.position[device.rows])
         work, column = device.rows[column >= 0], column[column >= 0]
-        kind = np.where(trace.training_pass[work] > 0, trace.training_pass[work], Pass.OTHER)
+        kind = trace.pass_of(work)
+        kind[kind == Pass.NONE] = Pass.OTHER
         start, end, cell = (
             trace.start_ns[work],
             trace.end_ns[work],

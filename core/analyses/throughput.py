@@ -79,7 +79,7 @@ def _from_shapes(scope: Scope) -> _Counted | None:
     if found.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
         return None
     flops = np.array([(s.flops or 0) * s.matrix for s in found.samples], float)[found.call_sample]
-    is_again = trace.training_pass[found.call_row] == Pass.RECOMPUTE
+    is_again = trace.pass_of(found.call_row) == Pass.RECOMPUTE
     by_precision: Counter[str | None] = Counter()
     for sample in found.samples:
         by_precision[sample.precision] += (sample.flops or 0) * sample.count * sample.matrix
@@ -93,7 +93,7 @@ def _from_kernels(scope: Scope) -> _Counted:
     """Matrix kernels' times, which stand in for FLOPs as a ratio, and the precision in their names."""
     trace, work = scope.trace, scope.complete_work
     work = work[is_any(trace.family[work], _MATRIX_CODES)]
-    again_ns = int(trace.duration_ns[work[trace.training_pass[work] == Pass.RECOMPUTE]].sum())
+    again_ns = int(trace.duration_ns[work[trace.pass_of(work) == Pass.RECOMPUTE]].sum())
     by_name = sum_by(trace.name_id[work], trace.duration_ns[work], len(trace.names))
     by_precision: Counter[str | None] = Counter({None: 0})
     for index in np.flatnonzero(by_name).tolist():

@@ -1,7 +1,5 @@
 """Which accelerator a trace was recorded on."""
 
-import numpy as np
-
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.accelerators import (
     Accelerator,
@@ -22,9 +20,8 @@ def _properties(trace: Trace, device: str | None) -> DeviceProperties | None:
 
 def infer_accelerator(trace: Trace, device: str | None = None) -> Accelerator:
     """The accelerator behind `device`, by default the first that did work."""
-    used = np.zeros(len(trace.names), bool)
-    used[trace.name_id[trace.role != Role.PYTHON]] = True
-    names = [trace.names[index] for index in np.flatnonzero(used).tolist()]
+    used = trace.name_ids_of(*(role for role in Role if role != Role.PYTHON))
+    names = [trace.names[index] for index in used.tolist()]
     names.sort(key=lambda name: "Launch" not in name)
     return infer_from(trace.vendor, trace.backend, _properties(trace, device), names)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints
-from tracegraph.core.base.intervals import union
+from tracegraph.core.base.arrays import Bools, Ints, sum_by
+from tracegraph.core.base.intervals import overlaps
 from tracegraph.core.base.results import NamedTime, time_by_name
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps, IdlePieces, main_thread
@@ -38,9 +39,17 @@ class IdleTotals:
             pieces = main_thread(self._host, *self._windows)
             return iter([(pieces, pieces.gap)])
         idle = self._idle.gaps
-        inside = union(*self._windows).length_within(idle.start, idle.end) > 0
-        parts = self._idle.parts(inside if gaps is None else inside & gaps)
-        return (part.by_window(*self._windows) for part in parts)
+        gap, window, start, end = overlaps(idle.start, idle.end, *self._windows)
+        chosen = sum_by(gap, end - start, len(idle)) > 0
+        chosen &= True if gaps is None else gaps
+        # Most gaps lie in one window, so that their pieces need no cutting.
+        within = np.full(len(idle), -1)
+        is_whole = end - start == (idle.end - idle.start)[gap]
+        within[gap[is_whole]] = window[is_whole]
+        return chain(
+            ((part, within[part.gap]) for part in self._idle.parts(chosen & (within >= 0))),
+            (part.by_window(*self._windows) for part in self._idle.parts(chosen & (within < 0))),
+        )
 
     @cached_property
     def _sums(self) -> list[Ints]:

@@ -61,7 +61,10 @@ def _importance(trace: Trace, markers: Ints, process: Ints) -> Ints:
             evidence += [launches, outermost_ns(trace.rows(Role.OP)), covered]
     else:
         evidence += [forward, launches]
-    evidence += [count(trace.rows(*HOST_ROLES)) > 0, -np.arange(len(trace.lanes))]
+    # Rows are in order of lane.
+    first_rows = np.searchsorted(trace.lane_id, np.arange(len(trace.lanes) + 1, dtype=np.int32))
+    has_slices = np.diff(np.searchsorted(trace.rows(*HOST_ROLES), first_rows)) > 0
+    evidence += [has_slices, -np.arange(len(trace.lanes))]
     return np.lexsort(evidence[::-1])
 
 

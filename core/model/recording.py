@@ -14,10 +14,12 @@ from tracegraph.core.base.arrays import (
     Bools,
     Ints,
     as_of_join,
+    blocks,
     groups,
     is_any,
     join,
     lookup,
+    no_rows,
     read_only,
     run_starts,
     take,
@@ -193,8 +195,25 @@ class Recording:
 
     def select(self, pattern: re.Pattern[str] | str, *roles: Role) -> Ints:
         """The rows of these roles with a name in which the regular expression is found."""
-        rows = self.rows(*roles)
-        return rows[self.named(pattern, rows)]
+        search = re.compile(pattern).search
+        matching = [i for i in self.name_ids_of(*roles).tolist() if search(self.names[i])]
+        if not matching:
+            return no_rows()
+        is_matching = np.zeros(len(self.names), bool)
+        is_matching[matching] = True
+        rows = np.flatnonzero(is_matching.take(self.name_id))
+        return rows[is_any(self.role[rows], roles)]
+
+    def name_ids_of(self, *roles: Role) -> Ints:
+        """The names that rows of these roles have."""
+
+        def by_role() -> Bools:
+            used = np.zeros((len(self.names), len(Role)), bool)
+            for block in blocks(len(self)):
+                used.ravel()[self.name_id[block] * np.int64(len(Role)) + self.role[block]] = True
+            return used
+
+        return np.flatnonzero(self.memo("names_by_role", by_role)[:, list(roles)].any(axis=1))
 
     def rows(self, *roles: Role) -> Ints:
         if len(self) > MAX_ROWS_TO_LIST:

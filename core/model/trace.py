@@ -74,12 +74,16 @@ class Trace(Recording):
         opaque: Bools = (self.graph_replay[work] >= 0) & (self.caller[work] == self.launch[work])
         return opaque
 
+    def pass_of(self, rows: Ints) -> Ints:
+        """`training_pass` of some rows, without computing it for all."""
+        launch = self.launch[rows]
+        found = pass_timeline(self).at(self.start_ns[np.where(launch >= 0, launch, rows)])
+        found[~self.on_host[rows] & (launch < 0)] = Pass.NONE
+        return found
+
     @computed_column
     def training_pass(self) -> Ints:
-        issued_ns = np.where(self.launch >= 0, self.start_ns[self.launch], self.start_ns)
-        found = pass_timeline(self).at(issued_ns)
-        found[~self.on_host & (self.launch < 0)] = Pass.NONE
-        return found
+        return self.pass_of(np.arange(len(self)))
 
     @computed_column
     def graph_replay(self) -> Ints:

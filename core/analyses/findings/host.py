@@ -7,7 +7,6 @@ import numpy as np
 from tracegraph.core.analyses.findings.evidence import Evidence, top_names
 from tracegraph.core.analyses.findings.rule import Claim, rule
 from tracegraph.core.analyses.findings.setting import Setting
-from tracegraph.core.analyses.launches import blocking_rows
 from tracegraph.core.base.arrays import Ints, median, sum_by, take
 from tracegraph.core.base.results import time_by_name
 from tracegraph.core.base.units import format_ns, plural
@@ -203,6 +202,8 @@ def sync_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if cost.total_ns < least_ns:
         return
     calls = np.union1d(calls[lost[gap] > 0], idle.pieces((synced > 0) & (lost > 0), Cause.SYNC).row)
+    from tracegraph.core.analyses.launches import blocking_rows
+
     rows = blocking_rows(trace, calls)
     yield Claim(
         cost=cost,

@@ -1,16 +1,19 @@
 """Memory that runs out, or grows."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from tracegraph.core.analyses.findings.evidence import Cost, Evidence
 from tracegraph.core.analyses.findings.rule import Claim, rule
-from tracegraph.core.analyses.memory.results import Failure
 from tracegraph.core.base.units import format_bytes, plural
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.tensors import OUT_OF_MEMORY
 
+if TYPE_CHECKING:
+    from tracegraph.core.analyses.memory.results import Failure
 
-def failure_message(allocator: str, failures: Sequence[Failure]) -> str:
+
+def failure_message(allocator: str, failures: Sequence["Failure"]) -> str:
     """Of the last one, since a program that catches a failure goes on."""
     last = failures[-1]
     place = f" in {where}" if (where := last.owner or last.op) else ""
@@ -22,7 +25,7 @@ def failure_message(allocator: str, failures: Sequence[Failure]) -> str:
     )
 
 
-def failure_facts(failure: Failure) -> list[str]:
+def failure_facts(failure: "Failure") -> list[str]:
     sizes = {"allocated": failure.allocated_bytes, "reserved": failure.reserved_bytes}
     known = (f"{format_bytes(size)} {name}" for name, size in sizes.items() if size is not None)
     return [f"verdict: {failure.verdict}", *known]

@@ -7,7 +7,6 @@ import numpy as np
 from tracegraph.core.analyses.findings.evidence import Cost, Evidence
 from tracegraph.core.analyses.findings.host import HOST_WORK, THE_HOST
 from tracegraph.core.analyses.findings.rule import Claim, rule
-from tracegraph.core.analyses.layers import commonest_sequence, layer_blocks
 from tracegraph.core.analyses.phases import EAGER, step_modes
 from tracegraph.core.base.arrays import INT_MAX, Bools, Ints, is_any, median, sum_by, take
 from tracegraph.core.base.results import time_by_name
@@ -199,6 +198,8 @@ def repeated_cast(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     casts = work[is_cast & (trace.copy_direction[work] == 0)]
     if trace.duration_ns[casts].sum() < least_ns:
         return
+    from tracegraph.core.analyses.layers import commonest_sequence, layer_blocks
+
     sequence = commonest_sequence(evidence.scope, evidence.windows)
     blocks = layer_blocks(trace, sequence) if sequence else []
     if not sequence or not blocks or len(blocks[0].start) < MIN_LAYERS:

@@ -7,8 +7,6 @@ import numpy as np
 from tracegraph.core.analyses.findings.communication import COMMUNICATION, exposed_ns
 from tracegraph.core.analyses.findings.evidence import Evidence, top_names
 from tracegraph.core.analyses.findings.rule import Claim, rule
-from tracegraph.core.analyses.job.instances import described_collectives
-from tracegraph.core.analyses.ops import op_self_ns
 from tracegraph.core.analyses.passes import pass_times
 from tracegraph.core.base.arrays import Ints, is_any, lookup, median, percent, sum_by, take
 from tracegraph.core.base.intervals import union
@@ -53,6 +51,8 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, steps = evidence.trace, len(evidence.windows)
     if not evidence.setting.trains or np.count_nonzero(trace.collective) < MANY_COLLECTIVES * steps:
         return
+    from tracegraph.core.analyses.job.instances import described_collectives
+
     rows, collectives, which = described_collectives(evidence.scope)
     size = np.array([-1 if c.size_bytes is None else c.size_bytes for c in collectives])[which]
     is_small = np.where(size >= 0, size < SMALL_BYTES, trace.duration_ns[rows] < SMALL_NS)
@@ -86,7 +86,7 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     )
     if operation in (Operation.ALL_GATHER, Operation.REDUCE_SCATTER):
         remedy = "Shard in larger units, as whole blocks, or send these tensors together."
-    elif 4 * np.count_nonzero(trace.training_pass[small] == Pass.FORWARD) > len(small):
+    elif 4 * np.count_nonzero(trace.pass_of(small) == Pass.FORWARD) > len(small):
         remedy = (
             "The model itself sends them, as SyncBatchNorm and tensor parallelism do. Use less of "
             "that, or a larger batch."
@@ -139,7 +139,7 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     ids, at = np.unique(trace.name_id[unit], return_inverse=True)
     labels, label = intern(fsdp_unit(trace.names[index]) for index in ids.tolist())
     by_unit = [entry for entry in time_by_name(labels, label[at], time_ns) if entry.name]
-    in_forward = 2 * time_ns[trace.training_pass[rows] == Pass.FORWARD].sum() > time_ns.sum()
+    in_forward = 2 * time_ns[trace.pass_of(rows) == Pass.FORWARD].sum() > time_ns.sum()
     remedy = (
         "Keep parameters after the forward pass (reshard_after_forward=False, or SHARD_GRAD_OP), "
         "or prefetch earlier."
@@ -180,12 +180,14 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     graphs = trace.select(COMPILED_GRAPH, Role.OP, Role.ANNOTATION)
     in_graph = (trace.enclosing(graphs) if graphs.size else around) >= 0
     if evidence.device is None:
+        from tracegraph.core.analyses.ops import op_self_ns
+
         rows = _judged(evidence, trace.rows(Role.OP))
         caller, time_ns = rows, op_self_ns(trace)[rows]
     else:
         rows = evidence.work[trace.kind[evidence.work] == Kind.COMPUTE]
         caller, time_ns = trace.launch[rows], trace.duration_ns[rows]
-    of_model = ~is_any(trace.training_pass[rows], (Pass.OPTIMIZER, Pass.OTHER))
+    of_model = ~is_any(trace.pass_of(rows), (Pass.OPTIMIZER, Pass.OTHER))
     eager = of_model & ~take(in_graph, caller, False)
     compiled_pct = percent(time_ns[of_model & ~eager].sum(), time_ns[of_model].sum())
     cost = evidence.steady_cost(int(time_ns[eager].sum()))
@@ -214,7 +216,7 @@ def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     times = pass_times(scope) if evidence.device and evidence.setting.tunes_pytorch else None
     if times is None or times.device_ns is None or times.idle_ns is None:
         return
-    work = evidence.work[trace.training_pass[evidence.work] == Pass.OPTIMIZER]
+    work = evidence.work[trace.pass_of(evidence.work) == Pass.OPTIMIZER]
     singles = np.count_nonzero(~trace.named(BATCHED_UPDATE, work))
     if singles < MANY_UPDATE_LAUNCHES * len(evidence.windows) or 2 * singles < len(work):
         return
