@@ -8,7 +8,7 @@ demo: .venv/.run
 	$(BIN)/tracegraph analyze fixtures/synthetic/train_slow_loader.json.gz
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 test-record: .venv/.dev .venv/torch/.done
 	TRACEGRAPH_TEST_TORCH_PYTHON=.venv/torch/bin/python $(BIN)/python -m pytest -q tests/cli/test_record_*.py

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from tracegraph.cli.render.document import printable
 from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.text import printable
 from tracegraph.parsers.io.files import atomic_file
 
 # A read that is over sooner than this shows no progress bar.

@@ -1,9 +1,12 @@
 """analyze, info and iterations."""
 
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option
+
+if TYPE_CHECKING:
+    from tracegraph.cli.render.document import Block
 
 
 def analyze(
@@ -16,7 +19,6 @@ def analyze(
     from tracegraph.cli import pipeline
     from tracegraph.cli.jobs import read_job
     from tracegraph.cli.snapshot_inputs import snapshots_in
-    from tracegraph.cli.views import overview
     from tracegraph.core.analyses import analyze as core
     from tracegraph.core.base.results import to_dict
 
@@ -31,18 +33,24 @@ def analyze(
     batch, summaries = read_job(found, reading, filters.selection, analysis)
     job = None
     if summaries:
-        from tracegraph.cli.views import job as job_view
         from tracegraph.core.analyses.job.overview import job_overview
 
         job = job_overview(summaries, [entry.result for entry in batch.entries])
+
+    def blocks() -> "list[Block]":
+        if job:
+            from tracegraph.cli.views import job as job_view
+
+            by_rank = {entry.rank: entry.result for entry in batch.entries}
+            return job_view.overview(job, traces, output.top, by_rank)
+        from tracegraph.cli.views import overview
+
+        return pipeline.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
+
     pipeline.emit(
         output,
         lambda: pipeline.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
-        lambda: (
-            job_view.overview(job, traces, output.top, {e.rank: e.result for e in batch.entries})
-            if job
-            else pipeline.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
-        ),
+        blocks,
         lambda plain: pipeline.trace_rows(plain, "devices"),
     )
     pipeline.finish(reading, batch)

@@ -9,8 +9,7 @@ from typing import Any
 
 import orjson
 
-from tracegraph.cli.render.document import printable
-from tracegraph.core.base.text import harmless_json
+from tracegraph.core.base.text import harmless_json, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 

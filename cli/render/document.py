@@ -1,22 +1,16 @@
 """A result laid out for reading. Views build these blocks, and each renderer draws them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from tracegraph.core.base.text import printable
 from tracegraph.core.base.units import format_bytes, format_flops, format_ns
 
 Unit = Literal["name", "text", "count", "ns", "delta_ns", "bytes", "flops", "pct", "number"]
 Tone = Literal["plain", "strong", "faint", "good", "bad"]
 
 # Controls, and the characters that reorder or break a line without showing.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Text from a trace, with whatever could drive a terminal spelled out."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 from tracegraph.cli import streams
 from tracegraph.cli.render import terminal
-from tracegraph.cli.render.document import printable
 from tracegraph.cli.views.compare import explanation, rule_name, rule_sentence
 from tracegraph.core.analyses.compare.check import Check
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE
 from tracegraph.core.base.errors import TracegraphError
+from tracegraph.core.base.text import printable
 
 WIDTH = 120
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'

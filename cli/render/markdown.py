@@ -3,16 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from tracegraph.cli.render.document import (
-    Bar,
-    Block,
-    Facts,
-    Heading,
-    Table,
-    Text,
-    depth_of,
-    printable,
-)
+from tracegraph.cli.render.document import Bar, Block, Facts, Heading, Table, Text, depth_of
+from tracegraph.core.base.text import printable
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.semantics.names import shorten_all
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from tracegraph.cli import streams
-from tracegraph.cli.render.document import printable
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
+from tracegraph.core.base.text import printable
 
 FORMATS = (".png", ".svg", ".pdf")
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.

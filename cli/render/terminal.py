@@ -9,16 +9,8 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text as RichText
 
-from tracegraph.cli.render.document import (
-    Bar,
-    Block,
-    Facts,
-    Heading,
-    Table,
-    Text,
-    depth_of,
-    printable,
-)
+from tracegraph.cli.render.document import Bar, Block, Facts, Heading, Table, Text, depth_of
+from tracegraph.core.base.text import printable
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.semantics.names import ELLIPSIS, shorten_all
 

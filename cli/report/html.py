@@ -11,17 +11,8 @@ from string import Template
 from typing import Any
 
 import tracegraph
-from tracegraph.cli.render.document import (
-    Bar,
-    Block,
-    Column,
-    Facts,
-    Heading,
-    Table,
-    Text,
-    depth_of,
-    printable,
-)
+from tracegraph.cli.render.document import Bar, Block, Column, Facts, Heading, Table, Text, depth_of
+from tracegraph.core.base.text import printable
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.semantics.names import shorten_all
 
@@ -97,17 +88,24 @@ def _bar(bar: Bar) -> str:
         f'<span style="flex:{ns / total:.5f};background:var(--{c})"></span>' for c, _, ns in parts
     )
     keys = (
-        f'<span><i style="background:var(--{c})"></i>{text(name)} {format_ns(ns)} ({100 * ns / total:.0f}%)</span>'
+        f'<span><i style="background:var(--{c})"></i>{text(name)} {format_ns(ns)} '
+        f"({100 * ns / total:.0f}%)</span>"
         for c, name, ns in parts
     )
-    return f'<h4>{text(bar.title)}</h4><div class="bar">{"".join(fills)}</div><div class="legend">{"".join(keys)}</div>'
+    return (
+        f'<h4>{text(bar.title)}</h4><div class="bar">{"".join(fills)}</div><div '
+        f'class="legend">{"".join(keys)}</div>'
+    )
 
 
 def _block(block: Block | Chart) -> str:
     if isinstance(block, Chart):
         # Inside a script element only "<" can end the data early.
         data = json.dumps(block.data, separators=(",", ":")).replace("<", "\\u003c")
-        return f'<figure data-chart="{block.kind}"><script type="application/json">{data}</script></figure>'
+        return (
+            f'<figure data-chart="{block.kind}"><script '
+            f'type="application/json">{data}</script></figure>'
+        )
     if isinstance(block, Heading):
         return f"<h3>{text(block.text)}</h3>"
     if isinstance(block, Text):

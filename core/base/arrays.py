@@ -73,9 +73,19 @@ def run_ends(values: NDArray[Any]) -> Bools:
 
 
 def distinct(values: Ints) -> Ints:
-    """The sorted distinct values. Faster than `np.unique` on nearly sorted times."""
+    """The sorted distinct values.
+
+    It is faster than `np.unique` on nearly sorted times. numpy's set functions also import
+    `numpy.ma`, which takes a tenth of our start-up, so the path of `analyze` avoids them.
+    """
     values = np.sort(values, kind="stable")  # the same name, so that a temporary is freed
     return values[run_starts(values)]
+
+
+def without(values: Ints, others: Ints) -> Ints:
+    """The sorted distinct values that are none of `others`."""
+    values = distinct(values)
+    return values[lookup(distinct(others), values) < 0]
 
 
 def _codes(values: Ints | Bools) -> tuple[Ints, int]:

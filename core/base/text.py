@@ -15,3 +15,11 @@ _C1_CONTROL = re.compile("[\x7f-\x9f]")
 
 def harmless_json(text: str) -> str:
     return text if text.isascii() else _C1_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", text)
+
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Text from a trace, with whatever could drive a terminal spelled out."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import INT_MIN, Bools, Ints, no_rows, run_ends, run_starts, take
+from tracegraph.core.base.arrays import (
+    INT_MIN,
+    Bools,
+    Ints,
+    distinct,
+    no_rows,
+    run_ends,
+    run_starts,
+    take,
+)
 from tracegraph.core.base.intervals import union
 from tracegraph.core.base.nesting import climb
 from tracegraph.core.model.recording import Recording
@@ -159,7 +168,7 @@ def pass_timeline(trace: Recording) -> PassTimeline:
             (Pass.RECOMPUTE, union(*_recomputations(trace))),
             (Pass.OPTIMIZER, union(trace.start_ns[updates], trace.end_ns[updates])),
         ]
-        edges = np.unique(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
+        edges = distinct(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
         current = np.full(len(edges), Pass.OTHER, np.uint8)
         for kind, stretches in layers:
             current[stretches.length_within(edges, edges + 1) > 0] = kind

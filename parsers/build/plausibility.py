@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, groups, no_rows
+from tracegraph.core.base.arrays import Bools, Ints, distinct, groups, no_rows
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.omissions import cut_by_stop, graph_holes, lost_launches
 from tracegraph.core.model.trace import Trace
@@ -94,4 +94,4 @@ def _overruns(trace: Trace) -> Ints:
             # The branches of one graph launch may be reported on one stream.
             hides &= (correlation[later:] != correlation[:-later]) | (correlation[later:] < 0)
             found.append(rows[:-later][hides])
-    return np.unique(np.concatenate(found))
+    return distinct(np.concatenate(found))

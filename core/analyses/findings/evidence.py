@@ -9,7 +9,16 @@ import numpy as np
 
 from tracegraph.core.analyses.findings.setting import Setting
 from tracegraph.core.analyses.kernels import KernelRow, all_kernel_rows, kernel_rows
-from tracegraph.core.base.arrays import Ints, lookup, median, no_rows, percent, sum_by
+from tracegraph.core.base.arrays import (
+    Ints,
+    distinct,
+    lookup,
+    median,
+    no_rows,
+    percent,
+    sum_by,
+    without,
+)
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.results import NamedTime
 from tracegraph.core.base.units import format_ns
@@ -99,7 +108,7 @@ def typical_windows(scope: Scope) -> Ints:
 def judged_scopes(scope: Scope) -> list[Scope]:
     """A server's phases that take a good part of the time, the largest first. Else the scope."""
     phase = scope.steps.phase[scope.complete]
-    if len(np.unique(phase)) < 2 or not phase.all():
+    if len(distinct(phase)) < 2 or not phase.all():
         return [scope]
     start, end = scope.windows(scope.complete)
     time_ns = sum_by(phase, end - start, len(Phase))
@@ -138,7 +147,7 @@ class Evidence:
     @cached_property
     def slow(self) -> "Evidence | None":
         """Of the other complete iterations."""
-        others = np.setdiff1d(self.scope.complete, self.windows)
+        others = without(self.scope.complete, self.windows)
         return Evidence(self.scope, others) if others.size else None
 
     @cached_property

@@ -24,6 +24,7 @@ from tracegraph.core.analyses.roofline.surroundings import surroundings
 from tracegraph.core.base.arrays import (
     Bools,
     Ints,
+    distinct,
     factorize,
     is_any,
     lookup,
@@ -153,7 +154,7 @@ def _without_side_work(
 def _device_calls(trace: Trace, work: Ints, owner: Ints) -> _Calls:
     """A call that only copies is no point. One that computes is timed with its copies and fills."""
     is_compute = trace.kind[work] == Kind.COMPUTE
-    rows = np.unique(owner[is_compute & (owner >= 0)])
+    rows = distinct(owner[is_compute & (owner >= 0)])
     call = lookup(rows, owner)
     work, is_compute, call = work[call >= 0], is_compute[call >= 0], call[call >= 0]
     _, device = intern((lane.device, lane.clock) for lane in trace.lanes)
@@ -161,7 +162,7 @@ def _device_calls(trace: Trace, work: Ints, owner: Ints) -> _Calls:
     busy = union_lengths(part, trace.start_ns[work], trace.end_ns[work], len(first))
     order = np.lexsort((-trace.duration_ns[work], ~is_compute, call))
     longest = work[order[run_starts(call[order])]]
-    names = np.unique(trace.name_id[work])
+    names = distinct(trace.name_id[work])
     shown = np.array([precision.shows_tf32(trace.names[name]) for name in names.tolist()], bool)
     tf32 = np.zeros(len(rows), bool)
     tf32[call[shown[lookup(names, trace.name_id[work])]]] = True

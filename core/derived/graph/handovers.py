@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import INT_MIN, Ints, groups, no_rows, run_ends, run_starts, take
+from tracegraph.core.base.arrays import (
+    INT_MIN,
+    Ints,
+    distinct,
+    groups,
+    no_rows,
+    run_ends,
+    run_starts,
+    take,
+)
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.graph.streams import Streams
 from tracegraph.core.derived.host import Host
@@ -73,7 +82,7 @@ def graph_lanes(host: Host, rows: Ints) -> Ints:
     lanes += [np.flatnonzero(host.runs_backward), np.array([host.main_lane])]
     used = np.concatenate(lanes)
     used = used[used >= 0]
-    return np.union1d(used, host.driver[used])
+    return distinct(np.append(used, host.driver[used]))
 
 
 def _bursts(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
@@ -118,7 +127,8 @@ def pool_wakers(host: Host, streams: Streams) -> Ints:
     """
     trace, work = host.trace, streams.launched
     calls = np.flatnonzero(trace.blocking & trace.on_host)
-    lanes = np.intersect1d(trace.lane_id[trace.launch[work]], trace.lane_id[calls])
+    lanes = distinct(trace.lane_id[calls])
+    lanes = lanes[np.isin(lanes, trace.lane_id[trace.launch[work]])]
     lanes = lanes[~host.runs_backward[lanes]]
     is_pool = lanes.size and np.bincount(host.driver[lanes]).max() >= POOL_THREADS
     busy_ns = max((Activity.of(trace, device).busy.length for device in trace.devices), default=0)

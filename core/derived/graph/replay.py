@@ -11,6 +11,7 @@ from tracegraph.core.base.arrays import (
     INT_MIN,
     Floats,
     Ints,
+    distinct,
     is_any,
     median,
     run_ends,
@@ -82,7 +83,7 @@ def matching_rows(trace: Trace, pattern: str, python_frames: bool) -> Ints:
     if pattern and pattern in FAMILY_NAMES and not python_frames:
         family = np.flatnonzero(trace.family == FAMILY_NAMES.index(pattern))
         if family.size:
-            return np.union1d(family, trace.select(compiled, Role.WORK))
+            return distinct(np.append(family, trace.select(compiled, Role.WORK)))
     rows = trace.select(compiled, Role.WORK, Role.OP, Role.ANNOTATION)
     if python_frames or NAMES_A_FRAME.search(pattern):
         rows = np.append(rows, trace.select(compiled, Role.PYTHON))

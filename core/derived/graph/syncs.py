@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, distinct, groups, is_any, lookup, no_rows, take
+from tracegraph.core.base.arrays import (
+    Bools,
+    Ints,
+    distinct,
+    groups,
+    is_any,
+    lookup,
+    no_rows,
+    take,
+    without,
+)
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.graph.streams import Stream, Streams
 from tracegraph.core.derived.queues import FULL_QUEUE, queue_depths, queue_spans
@@ -148,7 +158,7 @@ def _inferred_host_waits(streams: Streams, calls: Ints) -> list[Waits]:
     start, end = streams.start_ns, streams.end_ns
     whole = calls[is_any(trace.call_kind[calls], (CallKind.DEVICE_SYNC, CallKind.BLOCKING_FREE))]
     event = calls[trace.call_kind[calls] == CallKind.EVENT_SYNC]
-    one = np.setdiff1d(calls, np.append(whole, event))
+    one = without(calls, np.append(whole, event))
     parts = []
     # A stream sync does not name its stream. It is the one that emptied during the call, or
     # if none did, the one that the thread used last.
@@ -172,8 +182,8 @@ def host_waits(streams: Streams) -> Waits:
         return Waits.join([])
     parts, explained = _recorded_host_waits(streams)
     calls = np.flatnonzero(trace.blocking)
-    copies = streams.launched[np.isin(trace.launch[streams.launched], calls)]
-    calls = np.setdiff1d(calls, np.append(explained, trace.launch[copies]))
+    copies = streams.launched[lookup(distinct(calls), trace.launch[streams.launched]) >= 0]
+    calls = without(calls, np.append(explained, trace.launch[copies]))
     parts += [Waits.of(copies, trace.launch[copies], False), *_inferred_host_waits(streams, calls)]
     waits = Waits.join(parts)
     return waits.where(
@@ -193,7 +203,7 @@ def stream_waits(streams: Streams, ready_ns: Ints) -> Waits:
     parts = [Waits.of(awaited, streams.ask("next_given", lane[rows], start[launch[rows]]), True)]
 
     # Without a row, a wait call joins the stream that its thread used last to the next one.
-    calls = np.setdiff1d(trace.calls(CallKind.STREAM_WAIT), launch[rows[has_recorded_event]])
+    calls = without(trace.calls(CallKind.STREAM_WAIT), launch[rows[has_recorded_event]])
     parts.append(Waits.of(*streams.around_call(calls), False))
 
     # Graphs, and streams that a thread returns to later, show their waits only in the times.
