@@ -26,6 +26,7 @@ class Backend(StrEnum):
     AUTO = "auto"
     IJSON = "ijson"
     ORJSON = "orjson"
+    NATIVE = "native"
 
 
 def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -58,6 +59,10 @@ class Reading:
         list[str] | None,
         _selecting("--rank", metavar="N", help="Only these ranks: 3, 0-7 or 0,4. Repeatable."),
     ] = None
+    capture: Annotated[
+        list[str] | None,
+        _reading("--capture", metavar="PATH", help="Traces of the graphs' captures. Repeatable."),
+    ] = None
     communication: Annotated[
         list[str] | None,
         _reading(
@@ -72,13 +77,11 @@ class Reading:
     ] = None
     backend: Annotated[
         Backend,
-        _reading("--backend", metavar="NAME", help="JSON decoder: auto, ijson or orjson."),
+        _reading("--backend", metavar="NAME", help="JSON decoder: auto, native, orjson or ijson."),
     ] = Backend.AUTO
     jobs: Annotated[
         int | None,
-        _reading(
-            "--jobs", "-j", min=1, metavar="N", help="Processes that read. Default: the CPUs."
-        ),
+        _reading("--jobs", "-j", min=1, metavar="N", help="Workers that read. Default: the CPUs."),
     ] = None
     scheduler: Annotated[
         str | None,

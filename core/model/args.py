@@ -25,7 +25,7 @@ ALL = "all"
 # Set by readers alone. A file's own arg of such a name is loaded as "arg_<name>".
 MODEL_ARGS = frozenset(
     """step step_model step_forward_backward_ns step_refresh_ns counter_values
-    node node_inputs tensor_inputs tensor_outputs
+    node node_inputs tensor_inputs tensor_outputs name_scope span parent_span
     captured_id captured_caller captured_size""".split()
 )
 # Small, and always loaded.
@@ -42,7 +42,7 @@ ARG_GROUPS = {
             model_flops raw_bytes_accessed""",
         "nccl": """in_msg_nelems out_msg_nelems dtype group_size process_group_name
             process_group_description process_group_ranks in_split_size out_split_size seq
-            src_rank dst_rank""",
+            src_rank dst_rank message_bytes member_bytes""",
         "triton": """kernel_backend kernel_hash kernel_file kernel_name kernel_kwargs
             num_warps num_stages""",
         "geometry": """grid block registers_per_thread shared_memory blocks_per_sm warps_per_sm
@@ -62,10 +62,14 @@ class ArgRequest:
     @classmethod
     def of(cls, wanted: str | Iterable[str]) -> "ArgRequest":
         """The default set plus `wanted`: group names, snake_case arg names, or "all"."""
+        return cls.only(wanted) | cls()
+
+    @classmethod
+    def only(cls, wanted: str | Iterable[str]) -> "ArgRequest":
         wanted = {wanted} if isinstance(wanted, str) else set(wanted)
         if ALL in wanted:
             return cls(everything=True)
-        return cls(DEFAULT_ARGS.union(*(ARG_GROUPS.get(name, {name}) for name in wanted)))
+        return cls(frozenset().union(*(ARG_GROUPS.get(name, {name}) for name in wanted)))
 
     def __contains__(self, name: str) -> bool:
         return self.everything or name in self.names

@@ -14,10 +14,12 @@ from tracegraph.core.base.arrays import (
     Bools,
     Ints,
     as_of_join,
+    blocks,
     groups,
     is_any,
     join,
     lookup,
+    no_rows,
     read_only,
     run_starts,
     take,
@@ -34,6 +36,8 @@ from tracegraph.core.semantics.roles import Role
 T = TypeVar("T")
 
 TRACE_CLOCK = "trace"
+# A larger trace finds the rows of a role each time: the lists would be a tenth of its memory.
+MAX_ROWS_TO_LIST = 1 << 22
 
 _LINKS = ("end_ns", "on_host", "on_trace_clock", "parent", "launch")
 _LINK_INPUTS = {"start_ns", "duration_ns", "lane_id", "lanes", "role", "correlation"}
@@ -191,10 +195,29 @@ class Recording:
 
     def select(self, pattern: re.Pattern[str] | str, *roles: Role) -> Ints:
         """The rows of these roles with a name in which the regular expression is found."""
-        rows = self.rows(*roles)
-        return rows[self.named(pattern, rows)]
+        search = re.compile(pattern).search
+        matching = [i for i in self.name_ids_of(*roles).tolist() if search(self.names[i])]
+        if not matching:
+            return no_rows()
+        is_matching = np.zeros(len(self.names), bool)
+        is_matching[matching] = True
+        rows = np.flatnonzero(is_matching.take(self.name_id))
+        return rows[is_any(self.role[rows], roles)]
+
+    def name_ids_of(self, *roles: Role) -> Ints:
+        """The names that rows of these roles have."""
+
+        def by_role() -> Bools:
+            used = np.zeros((len(self.names), len(Role)), bool)
+            for block in blocks(len(self)):
+                used.ravel()[self.name_id[block] * np.int64(len(Role)) + self.role[block]] = True
+            return used
+
+        return np.flatnonzero(self.memo("names_by_role", by_role)[:, list(roles)].any(axis=1))
 
     def rows(self, *roles: Role) -> Ints:
+        if len(self) > MAX_ROWS_TO_LIST:
+            return read_only(np.flatnonzero(self.has_role(*roles)))
         return self.memo(("rows", roles), lambda: np.flatnonzero(self.has_role(*roles)))
 
     def calls(self, *kinds: CallKind) -> Ints:
@@ -218,6 +241,21 @@ class Recording:
         marked = np.zeros(len(self), bool)
         marked[rows] = True
         return nesting.nearest(self.parent, marked)
+
+    def outermost(self, rows: Ints) -> Ints:
+        """Those of these host rows, which must be ascending, that lie in none of the others."""
+        lane = np.cumsum(run_starts(self.lane_id[rows]))
+        # By rank and not by time, so that the lanes can be laid end to end without overflow.
+        reach = lane * len(rows) + np.unique(self.end_ns[rows], return_inverse=True)[1]
+        return rows[run_starts(np.maximum.accumulate(reach))]
+
+    def lie_in(self, rows: Ints, outer: Ints) -> Bools:
+        """Which of `rows` are, or lie inside, one of `outer`. Cheaper than `enclosing` for a few."""
+        outer = self.outermost(np.sort(outer))
+        around = take(outer, np.searchsorted(outer, rows, "right") - 1)
+        is_on_its_lane = (around >= 0) & (self.lane_id[around] == self.lane_id[rows])
+        inside: Bools = is_on_its_lane & (self.end_ns[rows] <= self.end_ns[around])
+        return inside
 
     def stack_of(self, rows: Ints) -> nesting.Stack:
         return nesting.Stack(rows, self.lane_id, self.start_ns, self.end_ns)

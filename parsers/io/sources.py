@@ -28,6 +28,7 @@ class Source:
     discovered: bool = False  # found in a directory or archive, rather than named
     rest: tuple["Source", ...] = ()  # the further files of a trace that is stored in slices
     side_files: tuple["Source", ...] = ()
+    host_index: int | None = None  # its place in a job that has a file per host
 
     @classmethod
     def of_file(cls, path: str, discovered: bool = False) -> "Source":
@@ -65,6 +66,13 @@ class Source:
         except OSError as error:
             raise read_error(error) from None
 
+    def is_stored_as(self, magic: bytes) -> bool:
+        """Whether it is a file of its own that starts so, which another program can then open."""
+        if self.file == STDIN or self.member is not None or self.size_bytes is None:
+            return False
+        with self.open() as read:
+            return read(len(magic)) == magic
+
     def blocks(
         self, diagnostics: Diagnostics, limit: int, progress: Progress | None = None
     ) -> Generator[bytes, None, None]:
@@ -82,6 +90,8 @@ class Source:
 
     def _unpacked(self, diagnostics: Diagnostics, progress: Progress | None) -> Iterator[bytes]:
         position, careful_from = 0, None
+        if self.member is not None and self.member.damage:
+            diagnostics.add(self.member.damage)
         while True:
             try:
                 with self.open() as read:

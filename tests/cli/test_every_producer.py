@@ -12,7 +12,10 @@ from tracegraph.parsers.producers.registry import JSON, PRODUCERS
 
 TRACES = [HEALTHY, *sorted(p for p in (FIXTURES / "producers").iterdir() if p.suffix != ".md")]
 READ_A_TRACE = [
-    name for panel in COMMANDS.values() for name in panel if name not in ("record", "cache", "hang")
+    name
+    for panel in COMMANDS.values()
+    for name in panel
+    if name not in ("record", "cache", "hang", "query")
 ]
 WRITE_A_FILE = {"baseline": "baseline.json", "report": "report.html"}
 OPTIONS = {"check": ["--budget", "iteration.wall<=1000s"]}
@@ -29,6 +32,7 @@ def sentences(value):
 
 def test_every_format_has_a_fixture():
     others = {"ascend-db", "ascend-step-trace", "candle-graph", "nsight-systems"}
+    others |= {"xplane", "perfetto", "rocprofv3-db", "rocprofv3-json", "rocprofv3-csv"}
     assert {tracegraph.load(path).format for path in TRACES} == {
         resolve_name(p.location).format for p in PRODUCERS if p.signature == JSON
     } | others

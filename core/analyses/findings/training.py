@@ -1,6 +1,5 @@
 """How a training step is put together: its collectives, its compiled regions and its optimizer."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +7,6 @@ import numpy as np
 from tracegraph.core.analyses.findings.communication import COMMUNICATION, exposed_ns
 from tracegraph.core.analyses.findings.evidence import Evidence, top_names
 from tracegraph.core.analyses.findings.rule import Claim, rule
-from tracegraph.core.analyses.job.instances import described_collectives
-from tracegraph.core.analyses.ops import op_self_ns
 from tracegraph.core.analyses.passes import pass_times
 from tracegraph.core.base.arrays import Ints, is_any, lookup, median, percent, sum_by, take
 from tracegraph.core.base.intervals import union
@@ -23,7 +20,9 @@ from tracegraph.core.semantics.frameworks import (
     BATCHED_UPDATE,
     COMPILED_GRAPH,
     COMPILED_REGION,
+    FSDP_ROOT,
     FSDP_UNIT,
+    fsdp_unit,
 )
 from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES, Pass
 from tracegraph.core.semantics.roles import Kind, Role
@@ -52,6 +51,8 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, steps = evidence.trace, len(evidence.windows)
     if not evidence.setting.trains or np.count_nonzero(trace.collective) < MANY_COLLECTIVES * steps:
         return
+    from tracegraph.core.analyses.job.instances import described_collectives
+
     rows, collectives, which = described_collectives(evidence.scope)
     size = np.array([-1 if c.size_bytes is None else c.size_bytes for c in collectives])[which]
     is_small = np.where(size >= 0, size < SMALL_BYTES, trace.duration_ns[rows] < SMALL_NS)
@@ -85,7 +86,7 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     )
     if operation in (Operation.ALL_GATHER, Operation.REDUCE_SCATTER):
         remedy = "Shard in larger units, as whole blocks, or send these tensors together."
-    elif 4 * np.count_nonzero(trace.training_pass[small] == Pass.FORWARD) > len(small):
+    elif 4 * np.count_nonzero(trace.pass_of(small) == Pass.FORWARD) > len(small):
         remedy = (
             "The model itself sends them, as SyncBatchNorm and tensor parallelism do. Use less of "
             "that, or a larger batch."
@@ -136,12 +137,9 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if cost.total_ns < least_ns:
         return
     ids, at = np.unique(trace.name_id[unit], return_inverse=True)
-    found = (re.search(FSDP_UNIT, trace.names[index]) for index in ids.tolist())
-    labels, label = intern(
-        (each and each["unit"]) or ("the root" if each and each["fsdp2"] else "") for each in found
-    )
+    labels, label = intern(fsdp_unit(trace.names[index]) for index in ids.tolist())
     by_unit = [entry for entry in time_by_name(labels, label[at], time_ns) if entry.name]
-    in_forward = 2 * time_ns[trace.training_pass[rows] == Pass.FORWARD].sum() > time_ns.sum()
+    in_forward = 2 * time_ns[trace.pass_of(rows) == Pass.FORWARD].sum() > time_ns.sum()
     remedy = (
         "Keep parameters after the forward pass (reshard_after_forward=False, or SHARD_GRAD_OP), "
         "or prefetch earlier."
@@ -151,7 +149,7 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             "Prefetch further ahead (set_modules_to_forward_prefetch, or forward_prefetch=True), "
             "or use a larger batch."
         )
-    if by_unit and by_unit[0].name == "the root" and 2 * by_unit[0].time_ns > cost.total_ns:
+    if by_unit and by_unit[0].name == FSDP_ROOT and 2 * by_unit[0].time_ns > cost.total_ns:
         remedy = (
             "Nothing runs before the root unit's all-gather. Move its large modules into units of "
             "their own, or call unshard() ahead of the step."
@@ -182,15 +180,17 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     graphs = trace.select(COMPILED_GRAPH, Role.OP, Role.ANNOTATION)
     in_graph = (trace.enclosing(graphs) if graphs.size else around) >= 0
     if evidence.device is None:
+        from tracegraph.core.analyses.ops import op_self_ns
+
         rows = _judged(evidence, trace.rows(Role.OP))
         caller, time_ns = rows, op_self_ns(trace)[rows]
     else:
         rows = evidence.work[trace.kind[evidence.work] == Kind.COMPUTE]
         caller, time_ns = trace.launch[rows], trace.duration_ns[rows]
-    of_model = ~is_any(trace.training_pass[rows], (Pass.OPTIMIZER, Pass.OTHER))
+    of_model = ~is_any(trace.pass_of(rows), (Pass.OPTIMIZER, Pass.OTHER))
     eager = of_model & ~take(in_graph, caller, False)
     compiled_pct = percent(time_ns[of_model & ~eager].sum(), time_ns[of_model].sum())
-    cost = evidence.cost(_per_window(evidence, rows[eager], time_ns[eager]))
+    cost = evidence.steady_cost(int(time_ns[eager].sum()))
     what = "op time" if evidence.device is None else "kernel time"
     yield Claim(
         cost=cost,
@@ -216,7 +216,7 @@ def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     times = pass_times(scope) if evidence.device and evidence.setting.tunes_pytorch else None
     if times is None or times.device_ns is None or times.idle_ns is None:
         return
-    work = evidence.work[trace.training_pass[evidence.work] == Pass.OPTIMIZER]
+    work = evidence.work[trace.pass_of(evidence.work) == Pass.OPTIMIZER]
     singles = np.count_nonzero(~trace.named(BATCHED_UPDATE, work))
     if singles < MANY_UPDATE_LAUNCHES * len(evidence.windows) or 2 * singles < len(work):
         return
