@@ -16,12 +16,12 @@ from tracegraph.cli.render.document import (
     Nested,
     Table,
     Text,
-    printable,
 )
 from tracegraph.cli.report.model import Card, Cell, Chart, Item, Links, View
 from tracegraph.core.base.arrays import Ints, take
 from tracegraph.core.base.results import MAX_JSON_INT
 from tracegraph.core.base.symbols import Symbols
+from tracegraph.core.base.text import printable
 from tracegraph.core.semantics.names import shorten_all
 
 SHORT_NAME, MAX_TEXT = 80, 20_000

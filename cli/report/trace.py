@@ -27,6 +27,7 @@ from tracegraph.cli.views import layers as layer_views
 from tracegraph.cli.views.common import counted, device_name, missing
 from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.critical_path import critical_path
+from tracegraph.core.analyses.findings.evidence import command_line
 from tracegraph.core.analyses.idle import DeviceIdle, Idle, idle
 from tracegraph.core.analyses.iterations import NO_ITERATIONS
 from tracegraph.core.analyses.kernels import Kernels, kernels
@@ -43,6 +44,8 @@ from tracegraph.core.tables.excerpt import excerpt, slowest_step, typical_steps
 from tracegraph.core.tables.origins import origins
 
 NAMES_PER_CAUSE, WANTED_GAPS = 4, 10
+# Replaying every standard change takes as long as two thirds of the rest of the report.
+MAX_REPLAYED_ROWS = 500_000
 
 
 def _step_charts(analysis: Analysis) -> Iterator[Item]:
@@ -118,6 +121,13 @@ def _ops(scope: Scope) -> View:
     return View("ops", "Ops and modules", blocks)
 
 
+def _what_if(scope: Scope) -> list[Block]:
+    if len(scope.trace) <= MAX_REPLAYED_ROWS:
+        return graph.what_if(what_if(scope.trace, scope.selection), MAX_ROWS)
+    text = "A trace this large takes long to replay, so that is left to its own command."
+    return [Text(text), Text(command_line(scope, "what-if"), "faint", is_command=True)]
+
+
 def _path(scope: Scope, in_job: bool) -> View:
     trace, selection = scope.trace, scope.selection
     alone = Text("This is the rank by itself. Ranks has the path through the whole job.", "faint")
@@ -125,7 +135,7 @@ def _path(scope: Scope, in_job: bool) -> View:
         *[alone] * in_job,
         *with_step_links(graph.critical_path(critical_path(trace, selection), MAX_ROWS)),
         Heading("What if"),
-        *graph.what_if(what_if(trace, selection), MAX_ROWS),
+        *_what_if(scope),
     ]
     return View("path", "Critical path", blocks)
 

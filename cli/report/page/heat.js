@@ -13,12 +13,16 @@ CHARTS.heat = (figure, data) => {
   const names = Object.keys(figures);
   if (!names.length) return;
   const placeOf = new Map(data.trace_rows.reverse());
-  const usual = figures.exposed_communication ? "exposed_communication" : names[0];
+  // The figure that differs most, from cell to cell, is shown first.
+  const sortedValues = (key) => figures[key].flat().filter((ns) => ns >= 0).sort((a, b) => a - b);
+  const spreads = names.map(sortedValues).map((values) => values.at(-1) - values[0]);
+  const usual = names[spreads.indexOf(largest(spreads))];
   const name = () => (names.includes(address.get("figure")) ? address.get("figure") : usual);
   const isMerged = [...rows, ...columns].some((label) => label.includes("-"));
-  const labelOf = (i) => `${late.includes(i) ? "▶ " : ""}rank ${rows[i]}`;
-  const left = 14 + 6.5 * largest(rows.map((_, i) => labelOf(i).length));
   const height = clamp(Math.floor(520 / rows.length), 2, 24);
+  const named = height >= 12 ? late : late.slice(0, 1);
+  const labelOf = (i) => `${named.includes(i) ? "▶ " : ""}rank ${rows[i]}`;
+  const left = 14 + 6.5 * largest(rows.map((_, i) => labelOf(i).length));
   const cellWidth = (width) => Math.min((width - left) / columns.length, 140);
   const placeIn = (item) => [Math.floor(item / columns.length), item % columns.length];
 
@@ -48,7 +52,7 @@ CHARTS.heat = (figure, data) => {
     },
     paint(pen, picked) {
       const [grid, width] = [figures[name()], cellWidth(pen.width)];
-      const values = grid.flat().filter((ns) => ns >= 0).sort((a, b) => a - b);
+      const values = sortedValues(name());
       const [least, most] = [values[0], values.at(-1)];
       const top = (i) => 6 + height * i;
       scale.textContent = `from ${time(least)} (faint) to ${time(most)} (strong)`;
@@ -58,9 +62,11 @@ CHARTS.heat = (figure, data) => {
         pen.box(left + j * width, top(i), width - (width > 6), height - (height > 6), "compute", 0.08 + 0.62 * strength);
         if (height >= 16 && width >= 64) pen.fitted(time(ns), left + j * width + 6, top(i + 0.5), width - 8);
       }));
+      // An outline would cover a thin row, so that gets a tick.
       for (const i of late) {
-        pen.label(labelOf(i), left - 6, top(i + 0.5), "right", "bad");
-        pen.outline(left, top(i), width * columns.length - 1, height - 1, "bad");
+        if (named.includes(i)) pen.label(labelOf(i), left - 6, top(i + 0.5), "right", "bad");
+        if (height >= 12) pen.outline(left, top(i), width * columns.length - 1, height - 1, "bad");
+        else pen.box(left - 5, top(i), 4, height, "bad");
       }
       for (let i = 0; i < rows.length; i += Math.ceil(16 / height)) pen.label(labelOf(i), left - 6, top(i + 0.5), "right");
       columns.forEach((label, j) => pen.label(columns.length * 60 < pen.width - left ? `step ${label}` : label, left + (j + 0.5) * width, top(rows.length) + 12, "center"));

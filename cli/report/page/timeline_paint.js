@@ -54,7 +54,7 @@ function paintSlices(pen, panel, row) {
     }
   }
   for (const share of coverage(panel, critical).values()) {
-    share.forEach((part, x) => part && pen.box(x, row.y + row.height - 3, 1, 2, "bad", Math.min(0.3 + part, 1)));
+    share.forEach((part, x) => part && pen.box(x, row.y + row.height - 1, 1, 2, "bad", Math.min(0.3 + part, 1)));
   }
 }
 
