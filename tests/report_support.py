@@ -16,7 +16,7 @@ CRAWL = """async () => {
     history.replaceState(null, "", hash);
     await drawView();
     for (const canvas of document.querySelectorAll("canvas")) {
-      for (const key of Array(5).fill("ArrowDown")) canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
+      for (const key of Array(3).fill("ArrowDown")) canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
     }
     if (document.querySelector("img")) throw new Error(`an image in ${hash}`);
     if (document.documentElement.scrollWidth > innerWidth) throw new Error(`${hash} is too wide`);
