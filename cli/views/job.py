@@ -31,7 +31,7 @@ KINDS = {
         "The same work takes longer there, as far as kernel counts and recorded shapes show. "
         "Check that device's clocks and temperature, and what else runs on it."
     ),
-    "more_work": "It has more kernels or larger inputs. Spread the work evenly.",
+    "more_work": "It has more kernels, larger inputs or larger batches. Spread the work evenly.",
     "slow_host": "Check what else its host runs, and which CPUs it is bound to.",
     "slow_loader": "Check its loader, its storage and its share of the data.",
     "heavy_stage": "Its pipeline stage is heavier than the others. Move layers away from it.",

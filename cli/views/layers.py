@@ -54,8 +54,9 @@ def _unusual(layer: UnusualLayer, position_count: int) -> Text:
 
 def _block(block: Layers | LayerBlock, top: int | None) -> list[Block]:
     where = f" in the {block.training_pass} pass" if block.training_pass else ""
+    runs = f"{block.run_count} runs of " * ((block.run_count or 0) > 1)
     title = (
-        f"{plural(block.layer_count or 0, 'layer')}{where} of {format_ns(block.layer_ns or 0)}, "
+        f"{runs}{plural(block.layer_count or 0, 'layer')}{where} of {format_ns(block.layer_ns or 0)}, "
         f"{block.share_pct:.0f}% of the work"
     )
     unusual = head(block.unusual_layers, top, 3)

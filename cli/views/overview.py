@@ -27,6 +27,8 @@ PART_COLUMNS = [Column(title, "ns") for title in ("Compute", "Exp. comm", "Exp. 
 SCREEN_FINDINGS, SCREEN_ROWS = 3, 5
 # Steps whose times lie within this share of their median are not listed one by one.
 STEADY_SHARE = 0.2
+# With more work from before the recording in it, a window's split is not the step's.
+EARLIER_WORK_SHARE = 0.1
 
 
 def split_parts(device: DeviceSplit) -> list[int]:
@@ -46,14 +48,22 @@ def step_facts(result: Analysis | Iterations) -> list[tuple[str, str]]:
     if step.count > 1:
         spread = f"{format_ns(step.min_ns)} to {format_ns(step.max_ns)}"
         text = f"{format_ns(step.median_ns)} median of {step.count:,} ({spread})"
+    if step.earlier_work_ns:
+        own, earlier = map(format_ns, (step.median_ns - step.earlier_work_ns, step.earlier_work_ns))
+        text = (
+            f"{format_ns(step.median_ns)}, partial: {earlier} of earlier work, then its own {own}"
+        )
     left_out = len(result.iterations) - step.count
     empty = min(sum(each.phase == "empty" for each in result.iterations), left_out)
     counts = [f"{n} {what}" for n, what in ((left_out - empty, "partial"), (empty, "empty")) if n]
     facts = [("Step time", text + f", {' and '.join(counts)} left out" * bool(counts))]
     if source.inferred:
         facts.append(("Steps", f"inferred from {source.description}"))
-    if (source.backward_pass_count or 0) > 1:
-        facts.append(("Accumulation", f"{source.backward_pass_count} backward passes a step"))
+    passes, updates = source.backward_pass_count or 0, source.optimizer_step_count or 0
+    if passes > 1:
+        label = "Accumulation" if updates == 1 else "Passes"
+        also = f" and {updates} updates" * (updates > 1)
+        facts.append((label, f"{passes} backward passes{also} a step"))
     return facts
 
 
@@ -101,6 +111,9 @@ def finding_blocks(
 
 def split(result: Analysis) -> list[Block]:
     """Of the complete iterations where there are any, since warm-up and tails would mislead."""
+    time = result.step_time
+    if time and time.earlier_work_ns > EARLIER_WORK_SHARE * time.median_ns:
+        return []
     working = [step for step in result.iterations if step.phase != "empty"] or result.iterations
     complete = [step for step in working if not step.partial] or working
     parts = [split_parts(device) for device in result.devices]

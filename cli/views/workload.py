@@ -1,13 +1,16 @@
 """The parts of `analyze` for one kind of program: a server's phases, and a training step's passes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tracegraph.cli.render.document import Block, Column
-from tracegraph.cli.views.common import counted, filled_table, head
+from tracegraph.cli.render.document import Block, Column, Text
+from tracegraph.cli.views.common import filled_table, head
 from tracegraph.core.analyses.passes import PassRow
 from tracegraph.core.analyses.phases import PhaseRow
 from tracegraph.core.analyses.throughput import Throughput
+from tracegraph.core.base.arrays import percent
+from tracegraph.core.base.units import format_ns, plural
 
 DEFAULT_PHASES, DEFAULT_FAMILIES = 6, 6
 
@@ -22,10 +25,7 @@ def phase_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
     # Every phase keeps its largest row, however many batch sizes another has.
     largest = {row.phase: row for row in reversed(phases)}.values()
     rows = [r for r in phases if r in head(phases, top, DEFAULT_PHASES) or r in largest]
-    title = "Steps by phase and batch size"
-    if len(rows) < len(phases):
-        share = sum(row.share_pct for row in rows)
-        title += f": {counted(len(rows), len(phases), 'size').lower()}, {share:.0f}% of the time"
+    others = [[r for r in phases if r.phase == row.phase and r not in rows] for row in largest]
     columns = [
         (Column("Phase"), _each(rows, "phase")),
         (Column("Reqs", "count"), _each(rows, "request_count")),
@@ -37,25 +37,44 @@ def phase_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
         (Column("Tok/s", "number"), _each(rows, "tokens_per_s")),
         (Column("Mode"), _each(rows, "mode")),
     ]
-    return [filled_table(title, columns)]
+    notes = [Text(_other_sizes(rest), "faint") for rest in others if rest]
+    return [filled_table("Steps by phase and batch size", columns), *notes]
+
+
+def _other_sizes(rows: Sequence[PhaseRow]) -> str:
+    low, high = (format_ns(pick(_each(rows, "median_ns"))) for pick in (min, max))
+    return (
+        f"And {plural(sum(_each(rows, 'count')), f'{rows[0].phase} step')} of "
+        f"{plural(len(rows), 'other size')}, {low}{f' to {high}' * (high != low)}: "
+        f"{sum(_each(rows, 'share_pct')):.0f}% of the time."
+    )
+
+
+def _mean_families(rows: Sequence[PhaseRow]) -> dict[str, tuple[int, float]]:
+    """Each family's time in the mean one of these steps, and its share. The largest first."""
+    totals: Counter[str] = Counter()
+    for row in rows:
+        totals.update({each.family: each.total_ns * row.count for each in row.families})
+    count = sum(_each(rows, "count"))
+    return {name: (ns // count, percent(ns, totals.total())) for name, ns in totals.most_common()}
 
 
 def family_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
-    """A column for each phase, at the batch size in which it spends the most time."""
-    largest = [row for at, row in enumerate(phases) if row.phase not in _each(phases[:at], "phase")]
-    times = [{each.family: each for each in row.families} for row in largest]
+    """A column for each phase."""
+    names = list(dict.fromkeys(_each(phases, "phase")))
+    times = [_mean_families([row for row in phases if row.phase == name]) for name in names]
     families = list(dict.fromkeys(name for by_name in times for name in by_name))
     if not (shown := head(families, top, DEFAULT_FAMILIES)):
         return []
     columns: list[tuple[Column, Sequence[Any]]] = [(Column("Family"), shown)]
-    for row, by_name in zip(largest, times, strict=True):
+    for phase, by_name in zip(names, times, strict=True):
         entries = [by_name.get(name) for name in shown]
         columns += [
-            (Column(row.phase.capitalize(), "ns"), [e and e.total_ns for e in entries]),
-            (Column("Share", "pct", True), [e and e.share_pct for e in entries]),
+            (Column(phase.capitalize(), "ns"), [e and e[0] for e in entries]),
+            (Column("Share", "pct", True), [e and e[1] for e in entries]),
         ]
     cut = f": top {len(shown)} of {len(families)}" if len(shown) < len(families) else ""
-    return [filled_table(f"A step's device work by family{cut}", columns)]
+    return [filled_table(f"A mean step's device work by family{cut}", columns)]
 
 
 def pass_table(passes: Sequence[PassRow], per_step: bool) -> list[Block]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, factorize, percent, run_starts, sum_by, take
+from tracegraph.core.base.arrays import Ints, factorize, median, percent, run_starts, sum_by, take
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.gaps import busiest_device
@@ -154,6 +154,9 @@ def path_doubts(scope: Scope, path: Stretches) -> Iterator[str]:
             f"the first {format_ns(lead_in)} wait for work that was cut from the file. "
             "That time is unexplained, and no change shortens it"
         )
+    if scope.earlier_work_ns:
+        own_ns = median(end - start) - scope.earlier_work_ns
+        yield f"shares are of a window with earlier work in it. The step takes {format_ns(own_ns)}"
 
 
 def critical_path(

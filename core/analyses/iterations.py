@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.base.arrays import median
+from tracegraph.core.base.arrays import Ints, median
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import DeviceSplit, step_splits
 from tracegraph.core.model.markers import Source
-from tracegraph.core.model.passes import backward_passes
+from tracegraph.core.model.passes import backward_passes, optimizer_steps
 from tracegraph.core.model.series import all_series
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.markers import without_numbers
@@ -55,6 +55,7 @@ class StepTime:
     median_ns: int
     min_ns: int
     max_ns: int
+    earlier_work_ns: int = 0  # of `median_ns`, where there are only partial iterations
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +65,8 @@ class StepSource:
     kind: str
     inferred: bool
     description: str
-    backward_pass_count: int | None  # in a step: above 1 where gradients are accumulated
+    backward_pass_count: int | None  # in a step
+    optimizer_step_count: int | None = None  # fewer than those where gradients are accumulated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +84,11 @@ def step_time(scope: Scope) -> StepTime | None:
     start, end = scope.windows(scope.complete)
     wall = end - start
     return StepTime(
-        count=len(wall), median_ns=median(wall), min_ns=int(wall.min()), max_ns=int(wall.max())
+        count=len(wall),
+        median_ns=median(wall),
+        min_ns=int(wall.min()),
+        max_ns=int(wall.max()),
+        earlier_work_ns=scope.earlier_work_ns,
     )
 
 
@@ -97,13 +103,18 @@ def step_source(scope: Scope) -> StepSource | None:
         Source.BACKWARD: "the backward passes",
         Source.LAUNCH_PERIOD: "the period of the launches",
     }
-    owner = steps.markers.owner_at(backward_passes(scope.trace).start_ns)
-    passes = np.bincount(owner[owner >= 0], minlength=len(steps))[scope.complete]
+
+    def in_a_step(times_ns: Ints) -> int | None:
+        owner = steps.markers.owner_at(times_ns)
+        return median(np.bincount(owner[owner >= 0], minlength=len(steps))[scope.complete]) or None
+
+    updates = scope.trace.outermost(optimizer_steps(scope.trace))
     return StepSource(
         kind=steps.source.value,
         inferred=steps.source.is_inferred,
         description=described.get(steps.source, f"the marker {name!r}"),
-        backward_pass_count=median(passes) or None,
+        backward_pass_count=in_a_step(backward_passes(scope.trace).start_ns),
+        optimizer_step_count=in_a_step(scope.trace.start_ns[updates]),
     )
 
 

@@ -25,6 +25,8 @@ OTHER_BLOCK_SHARE = 0.05
 LEAST_SHARE = 0.25
 NO_BLOCK = "no block of kernels that repeats three times or more makes up much of a step."
 _MATRIX_CODES = [FAMILY_NAMES.index(name) for name in MATRIX_FAMILIES]
+# Two blocks are runs through the same layers if this share of their kernels agree.
+SAME_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ class UnusualLayer:
 @dataclass(frozen=True, kw_only=True)
 class LayerBlock:
     layer_count: int
+    run_count: int  # how often a step runs these layers, with other work in between
     training_pass: str | None
     layer_ns: int  # the median layer's device work
     share_pct: float
@@ -88,6 +91,7 @@ class Layers:
     other_step_count: int = 0
     work_ns: int | None = None  # of a step
     layer_count: int | None = None
+    run_count: int | None = None
     training_pass: str | None = None
     layer_ns: int | None = None
     share_pct: float | None = None
@@ -208,7 +212,7 @@ def _unusual(
 
 
 def _described(trace: Trace, sequence: Sequence, repeats: list[Block]) -> LayerBlock:
-    """`repeats` are the runs through the same layers, as under gradient accumulation."""
+    """`repeats` are the runs through the same layers, as in micro-batches or a hybrid model."""
     total = np.append(0, np.cumsum(sequence.time_ns))
     times = np.array([total[block.stop] - total[block.start] for block in repeats])
     typical = len(repeats) // 2
@@ -216,6 +220,7 @@ def _described(trace: Trace, sequence: Sequence, repeats: list[Block]) -> LayerB
     kind = Pass(int(np.bincount(trace.pass_of(rows)).argmax()))
     return LayerBlock(
         layer_count=len(repeats[0].start),
+        run_count=len(repeats),
         training_pass=kind.name.lower() if kind else None,
         layer_ns=median(times.ravel()),
         share_pct=percent(times.sum(), total[-1]),
@@ -238,17 +243,31 @@ def _outside(trace: Trace, sequence: Sequence, blocks: list[Block]) -> Outside:
     )
 
 
+def _runs(sequence: Sequence, blocks: list[Block]) -> list[list[Block]]:
+    """The blocks, with those together that are nearly the same layers."""
+    found: list[tuple[Ints, list[Block]]] = []
+    for block in blocks:
+        names = take(sequence.name, block.places[len(block.places) // 2])
+        for others, runs in found:
+            if (
+                runs[0].places.shape == block.places.shape
+                and np.mean(names == others) >= SAME_SHARE
+            ):
+                runs.append(block)
+                break
+        else:
+            found.append((names, [block]))
+    return [runs for _, runs in found]
+
+
 def layers(trace: Trace, selection: Selection | None = None) -> Layers:
     """The block of kernels that repeats in a step, place by place, and what lies outside it."""
     scope = Scope.of(trace, selection)
     sequence = commonest_sequence(scope, scope.complete)
     if sequence is None:
         return Layers(missing=scope.missing_work or "the chosen iterations have no device work.")
-    alike = defaultdict(list)
-    for block in layer_blocks(trace, sequence):
-        middle = block.places[len(block.places) // 2]
-        alike[len(block.start), take(sequence.name, middle).tobytes()].append(block)
-    found = [(_described(trace, sequence, repeats), repeats) for repeats in alike.values()]
+    alike = _runs(sequence, layer_blocks(trace, sequence))
+    found = [(_described(trace, sequence, repeats), repeats) for repeats in alike]
     found.sort(key=lambda pair: -pair[0].share_pct)
     found[1:] = [pair for pair in found[1:] if pair[0].share_pct >= 100 * OTHER_BLOCK_SHARE]
     common: dict[str, Any] = {

@@ -10,6 +10,7 @@ from tracegraph.core.base.intervals import overlaps, union_lengths
 from tracegraph.core.derived.gaps import DeviceGaps, busiest_device
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.derived.split import Activity
+from tracegraph.core.model.omissions import queued_before_recording
 from tracegraph.core.model.passes import pass_timeline
 from tracegraph.core.model.recording import Device
 from tracegraph.core.semantics.host import Pass
@@ -58,7 +59,10 @@ def _idle(scope: Scope, device: Device) -> Ints:
     """Until the next work is launched, a gap is the host's pass's. After that, that work's."""
     trace, idle = scope.trace, DeviceGaps.of(scope, device)
     gap, column, start, end = overlaps(
-        idle.gaps.start, idle.gaps.end, *scope.windows(scope.complete)
+        idle.gaps.start,
+        idle.gaps.end,
+        scope.steps.own_start_ns[scope.complete],
+        scope.steps.end_ns[scope.complete],
     )
     work = idle.next_work[gap]
     launch = take(trace.launch, work)
@@ -84,6 +88,7 @@ def pass_times(scope: Scope) -> PassTimes | None:
         if (device := busiest_device(scope)) is None:
             return PassTimes(host_ns)
         column = lookup(scope.complete, scope.steps.position[device.rows])
+        column[lookup(queued_before_recording(trace), device.rows) >= 0] = -1
         work, column = device.rows[column >= 0], column[column >= 0]
         kind = trace.pass_of(work)
         kind[kind == Pass.NONE] = Pass.OTHER

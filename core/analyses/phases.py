@@ -9,7 +9,6 @@ from tracegraph.core.base.arrays import Ints, median, percent, sum_by
 from tracegraph.core.derived.gaps import busiest_device
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.derived.split import Activity
-from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.model.server_steps import forward_passes
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.serving import WORKING_PHASES, Draft, Phase, draft_part
@@ -89,8 +88,7 @@ def phases(scope: Scope) -> tuple[PhaseRow, ...]:
     if not scope.is_serving:
         return ()
     trace, steps, device = scope.trace, scope.steps, busiest_device(scope)
-    # A step that was cut out of a run first waits for work that is not in the file.
-    start = np.clip(lead_in_ns(trace, device) if device else 0, steps.start_ns, steps.end_ns)
+    start = steps.recorded_start_ns
     wall, modes = steps.end_ns - start, step_modes(scope)
     busy = Activity.of(trace, device).busy.length_within(start, steps.end_ns) if device else None
     speculates = bool((trace.by_name(draft_part, forward_passes(trace)) == Draft.TARGET).any())

@@ -121,7 +121,7 @@ def throughput(scope: Scope, workload: Workload) -> Throughput | None:
     is_asked = workload != Workload()
     if not is_asked and (scope.is_serving or not scope.iteration_count):
         return None
-    start, end = scope.windows(scope.complete)
+    start, end = scope.recorded_windows(scope.complete)
     step_ns, shapes = median(end - start), _from_shapes(scope)
     tokens, flops, source = workload.tokens_per_step, workload.flops_per_step, "given"
     if workload.params and tokens:

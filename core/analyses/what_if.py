@@ -117,6 +117,11 @@ def _notes(replay: Replay, asked: Change, scenarios: Mapping[Change, Scenario]) 
                 f'"{scenario.change}" is below the {format_ns(replay.compute_ns)} of recorded compute: '
                 "it needs streams to overlap at full speed, which is unlikely"
             )
+    if replay.held_back_ns:
+        yield (
+            f"for {format_ns(replay.held_back_ns)} the runtime holds the host back until the device "
+            "catches up. The replay takes that for work, so a faster device gains more than is shown"
+        )
     yield from path_doubts(scope, replay.model.recorded_path(replay.windows))
 
 

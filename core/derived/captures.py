@@ -244,7 +244,7 @@ def _pairings(
             yield replayed[at], *found
 
 
-def with_captures(trace: Trace, captures: Sequence[Trace]) -> Trace:
+def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...] = ()) -> Trace:
     """The trace, in which replayed kernels have the ops, shapes and modules of their captures."""
     replayed = np.flatnonzero(trace.graph_replay >= 0)
     replayed = replayed[np.argsort(trace.start_ns[replayed], kind="stable")]
@@ -273,5 +273,6 @@ def with_captures(trace: Trace, captures: Sequence[Trace]) -> Trace:
         matched_pct=percent(trace.duration_ns[rows].sum(), trace.duration_ns[replayed].sum()),
         verified=bool(len(rows)) and verified == len(rows),
         shaped_count=shaped,
+        given=given,
     )
     return with_grafts(trace, grafts).updated(capture=match)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, lookup, sum_by, take
+from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Bools, Ints, lookup, sum_by, take
 from tracegraph.core.base.intervals import overlaps
 from tracegraph.core.base.nesting import subtree_sums
 from tracegraph.core.derived.causes import Cause
@@ -17,6 +17,7 @@ from tracegraph.core.derived.split import Activity
 from tracegraph.core.model.clocks import MAX_LATENCY_NS, clock_offset_ns
 from tracegraph.core.model.omissions import graph_holes, lead_in_ns, queued_before_recording
 from tracegraph.core.model.recording import Device
+from tracegraph.core.model.series import main_series
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import is_user_frame
 from tracegraph.core.semantics.roles import Role
@@ -25,6 +26,7 @@ from tracegraph.core.semantics.roles import Role
 ENCLOSING_SHARE = 0.75
 QUEUED, LATENCY, NOT_RECORDED = "(already queued)", "(launch latency)", "(launch not recorded)"
 LEAD_IN, GRAPH_HOLE = "(work that was cut from the file)", "(hole in a graph replay)"
+NO_REQUESTS = "(waiting for requests)"
 
 
 class IdlePieces(NamedTuple):
@@ -65,7 +67,7 @@ class DeviceGaps:
 
     def __init__(self, host: Host, device: Device) -> None:
         self._trace, self._host, self._device = (trace := host.trace), host, device
-        self.names = (*host.names, QUEUED, LATENCY, NOT_RECORDED, LEAD_IN, GRAPH_HOLE)
+        self.names = (*host.names, QUEUED, LATENCY, NOT_RECORDED, LEAD_IN, GRAPH_HOLE, NO_REQUESTS)
         self.gaps = gaps = Activity.of(trace, device).busy.gaps(0, trace.window_ns)
         work = device.rows[trace.duration_ns[device.rows] > 0]
         self.next_work = take(work, lookup(trace.start_ns[work], gaps.end))
@@ -85,6 +87,24 @@ class DeviceGaps:
         return is_hole
 
     @cached_property
+    def _pause_edges(self) -> Ints:
+        """The start and end of each time in which a server has no request."""
+        steps = main_series(self._trace)
+        paused = np.flatnonzero(~steps.markers.is_listed & (steps.markers.index < 0))
+        return np.column_stack([steps.start_ns[paused], steps.end_ns[paused]]).ravel()
+
+    def _with_pauses(self, pieces: IdlePieces) -> IdlePieces:
+        """Whatever the host does in a pause, it does not hold the device up."""
+        if not self._pause_edges.size:
+            return pieces
+        edges = np.concatenate([[INT_MIN], self._pause_edges, [INT_MAX]])
+        pieces, tile = pieces.by_window(edges[:-1], edges[1:])
+        paused = tile % 2 == 1
+        pieces.row[paused], pieces.cause[paused] = -1, Cause.UNKNOWN
+        pieces.label[paused] = len(self.names) - 1
+        return pieces
+
+    @cached_property
     def pieces(self) -> IdlePieces:
         return IdlePieces.join(self.parts())
 
@@ -93,7 +113,7 @@ class DeviceGaps:
         trace, host, gaps = self._trace, self._host, self.gaps
         chosen = np.ones(len(gaps), bool) if chosen is None else chosen
         launch = issuing_calls(trace, take(trace.launch, self.next_work))
-        queued, latency, not_recorded, lead_in, hole = range(len(host.names), len(self.names))
+        queued, latency, not_recorded, lead_in, hole, _ = range(len(host.names), len(self.names))
         is_lead_in = gaps.end <= lead_in_ns(trace, self._device)
 
         # Until the launch call returns, the gap is the host's. Nothing ends the last gap.
@@ -108,8 +128,10 @@ class DeviceGaps:
         for gap, start, end, row in host.doing(
             lanes, gaps.start[at] - offset, returned[at] - offset
         ):
-            yield IdlePieces(
-                at[gap], start + offset, end + offset, row, host.cause(row), host.label(row)
+            yield self._with_pauses(
+                IdlePieces(
+                    at[gap], start + offset, end + offset, row, host.cause(row), host.label(row)
+                )
             )
 
         # After the call comes the launch's latency. Beyond that, the work is stuck in the queue.

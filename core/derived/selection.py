@@ -6,7 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, groups, is_any, no_rows, run_ends, run_starts
+from tracegraph.core.base.arrays import (
+    Bools,
+    Ints,
+    groups,
+    is_any,
+    median,
+    no_rows,
+    run_ends,
+    run_starts,
+)
 from tracegraph.core.base.errors import UsageError, unknown_choice
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.host import Host
@@ -165,6 +174,15 @@ class Scope:
 
     def windows(self, positions: Ints) -> tuple[Ints, Ints]:
         return self.steps.start_ns[positions], self.steps.end_ns[positions]
+
+    def recorded_windows(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Without the wait for work that was cut from the file, which only partial ones have."""
+        return self.steps.recorded_start_ns[positions], self.steps.end_ns[positions]
+
+    @property
+    def earlier_work_ns(self) -> int:
+        """The wait for work from before the recording, in the median one of `complete`."""
+        return median((self.steps.own_start_ns - self.steps.start_ns)[self.complete])
 
     def contains(self, rows: Ints) -> Bools:
         """Which of `rows` belong to the chosen iterations."""

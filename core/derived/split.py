@@ -123,11 +123,14 @@ def window_split(scope: Scope) -> tuple[DeviceSplit, ...]:
     )
 
 
-def step_splits(scope: Scope, positions: Ints) -> list[tuple[DeviceSplit, ...]]:
-    """For each of these iterations, each device's split."""
+def step_splits(
+    scope: Scope, positions: Ints, recorded: bool = False
+) -> list[tuple[DeviceSplit, ...]]:
+    """For each of these iterations, each device's split of its window, or of its recorded part."""
     trace, steps = scope.trace, scope.steps
+    windows = scope.recorded_windows(positions) if recorded else scope.windows(positions)
     by_device = [
-        Activity.of(trace, device).split(*scope.windows(positions), closed=not steps.is_marked)
+        Activity.of(trace, device).split(*windows, closed=not steps.is_marked)
         if device.clock == TRACE_CLOCK
         else [
             _own_span_split(trace, device, device.rows[steps.position[device.rows] == position])

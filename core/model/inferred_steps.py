@@ -100,7 +100,7 @@ def _by_optimizer(trace: Recording) -> Markers | None:
     markers = closing_markers(trace, rows)
     # A pause after the update, as for logging or garbage collection, is still that step's.
     others = trace.rows(Role.ANNOTATION, Role.OP, Role.RUNTIME)
-    others = others[~trace.lie_in(others, optimizer_slices(trace))]
+    others = others[~trace.lie_in(others, optimizer_slices(trace)[0])]
     others = others[
         (trace.lane_id[others] == trace.lane_id[rows[0]]) | (trace.role[others] == Role.RUNTIME)
     ]

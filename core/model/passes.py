@@ -90,18 +90,31 @@ def _forward_ops(trace: Recording) -> Ints:
             rows = trace.rows(Role.OP)
             rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
         loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
-        elsewhere = np.concatenate([_backward_roots(trace), optimizer_slices(trace), loading])
-        return _in_order(trace, rows[~trace.lie_in(rows, elsewhere)])
+        rows = rows[~trace.lie_in(rows, np.append(_backward_roots(trace), loading))]
+        updates, begins_ns = optimizer_slices(trace)
+        updating = union(begins_ns, trace.end_ns[updates])
+        at = trace.start_ns[rows]
+        is_update = trace.lie_in(rows, updates) & (updating.length_within(at, at + 1) > 0)
+        return _in_order(trace, rows[~is_update])
 
     return trace.memo("forward_ops", compute)
 
 
-def optimizer_slices(trace: Recording) -> Ints:
-    """The update, with what goes with it: clipping, unscaling and clearing gradients."""
-    return trace.memo(
-        "optimizer_slices",
-        lambda: trace.select(OPTIMIZER_WORK, Role.ANNOTATION, Role.PYTHON, Role.OP),
-    )
+def optimizer_slices(trace: Recording) -> tuple[Ints, Ints]:
+    """The update, with what goes with it: clipping, unscaling and clearing gradients.
+
+    Also when each begins to update: `step(closure)` first runs the forward and backward passes.
+    """
+
+    def compute() -> tuple[Ints, Ints]:
+        rows = trace.select(OPTIMIZER_WORK, Role.ANNOTATION, Role.PYTHON, Role.OP)
+        nodes = _in_order(trace, _backward_roots(trace))
+        last = take(nodes, np.searchsorted(trace.start_ns[nodes], trace.end_ns[rows]) - 1)
+        holds = take(trace.start_ns, last, INT_MIN) >= trace.start_ns[rows]
+        holds &= trace.end_ns[last] <= trace.end_ns[rows]
+        return rows, np.where(holds, trace.end_ns[last], trace.start_ns[rows])
+
+    return trace.memo("optimizer_slices", compute)
 
 
 def backward_passes(trace: Recording) -> Stretches:
@@ -132,12 +145,18 @@ def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
     is_node = trace.backward_mark == BackwardMark.AUTOGRAD_NODE
     node = climb(trace.parent, rows, is_node)
     rows, node = rows[node >= 0], node[node >= 0]
-    # A node is two slices: the engine's, and the function's inside it.
-    node_count = np.count_nonzero(~take(is_node, trace.parent[is_node], False))
     first = np.flatnonzero(run_starts(node))
-    if not rows.size or len(first) > MAX_RECOMPUTING_SHARE * node_count:
+    if not rows.size:
         return no_rows(), no_rows()
-    return trace.start_ns[rows[first]], np.maximum.reduceat(trace.end_ns[rows], first)
+    start, end = trace.start_ns[rows[first]], np.maximum.reduceat(trace.end_ns[rows], first)
+    # A node is two slices: the engine's, and the function's inside it.
+    nodes = np.flatnonzero(is_node)
+    nodes = nodes[~take(is_node, trace.parent[nodes], False)]
+    begins = backward_passes(trace).start_ns
+    of_all, of_these = (np.searchsorted(begins, t, "right") for t in (trace.start_ns[nodes], start))
+    counts = [np.bincount(each, minlength=len(begins) + 1) for each in (of_all, of_these)]
+    is_rare = (counts[1] <= MAX_RECOMPUTING_SHARE * counts[0])[of_these]
+    return start[is_rare], end[is_rare]
 
 
 def _forward_stretches(trace: Recording, backward: Stretches) -> tuple[Ints, Ints]:
@@ -157,7 +176,7 @@ def pass_timeline(trace: Recording) -> PassTimeline:
         backward = backward_passes(trace)
         if not backward.start_ns.size:
             return PassTimeline(np.array([INT_MIN]), np.array([Pass.NONE], np.uint8))
-        updates = optimizer_slices(trace)
+        updates, begins_ns = optimizer_slices(trace)
         loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
         loading = loading[np.isin(trace.lane_id[loading], trace.lane_id[_forward_ops(trace)])]
         # Later entries prevail.
@@ -166,7 +185,7 @@ def pass_timeline(trace: Recording) -> PassTimeline:
             (Pass.OTHER, union(trace.start_ns[loading], trace.end_ns[loading])),
             (Pass.BACKWARD, union(backward.start_ns, backward.end_ns)),
             (Pass.RECOMPUTE, union(*_recomputations(trace))),
-            (Pass.OPTIMIZER, union(trace.start_ns[updates], trace.end_ns[updates])),
+            (Pass.OPTIMIZER, union(begins_ns, trace.end_ns[updates])),
         ]
         edges = distinct(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
         current = np.full(len(edges), Pass.OTHER, np.uint8)

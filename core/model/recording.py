@@ -76,6 +76,7 @@ class CaptureMatch:
     matched_pct: float  # of the replayed time
     verified: bool  # whether every pair agrees in name, and not only in place and kind
     shaped_count: int  # of the matched, those whose capture has the step's batch size
+    given: tuple[str, ...] = ()  # the user's paths; none for captures that lie beside the trace
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -24,6 +24,8 @@ from tracegraph.core.semantics.serving import Batch, Phase
 STUB_SHARE = 0.5
 # Where no marker spans it, a first or last iteration is whole if its work is this near the usual.
 WHOLE_SHARE = 0.02
+# A step has begun on the device once this share of its work has run.
+BEGUN_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,11 +120,38 @@ class Steps:
         return partial
 
     def _waits_on_earlier_work(self) -> Bools:
+        waits: Bools = self.start_ns < self._earlier_work_ends_ns
+        return waits
+
+    @cached_property
+    def _earlier_work_ends_ns(self) -> int:
         trace = self.trace
         ends = [lead_in_ns(trace, device) for device in trace.devices]
-        ends += trace.end_ns[queued_before_recording(trace)].tolist()
-        waits: Bools = self.start_ns < max(ends, default=0)
-        return waits
+        return max([0, *ends, *trace.end_ns[queued_before_recording(trace)].tolist()])
+
+    @cached_property
+    def recorded_start_ns(self) -> Ints:
+        """`start_ns`, but after the wait for work that was cut from the file."""
+        trace = self.trace
+        if trace.steps_as_marked:
+            return self.start_ns
+        lead_in = max((lead_in_ns(trace, device) for device in trace.devices), default=0)
+        return self.start_ns.clip(lead_in).clip(max=self.end_ns)
+
+    @cached_property
+    def own_start_ns(self) -> Ints:
+        """`start_ns`, but after all work from before the recording, in the file or not."""
+        trace, ends_ns = self.trace, self._earlier_work_ends_ns
+        if not (ends_ns and self.is_marked):
+            return self.start_ns
+        work = trace.rows(Role.WORK)
+        work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
+        work = work[self.position[work] == np.flatnonzero(self.launched_count)[:1].sum()]
+        work = work[np.argsort(trace.start_ns[work], kind="stable")]
+        # Earlier work on another stream can go on beside the step's own.
+        done_ns = np.cumsum(trace.duration_ns[work])
+        begun_ns = trace.start_ns[work[done_ns > BEGUN_SHARE * done_ns[-1:].sum()]]
+        return self.start_ns.clip(begun_ns[:1].min(initial=ends_ns)).clip(max=self.end_ns)
 
 
 def _of_other_model(trace: Recording, rows: Ints, model: str | None) -> Bools:

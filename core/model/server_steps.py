@@ -5,12 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import INT_MAX, Ints, groups, run_ends, run_starts, take
+from tracegraph.core.base.arrays import (
+    INT_MAX,
+    Bools,
+    Ints,
+    groups,
+    median,
+    run_ends,
+    run_starts,
+    sum_by,
+    take,
+)
+from tracegraph.core.base.intervals import union
 from tracegraph.core.model.markers import Markers, outermost_markers
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.serving import (
+    NO_REQUESTS,
     WITHOUT_CHUNKS,
     Batch,
     Draft,
@@ -21,6 +33,12 @@ from tracegraph.core.semantics.serving import (
 
 # A server had no requests if a prefill follows a silence this long, and longer than the prefill.
 PAUSE_NS = 20_000_000
+# If no request outlasts the silence, it need only be this long, and this many times the usual one.
+DRAINED_PAUSE_NS, DRAINED_PAUSE_RATIO = 2_000_000, 5
+# A step that follows a prompt's chunk is one too, if it has this many times a decode's device work.
+CHUNK_WORK_RATIO = 3
+# A draft model's prefill has at most this share of the work of the target's.
+DRAFT_WORK_SHARE = 0.4
 
 
 def forward_passes(trace: Recording) -> Ints:
@@ -44,6 +62,11 @@ def _draft_parts(trace: Recording, rows: Ints) -> Ints:
     around = trace.enclosing(spans)[rows]
     part[around >= 0] = trace.by_name(draft_part, around[around >= 0])
     part[part == Draft.PLAIN_DECODE] = Draft.BEFORE
+    # Outside such a span, the draft's prefill repeats the name of the target's, with less work.
+    work_ns = _work_ns(trace, Markers.spanning(trace, rows, rows))
+    repeats = ~run_starts(trace.name_id[rows]) & (part == Draft.NONE)
+    repeats[1:] &= work_ns[1:] < DRAFT_WORK_SHARE * work_ns[:-1]
+    part[repeats] = Draft.AFTER
     return part
 
 
@@ -71,18 +94,56 @@ def _cycles(trace: Recording, rows: Ints) -> Markers | None:
     )
 
 
+def _launched_work(trace: Recording, markers: Markers) -> tuple[Ints, Ints]:
+    """The work that these own, and the position of its owner."""
+    work = trace.rows(Role.WORK)
+    work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
+    owner = markers.owner_at(trace.start_ns[trace.launch[work]])
+    return work[owner >= 0], owner[owner >= 0]
+
+
+def _work_ns(trace: Recording, markers: Markers) -> Ints:
+    work, owner = _launched_work(trace, markers)
+    return sum_by(owner, trace.duration_ns[work], len(markers))
+
+
+def _drains(found: list[Batch]) -> Bools:
+    """For each step, whether it is a prefill that no earlier request outlasts."""
+    drains, earlier_count = np.zeros(len(found), bool), 0
+    # Backwards: the requests of the next decode, less those that the prefills before it took in.
+    for at, batch in reversed(list(enumerate(found))):
+        if batch.phase == Phase.PREFILL:
+            earlier_count -= batch.request_count or 0
+            drains[at] = earlier_count <= 0
+        elif batch.phase != Phase.EMPTY:
+            earlier_count = batch.request_count or 0
+    return drains
+
+
+def _waits_for_requests(trace: Recording, markers: Markers, ends: Ints, silence: Ints) -> Bools:
+    """For each step but the first, whether the server had nothing to do in the silence before it."""
+    found = [batch_of(trace.name(row)) or Batch() for row in markers.row.tolist()]
+    is_prefill = np.array([batch.phase == Phase.PREFILL for batch in found])
+    opens = markers.opens_ns[1:]
+    waits: Bools = is_prefill[1:] & (silence > np.maximum(ends[1:] - opens, PAUSE_NS))
+    usual_ns = median(silence.clip(0)) if silence.size else 0
+    waits |= _drains(found)[1:] & (silence > max(DRAINED_PAUSE_NS, DRAINED_PAUSE_RATIO * usual_ns))
+    rows = trace.select(NO_REQUESTS, Role.ANNOTATION, Role.PYTHON)
+    idle_ns = union(trace.start_ns[rows], trace.end_ns[rows]).length_within(
+        opens - silence.clip(0), opens
+    )
+    return waits | ((idle_ns > 0) & (2 * idle_ns > silence))
+
+
 def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:
     """`rows` are the outermost forward passes."""
     markers = (_cycles(trace, rows) or Markers.spanning(trace, rows, index)).owning_what_follows()
     phase = trace.by_name(lambda name: (batch_of(name) or Batch()).phase, markers.row)
     ends = markers.closes_ns.copy()
-    work = trace.rows(Role.WORK)
-    work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
-    owner = markers.owner_at(trace.start_ns[trace.launch[work]])
-    np.maximum.at(ends, owner[owner >= 0], trace.end_ns[work[owner >= 0]])
+    work, owner = _launched_work(trace, markers)
+    np.maximum.at(ends, owner, trace.end_ns[work])
     silence = markers.opens_ns[1:] - np.maximum.accumulate(ends)[:-1]
-    own_ns = (ends - markers.opens_ns)[1:]
-    paused = (phase[1:] == Phase.PREFILL) & (silence > np.maximum(own_ns, PAUSE_NS))
+    paused = _waits_for_requests(trace, markers, ends, silence)
     paused |= (phase[:-1] == Phase.EMPTY) & (silence > 0)
     # SGLang records prefill and decode apart, and writes the first file in between.
     paused |= (
@@ -125,9 +186,10 @@ def batches(trace: Recording, markers: Markers) -> list[Batch]:
 def _with_prompt_chunks(
     trace: Recording, markers: Markers, found: list[Batch], rows: Ints, owner: Ints
 ) -> list[Batch]:
-    """Where the name cannot tell a prompt's later chunk from decode, the graph launches can.
+    """Where the name cannot tell a prompt's later chunk from decode, the step's work can.
 
-    Decode is one launch of a full graph, and a step with a prompt is replayed in pieces.
+    Decode is one launch of a full graph, and a step with a prompt is replayed in pieces. Without
+    graphs, a chunk follows the one before it and has far more to compute.
     """
     unsure = owner[trace.named(re.compile(WITHOUT_CHUNKS), rows)]
     unsure = unsure[[found[at].phase == Phase.DECODE for at in unsure.tolist()]]
@@ -135,7 +197,13 @@ def _with_prompt_chunks(
         return found
     step = markers.owner_at(trace.start_ns[trace.calls(CallKind.GRAPH_LAUNCH)])
     launch_count = take(np.bincount(step[step >= 0], minlength=len(markers)), unsure)
-    for at in unsure[launch_count > 1].tolist() if (launch_count == 1).any() else ():
-        requests = found[at].request_count
-        found[at] = Batch(Phase.PREFILL if requests == 1 else Phase.MIXED, requests)
+    in_pieces = (launch_count > 1) & (launch_count == 1).any()
+    work_ns = _work_ns(trace, markers)[unsure]
+    is_heavy = (launch_count != 1) & (
+        work_ns > CHUNK_WORK_RATIO * np.sort(work_ns)[len(unsure) // 4]
+    )
+    for at, pieces, heavy in zip(unsure.tolist(), in_pieces, is_heavy, strict=True):
+        if pieces or (heavy and at and found[at - 1].phase in (Phase.PREFILL, Phase.MIXED)):
+            requests = found[at].request_count
+            found[at] = Batch(Phase.PREFILL if requests == 1 else Phase.MIXED, requests)
     return found

@@ -57,6 +57,8 @@ purpose_of_overhead = Rules(
 
 # Where a framework waits for its own worker threads, which says nothing of what those do.
 FRAMEWORK_WAIT = re.compile(r"block_until_ready|try_to_block|BlockHostUntilReady")
+# Where XLA holds the host back because enough programs are in flight.
+IN_FLIGHT_LIMIT = r"^Acquire semaphore$"
 # Where a thread with nothing to do sits.
 IDLE_WAIT = (
     r"(threading|queue|selectors|connection|socket|popen_fork)\.py\(\d+\): "

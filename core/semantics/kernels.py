@@ -22,19 +22,20 @@ FAMILIES = {
     r"|moe_wna16",
     "attention": r"flash_?(fwd|bwd|attn|attention)|flash::|fmha|attention|attn|sdpa"
     r"|bwd_kernel_d[kq]|mla_decode|PagedKVCacheKernel|RaggedKVCacheKernel|^kernel_mha|^reduce_segments"
-    r"|^_fwd_(grouped_)?kernel(_stage\d)?$|MergeStates|gated_delta_rule|pa_decode",
+    r"|^_fwd_(grouped_)?kernel(_stage\d)?$|MergeStates|gated_delta_(rule|net)|pa_decode"
+    r"|(?<![a-z])(pa|mla)_(fwd|prefill|reduce|a\d+w\d+|b?fp?\d+)",
     "convolution": r"conv(?!ert)|[fdw]grad|fprop|winograd|im2col|col2im|igemm_(fwd|bwd|wrw)"
     r"|im[23]d2col|scudnn|fft2d|cudnn.*s\d{3,4}cudnn",
     "gemm": r"(?<!fb)gemm|gemv|^Cijk_|nvjet|matmul|cublas|xmma|_mm_|_bmm_|_addmm_|^fc-|wvSplitK|^dot"
-    r"|marlin|machete",
+    r"|marlin|machete|^mul_mat",
     "norm": r"norm(?!al(?!iz))|bn_(fw|bw)|RowwiseMoments|GammaBeta",
-    "quantize": r"quant(?!ile)|cvt_fp16_to_fp4",
+    "quantize": r"(?<!no)quant(?!ile)|cvt_fp16_to_fp4",
     "reduction": r"reduce|reduction|softmax|triton_(red|per)_|scan|sort|topk|argmax|pool"
     r"|nll_loss|cumsum",
     "copy": r"direct_copy|CatArray|transpose|nchwToNhwc|nhwcToNchw|permute|copy_kernel|^copy"
     r"|indexSelect|gather|scatter|embedding",
     "elementwise": r"elementwise|triton_poi_|multi_tensor_apply|dropout|_and_mul|relu|gelu"
-    r"|silu|swiglu|sigmoid|tanh|SubTensorOp|OpTensor|^loop_|^(aclnn|aten::)?(add|mul|sub|div)",
+    r"|silu|swiglu|sigmoid|tanh|SubTensorOp|OpTensor|bin_bcast|^unary_(gated_)?op_|^loop_|^(aclnn|aten::)?(add|mul|sub|div)",
 }
 # What the `family` column indexes. A new family goes to the end, so that the codes stay.
 FAMILY_NAMES = (

@@ -51,6 +51,16 @@ class Batch(NamedTuple):
         """What a step's time mostly depends on: requests in decode, and else tokens."""
         return self.request_count if self.phase == Phase.DECODE else self.token_count
 
+    @property
+    def speculates(self) -> bool:
+        return self.phase == Phase.DECODE and self.token_count != self.request_count
+
+    @property
+    def context(self) -> int | None:
+        """How many tokens the mean computed token attends to."""
+        tokens = sum(side.q for side in self.lengths or ())
+        return sum(side.q_k for side in self.lengths or ()) // tokens if tokens else None
+
 
 def _phase(prefills: int, decodes: int) -> Phase:
     if prefills:
@@ -182,6 +192,8 @@ ENGINE_NAMES = {
 }
 # Frames that run only where the next step is scheduled while this one is on the device.
 OVERLAPPED_SCHEDULING = r"async_scheduler\.py|: event_loop_overlap\w*$|: _executor_loop_overlap$"
+# Where a scheduler waits for a request.
+NO_REQUESTS = r"^scheduler\.idle$|\): (self_check_during_idle|maybe_sleep_on_idle)$"
 
 SAMPLING = (
     r"^nn\.Module: \w*Sampler_\d+$|(sample|layers)/sampler\.py\(\d+\): forward$"

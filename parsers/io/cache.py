@@ -113,6 +113,7 @@ def _unpack(header: dict[str, Any], prefix: str, arrays: Any) -> Trace:
     values = {name: arrays[prefix + name] for name in _ARRAYS}
     values |= header | {
         "names": tuple(header["names"]),
+        "resumed_ns": tuple(header["resumed_ns"]),
         "categories": tuple(header["categories"]),
         "lanes": tuple(Lane(*lane) for lane in header["lanes"]),
         "device_properties": tuple(DeviceProperties(*p) for p in header["device_properties"]),

@@ -53,4 +53,4 @@ def joined_with_captures(
     warnings = Diagnostics(trace.warnings)
     for path, reason in failed:
         warnings.add("damaged_capture", detail=f"{path}: {reason}")
-    return with_captures(trace.updated(warnings=warnings.warnings()), captures)
+    return with_captures(trace.updated(warnings=warnings.warnings()), captures, options.capture)

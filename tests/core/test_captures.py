@@ -59,13 +59,13 @@ def test_replayed_kernels_get_ops_modules_and_families(load, matched):
 
 @pytest.mark.parametrize(
     ("sizes", "expected"),
-    [((4, 8, 16), 8), ((4, 32), 32), ((12,), 12), ((4,), None), ((64,), None)],
+    [((4, 8, 16), 8), ((4, 64), 64), ((12,), 12), ((4,), None), ((64,), None)],
 )
 def test_shapes_come_only_from_the_size_that_ran(matched, sizes, expected):
     trace = matched(replaying(DECODE), *map(capture, sizes))
     assert (trace.capture.matched_pct, batch_sizes(trace)) == (100, {expected})
     assert ("padded_batch" in [f.code for f in tracegraph.analyze(trace).findings]) == (
-        expected in (12, 32)
+        expected == 64
     )
 
 

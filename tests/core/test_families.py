@@ -26,8 +26,11 @@ BY_NAME = {
         "void marlin::Marlin<__half>(int)",
         "deep_gemm::sm90_fp8_gemm_1d2d_impl<0>",
         "triton_tem_fused_addmm_0",
+        "void mul_mat_q<(ggml_type)12, 128, false>(char const*)",
     ],
     "attention": [
+        "aiter::pa_bf16_noquant_gqa8_1tg_4w",
+        "aiter::mla_a16w16_qh16_m16x4_n16x1",
         "reduce_segments",
         "kernel_mha",
         "_fwd_kernel_stage2",

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 import tracegraph
@@ -46,7 +48,7 @@ def test_rare_batch_sizes_are_judged_together(load):
     result = tracegraph.check(run(2, range(5, 20)), baseline=run(1, range(1, 15)))
     assert verdicts(result) == [("decode", None, "regressed")]
     assert result.rules[0].new_count == 10 and "5 of 15 decode" in result.notes[0]
-    with pytest.raises(tracegraph.TracegraphError, match="no phase and batch size occurs on both"):
+    with pytest.raises(tracegraph.TracegraphError, match="no step has one of its phase, size"):
         tracegraph.check(run(1, [64] * 5), baseline=run(1, [8] * 5))
 
 
@@ -83,3 +85,55 @@ def test_an_older_baseline_says_that_it_has_no_phases():
 def test_damaged_phases(base, old, new):
     with pytest.raises(tracegraph.TracegraphError, match="damaged"):
         loads(dumps(base).replace(old, new))
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "unchanged"), (1.1, "regressed")])
+@pytest.mark.parametrize("seed", range(3))
+def test_chunked_prefill_never_repeats_a_size(load, seed, factor, verdict):
+    draw = random.Random(seed)
+
+    def run(factor, parity):
+        sizes = [2 * draw.randrange(250, 2000) + parity for _ in range(30)]
+        micros = [factor * (500 + size) * draw.gauss(1, 0.01) for size in sizes]
+        return load(serve(zip((vllm_step(size, 8) for size in sizes), micros, strict=True)))
+
+    result = tracegraph.check(run(factor, 1), baseline=run(1, 0))
+    assert verdicts(result) == [("mixed", None, verdict)]
+    assert result.rules[0].change_pct == pytest.approx(100 * (factor - 1), abs=2)
+
+
+def in_context(length):
+    return f"step[DECODE bs=8 g_sq=8 g_sk={8 * length} g_sqsq=8 g_sqsk={8 * length}]"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (in_context(1000), in_context(8000)),
+        (vllm_step(decodes=8), "execute_context_0(0)_generation_8(32)"),
+    ],
+)
+def test_other_contexts_and_speculation_are_other_work(load, before, after):
+    base = loads(dumps(tracegraph.baseline(load(serve([(before, 1000)] * 6)))))
+    with pytest.raises(tracegraph.TracegraphError, match="different batches"):
+        tracegraph.check(load(serve([(after, 2000)] * 6)), baseline=base)
+
+
+def test_a_growing_context_is_the_same_work(load):
+    def run(first, micros):
+        return load(serve([(in_context(first + at), micros) for at in range(6)]))
+
+    result = tracegraph.check(run(1050, 2000), baseline=run(1000, 1000))
+    assert verdicts(result) == [("decode", 8, "regressed")]
+
+
+def test_prompts_of_unknown_length_are_said(load):
+    trace = load(serve([("execute_new_1_cached_0", 5000)] * 5))
+    assert "same prompts" in tracegraph.check(trace, baseline=trace).notes[0]
+
+
+def test_a_step_cut_from_a_run_is_gated_on_its_own_time():
+    trace = tracegraph.load(FIXTURES / "answers/step_cut_from_pipelined_run.json.gz")
+    time = tracegraph.analyze(trace).step_time
+    (rule,) = tracegraph.check(trace, rules=["iteration.wall<=1s"]).rules
+    assert (time.median_ns, time.earlier_work_ns, rule.new) == (20_000_000, 10**7, 10**7)

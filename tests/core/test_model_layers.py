@@ -109,3 +109,18 @@ def test_folded_layers(load):
 def test_real_models(name, shape):
     result = tracegraph.layers(public(f"{name}.json.gz"))
     assert (result.layer_count, len(result.positions)) == shape
+
+
+def test_a_hybrid_models_layers_come_in_runs(load):
+    def layer(mixer, down):
+        return [("rms_norm", 5), ("mul_mat_q<1>", 50), *mixer, ("silu", 5), (down, 50)]
+
+    linear = [(f"delta_{part}", 10) for part in "abcdef"]
+    kernels = []
+    for group in range(4):
+        kernels += layer(linear, f"mul_mat_q<{2 + group % 2}>") * 3
+        kernels += [(f"flash_attn_{part}", 4) for part in range(9)]
+    result = tracegraph.layers(load(replaying(DECODE, kernels)))
+    layers_ns = result.run_count * result.layer_count * result.layer_ns
+    assert (result.run_count, result.layer_count, layers_ns) == (4, 3, 12 * 170_000)
+    assert result.share_pct == pytest.approx(100 * layers_ns / result.work_ns, abs=0.01)

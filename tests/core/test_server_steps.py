@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 import tracegraph
@@ -177,3 +179,61 @@ def test_the_real_run():
     assert result.phases[0].median_ns == pytest.approx(12.14e6, rel=0.01)
     assert [finding.code for finding in result.findings] == ["scheduler_gap"]
     assert sum(f.share_pct for f in result.families if f.family == "other") < 1
+
+
+def with_waits(wait_us, later_requests=1, span=None):
+    """Three requests. A wait comes before each one's prefill of 30 ms."""
+    built = TraceBuilder()
+    for _ in range(3):
+        with built.span(span) if span else contextlib.nullcontext():
+            built.host(wait_us)
+        steps = [("EXTEND bs=1 toks=512", 30_000), *[(f"DECODE bs={later_requests}", 1000)] * 4]
+        for name, micros in steps:
+            with built.span(f"step[{name}]"):
+                built.launch("nvjet_tst", micros)
+            built.sync()
+    return built
+
+
+@pytest.mark.parametrize(
+    ("built", "is_waiting"),
+    [
+        (with_waits(10_000), True),
+        (with_waits(10_000, later_requests=4), False),  # three requests were held up
+        (with_waits(10_000, later_requests=4, span="scheduler.idle"), True),
+        (with_waits(1000), False),
+    ],
+)
+def test_a_short_wait_for_requests_is_in_no_step(load, built, is_waiting):
+    trace = load(built)
+    (prefill,) = (row for row in tracegraph.analyze(trace).phases if row.phase == "prefill")
+    assert (prefill.median_ns < 30_100_000) == is_waiting
+    names = [gap.name for gap in tracegraph.idle(trace).devices[0].longest_gaps]
+    assert names.count("(waiting for requests)") == 2 * is_waiting
+
+
+def test_a_prompts_chunks_without_graphs(load):
+    later = "execute_new_0_cached_1"
+    steps = [("execute_new_1_cached_0", 9000), *[(later, 9000)] * 2, *[(later, 1000)] * 4]
+    found = listed(load(serve([*steps, (later, 9000)])), "phase")
+    # The last is a slow decode: no prompt comes before it.
+    assert [phase for (phase,) in found] == ["prefill"] * 3 + ["decode"] * 5
+
+
+def test_a_drafts_prefill_belongs_to_the_targets(load):
+    extend, cycle = "step[EXTEND bs=1 toks=512]", ["DECODE bs=1", "TARGET_VERIFY bs=1"]
+    steps = [(extend, 9000), (extend, 9000), (extend, 900)]
+    built = serve(steps + [(f"step[{name}]", 500) for name in cycle * 2])
+    assert listed(load(built), "phase", "launched_count") == [
+        ("prefill", 2),
+        ("prefill", 4),
+        ("decode", 4),
+        ("decode", 4),
+    ]
+
+
+def test_sizes_that_the_screen_leaves_out_are_summed_up(cli, tmp_path):
+    built = serve([(vllm_step(100 * size), 1000 * size) for size in range(1, 11)])
+    out = cli("analyze", built.write(tmp_path / "t.json")).out
+    assert "And 4 prefill steps of 4 other sizes" in out
+    assert "gemm      5.50 ms" in out

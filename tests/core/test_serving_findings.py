@@ -98,3 +98,26 @@ def test_a_servers_all_reduce_has_no_gradients(load, kernel, has_hint):
     assert finding.code == "exposed_communication"
     assert "--tp-size" in finding.remedy and "gradient" not in finding.remedy
     assert ("--disable-custom-all-reduce" in finding.remedy) == has_hint
+
+
+def test_scheduling_that_waits_for_an_earlier_step_is_overlapped(load):
+    built = TraceBuilder()
+    for _ in range(6):
+        built.host(2000)
+        with built.span(vllm_step(decodes=8)):
+            built.launch_graph([("nvjet_tst", 1000)])
+        built.call("cudaEventSynchronize", 2)
+    assert "overlaps the device already" in found(load(built))["scheduler_gap"].remedy
+
+
+def test_a_larger_batch_is_no_slow_device(tmp_path):
+    for rank, (requests, micros) in enumerate([(8, 1000), (64, 3000)]):
+        built = TraceBuilder(rank=rank, world_size=2)
+        for _ in range(5):
+            with built.span(f"step[DECODE bs={requests}]"):
+                built.launch("nvjet_tst", micros)
+                built.all_reduce(3100 - micros, stream=7)
+            built.sync()
+        built.write(tmp_path / f"rank{rank}.json")
+    straggler = tracegraph.ranks(tracegraph.load_all(tmp_path, args="nccl")).straggler
+    assert (straggler.rank, straggler.kind) == (1, "more_work")

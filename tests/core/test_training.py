@@ -3,7 +3,7 @@ import pytest
 import tracegraph
 from fixtures.builder import TraceBuilder
 from tests.support import finding_codes, public
-from tests.training_support import micro_batch, train, update
+from tests.training_support import micro_batch, product, train, update
 from tracegraph import Workload
 
 
@@ -196,3 +196,53 @@ def test_real_recordings():
         for row in tracegraph.ops(checkpointed, by="module").ops
     )
     assert finding_codes(public("recorded/graph_breaks.json.gz")) == ["graph_breaks"]
+
+
+def test_a_closure_is_no_part_of_the_optimizer(load):
+    built = TraceBuilder()
+    for number in range(4):
+        with built.step(number):
+            with built.span("Optimizer.step#AdamW.step"):
+                micro_batch(built)
+                with built.op("aten::_foreach_add_"):
+                    built.launch("multi_tensor_apply_kernel", 50)
+            built.sync()
+    assert by_pass(tracegraph.analyze(load(built)), "device_ns") == by_pass(
+        tracegraph.analyze(load(train())), "device_ns"
+    )
+
+
+def test_passes_with_an_update_each_are_no_accumulation(cli, tmp_path):
+    built = TraceBuilder()
+    for number in range(3):
+        with built.step(number):
+            for _ in range(2):
+                micro_batch(built)
+                update(built)
+    out = cli("analyze", built.write(tmp_path / "gan.json")).out
+    assert "2 backward passes and 2 updates a step" in out and "Accumulation" not in out
+
+
+def test_work_from_before_the_recording_is_in_no_pass(load):
+    built = TraceBuilder()
+    with built.step(0):
+        built.launch("earlier_kernel", 5000)
+        built.events = [event for event in built.events if event["cat"] != "cuda_runtime"]
+        micro_batch(built)
+        update(built)
+    result = tracegraph.analyze(load(built))
+    assert "other" not in by_pass(result, "device_ns")
+    assert result.step_time.earlier_work_ns == pytest.approx(5_000_000, rel=0.01)
+    assert [caution.code for caution in result.cautions] == ["earlier_work"]
+
+
+def test_gradients_of_gradients_are_no_recomputation(load):
+    built = TraceBuilder()
+    for number in range(3):
+        with built.step(number):
+            product(built, 100, 1)
+            with built.op("autograd::engine::evaluate_function: MmBackward0", {"Fwd thread id": 1}):
+                product(built, 100, 2)  # autograd.grad(create_graph=True)
+            micro_batch(built)
+            update(built)
+    assert "recompute" not in by_pass(tracegraph.analyze(load(built)), "device_ns")

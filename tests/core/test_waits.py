@@ -172,3 +172,14 @@ def test_ascends_task_queue_is_the_hosts_time():
         "launch_bound",
         "data_loading",
     ]
+
+
+def test_a_runtime_that_holds_the_host_back_gets_no_saving(load):
+    built = TraceBuilder()
+    for _ in range(8):
+        built.launch("Memcpy HtoD (Pinned -> Device)", 1000, call="cudaMemcpyAsync")
+        with built.op("Acquire semaphore"):
+            built.host(990)
+    trace = load(built)
+    assert tracegraph.analyze(trace).findings[0].saving_ns is None
+    assert any("holds the host back" in note for note in tracegraph.what_if(trace).notes)

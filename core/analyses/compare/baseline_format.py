@@ -67,13 +67,15 @@ def _table_text(table: NameTable) -> str:
     return _lines(rows, 2)
 
 
+_KIND_KEYS = ("phases", "batch_sizes", "speculates", "contexts")
+
+
 def _run_text(run: Run, version: int) -> str:
     metrics = _lines(((name, _flat(values)) for name, values in run.metrics.items()), 2)
     tables = [(key, _table_text(run.tables[key])) for key in FIELDS]
     kinds = []
     if run.step_kinds and version > 1:
-        phases, sizes = zip(*run.step_kinds, strict=True)
-        kinds = [("phases", _flat(phases)), ("batch_sizes", _flat(sizes))]
+        kinds = list(zip(_KIND_KEYS, map(_flat, zip(*run.step_kinds, strict=True)), strict=True))
     return _lines([*_attributes(run, _RUN_KEYS, version), *kinds, ("metrics", metrics), *tables], 1)
 
 
@@ -144,11 +146,14 @@ def _named_size(stored: Any, size: int) -> int:
 def _step_kinds(stored: Any, size: int) -> tuple[StepKind, ...] | None:
     if stored.get("phases") is None:
         return None
-    sizes = [_optional(each, int) for each in _typed(stored["batch_sizes"], list)]
-    phases = _list_of(stored["phases"], str)
-    if not len(phases) == len(sizes) == size:
+    sizes, contexts = (
+        [_optional(each, int) for each in _typed(stored[key], list)]
+        for key in ("batch_sizes", "contexts")
+    )
+    phases, speculates = _list_of(stored["phases"], str), _list_of(stored["speculates"], bool)
+    if {len(phases), len(sizes), len(speculates), len(contexts)} != {size}:
         raise ValueError("series differ in length")
-    return tuple(map(StepKind, phases, sizes))
+    return tuple(map(StepKind, phases, sizes, speculates, contexts))
 
 
 def _run(stored: Any, version: int) -> Run:

@@ -200,7 +200,9 @@ def _regressions(
     refusals.require_metric(metric, {"the trace": new, "the baseline": base})
     alike = [
         each
-        for each in (phases.strata(base, new) if metric.name != metrics.PEAK else ())
+        for each in (
+            phases.strata(base, new, metric.is_count) if metric.name != metrics.PEAK else ()
+        )
         if not metric.table or any(series.occurs(side, metric) for side in (each.base, each.new))
     ]
     results, remarks = [], []
@@ -258,7 +260,7 @@ def check(
             defaults = [rule for rule in defaults if rule.metric.name != BUSY]
             remarks.append(f"there is no device timing, so {BUSY} is not checked")
     mix = phases.mix(base, new) if base else ()
-    remarks += phases.mix_notes(mix)
+    remarks += [*phases.mix_notes(mix), *(phases.size_notes(base, new) if base else ())]
     results = []
     for rule in defaults + given:
         if base is not None and rule.relative:

@@ -94,7 +94,8 @@ def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
     compared = {change.metric for change in metrics}
     by_kernel = BUSY in compared and device_kind(before, after) == "kernel"
     named = {"the base": before, "the new side": after}
-    notes = rank_notes(named) + likeness.format_note(*sides) + list(phases.mix_notes(mix))
+    notes = rank_notes(named) + likeness.format_note(*sides)
+    notes += [*phases.mix_notes(mix), *phases.size_notes(*sides)]
     if FLOPS in compared:
         notes += flops_notes(named)
     different = (

@@ -44,6 +44,8 @@ class StepKind(NamedTuple):
 
     phase: str
     size: int | None  # requests in decode, and else tokens
+    speculates: bool = False  # whether a decode step computes several tokens for a request
+    context: int | None = None  # how many tokens the mean token attends to
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,11 +152,13 @@ class _Sampler:
         """What the host did while it held the step up, by name and (with a device) by cause."""
         devices = self.scope.timed_devices
         found = [IdleTotals.of(self.scope, device) for device in devices or (None,)]
-        parts = (part for stalls in found for part in stalls.by_window())
-        row, label, cause, time, sample = map(
-            np.concatenate,
-            zip(*((p.row, p.label, p.cause, p.duration, at) for p, at in parts), strict=True),
+        opens = self.scope.recorded_windows(self.scope.complete)[0]
+        parts = (
+            (p.row, p.label, p.cause, (p.end - np.maximum(p.start, opens[at])).clip(0), at)
+            for stalls in found
+            for p, at in stalls.by_window()
         )
+        row, label, cause, time, sample = map(np.concatenate, zip(*parts, strict=True))
         markers = set(self.trace.name_id[self.scope.steps.spanning_rows].tolist())
         names = [without_numbers(n) if i in markers else n for i, n in enumerate(found[0].names)]
         table = self.table(names, label, sample, time=time // len(found))
@@ -170,12 +174,12 @@ class _Sampler:
 
     def times(self) -> dict[str, Ints]:
         scope = self.scope
-        start, end = scope.windows(scope.complete)
+        start, end = scope.recorded_windows(scope.complete)
         found: dict[str, Ints] = {metrics.WALL: end - start}
         if scope.iteration_count:
             found["iteration.host"] = scope.steps.host_ns[scope.complete]
         if scope.devices:
-            splits = step_splits(scope, scope.complete)
+            splits = step_splits(scope, scope.complete, recorded=True)
             for name in (metrics.BUSY, metrics.COMMUNICATION, *metrics.SPLIT):
                 field = f"{name.removeprefix('device.')}_ns"
                 totals = [sum(getattr(split, field) for split in each) for each in splits]
@@ -242,13 +246,16 @@ def _step_kinds(scope: Scope) -> tuple[StepKind, ...] | None:
     if scope.trace.steps_as_marked or not scope.is_serving:
         return None
     batches = (scope.steps.batches[at] for at in scope.complete.tolist())
-    return tuple(StepKind(batch.phase.label or "unknown", batch.size) for batch in batches)
+    return tuple(
+        StepKind(b.phase.label or "unknown", b.size, b.speculates, b.context) for b in batches
+    )
 
 
 def _as_marked(scope: Scope, workload: Workload | None) -> "RankSamples | None":
     steps, trace = scope.steps, scope.trace
     markers = steps.markers
     is_plain = (markers.owns_until_ns == markers.closes_ns).all() and markers.is_listed.all()
+    is_plain &= (steps.recorded_start_ns == steps.start_ns)[scope.complete].all()
     if trace.steps_as_marked or (
         is_plain and markers.spans and not (steps.source and steps.source.is_inferred)
     ):

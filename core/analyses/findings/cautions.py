@@ -28,6 +28,7 @@ class Caution:
 
 
 def _cut_at_the_start(evidence: Evidence) -> Iterator[Caution]:
+    remedy = "Keep several steps in the file, or synchronise before the recording starts."
     if (
         evidence.device is not None
         and (lead_in := lead_in_ns(evidence.trace, evidence.device)) > evidence.start[0]
@@ -39,7 +40,16 @@ def _cut_at_the_start(evidence: Evidence) -> Iterator[Caution]:
                 "idle. It was running earlier work, which is not in the file. That time is not "
                 "judged."
             ),
-            remedy="Keep several steps in the file, or synchronise before the recording starts.",
+            remedy=remedy,
+        )
+    elif earlier_ns := evidence.scope.earlier_work_ns:
+        yield Caution(
+            code="earlier_work",
+            message=(
+                f"For the first {format_ns(earlier_ns)}, the device runs work that was launched "
+                "before the recording began. The step time, throughput and tables of kernels count it."
+            ),
+            remedy=remedy,
         )
 
 

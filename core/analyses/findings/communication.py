@@ -40,8 +40,13 @@ COMMUNICATION = frozenset({"(communication)"})
 def _server_remedy(setting: Setting, rows: Ints) -> str:
     smaller = _SMALLER_GROUP.get(setting.engine, "use less tensor parallelism")
     remedy = f"Then {smaller} and run more replicas, if the model fits."
-    if setting.engine in _CUSTOM_ALL_REDUCE and setting.trace.named(LIBRARY_KERNEL, rows).all():
-        remedy += f" These run in the collective library: {_CUSTOM_ALL_REDUCE[setting.engine]}."
+    trace = setting.trace
+    reductions = rows[trace.collective[rows] == Operation.ALL_REDUCE]
+    is_in_library = reductions.size and trace.named(LIBRARY_KERNEL, reductions).all()
+    if setting.engine in _CUSTOM_ALL_REDUCE and is_in_library:
+        remedy += (
+            f" The all-reduces run in the collective library: {_CUSTOM_ALL_REDUCE[setting.engine]}."
+        )
     return remedy
 
 

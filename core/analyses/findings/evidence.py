@@ -243,4 +243,6 @@ def command_line(scope: Scope, command: str, *options: str) -> str:
     for flag, value in vars(scope.selection).items():
         if value is not None and f"--{flag}" not in options:
             words += [f"--{flag.replace('_', '-')}", str(value)]
+    for path in scope.trace.capture.given if scope.trace.capture else ():
+        words += ["--capture", path]
     return shlex.join(words)

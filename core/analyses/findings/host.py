@@ -18,6 +18,7 @@ from tracegraph.core.model.clocks import USUAL_LATENCY_NS
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.frameworks import TENSORFLOW, XLA
+from tracegraph.core.semantics.host import FRAMEWORK_WAIT
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Role
 
@@ -120,7 +121,13 @@ def host_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     elif 2 * blank_ns >= pieces.duration.sum():
         doing, fix = "the host does something that the trace does not show", None
         remedy = "Record what the host does between ops, to see which code it is."
-        if setting.is_pytorch and not trace.rows(Role.PYTHON).size:
+        if names and FRAMEWORK_WAIT.search(names[0].name):
+            doing = f"the host waits in {shorten(names[0].name, 60)}, for no recorded work"
+            remedy = (
+                "The runtime's own threads may be busy, or some device work was not recorded. "
+                "See what those threads do with `tracegraph ops`."
+            )
+        elif setting.is_pytorch and not trace.rows(Role.PYTHON).size:
             remedy = (
                 "Record with with_stack=True, or wrap parts of the step in record_function, to "
                 "see which code it is."

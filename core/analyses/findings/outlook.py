@@ -76,7 +76,7 @@ def outlook(evidence: Evidence, savings: Savings) -> Outlook | None:
         (saving, where) for change, where in _options(evidence) if (saving := savings.of(change))
     ]
     if not tried:
-        return _unreplayed(evidence, f"{busy}. The trace is too long to replay here.", "what-if")
+        return _unreplayed(evidence, f"{busy}. No saving could be estimated here.", "what-if")
     saving, where = max(tried, key=lambda pair: pair[0].saved_ns)
     if saving.saved_ns * len(evidence.windows) < LEAST_SAVING_SHARE * evidence.judged_ns:
         return _unreplayed(

@@ -78,6 +78,8 @@ class _Candidate(NamedTuple):
             return set(other.iterations or ()) <= set(own.iterations)
         if own.code == serving.eager_decode.code and other.code == serving.scheduler_gap.code:
             return False  # one is the idle time inside a step, and the other that between steps
+        if own.code == serving.eager_decode.code and other.code == host.launch_bound.code:
+            return True  # with the scheduler's gap, it is the same time under a better name
         return (
             bool(self.blames & later.blames)
             and self.at_stake_ns >= STANDS_FOR_SHARE * later.at_stake_ns

@@ -74,7 +74,7 @@ class Savings:
         return Replay(scope, windows) if len(scope.trace) <= MAX_EXCERPT_ROWS else None
 
     def of(self, fix: Change) -> Saving | None:
-        if self._replay is None:
+        if self._replay is None or self._replay.held_back_ns:
             return None
         options = fix.options()
         if self._run is not None:

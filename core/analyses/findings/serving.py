@@ -15,6 +15,7 @@ from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.context import op_parent
 from tracegraph.core.derived.gaps import DeviceGaps
 from tracegraph.core.derived.graph.replay import Change
+from tracegraph.core.model.clocks import SKEW_NS
 from tracegraph.core.semantics.kernels import CAST_KERNEL, CAST_OP, FAMILY_NAMES, MATRIX_FAMILIES
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Role
@@ -32,6 +33,8 @@ from tracegraph.core.semantics.serving import (
 MOST_OF_THE_HOST = 0.8
 # A cast is in every layer of a model that has at least this many.
 MIN_LAYERS = 4
+# Up to this many tokens, a product takes the time of reading its weights, so padding is free.
+FREE_TOKENS = 32
 
 _OVERLAP = {
     VLLM: "Start vLLM with --async-scheduling, so that it prepares the next step during this one.",
@@ -89,6 +92,19 @@ def _stage_facts(evidence: Evidence, gaps: Bools, cost: Cost) -> tuple[list[str]
     return facts, f" By stage: {', '.join(shares)}."
 
 
+def _overlaps(evidence: Evidence) -> bool:
+    """By the scheduler's frames, or because most steps wait only for an earlier step's work."""
+    trace, position, work = evidence.trace, evidence.scope.steps.position, evidence.work
+    if trace.select(OVERLAPPED_SCHEDULING, Role.PYTHON).size:
+        return True
+    calls = np.flatnonzero(trace.blocking & (position >= 0))
+    waited_ns, worked_ns = np.zeros((2, len(evidence.scope.steps)), np.int64)
+    np.maximum.at(waited_ns, position[calls], trace.end_ns[calls])
+    np.maximum.at(worked_ns, position[work], trace.end_ns[work])
+    runs_ahead = (waited_ns > 0) & (waited_ns + SKEW_NS < worked_ns)
+    return bool(2 * runs_ahead[evidence.windows].sum() > len(evidence.windows))
+
+
 @rule(threshold=0.05)
 def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if evidence.device is None or not evidence.scope.is_serving or not evidence.work.size:
@@ -98,7 +114,6 @@ def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if cost.total_ns < least_ns:
         return
     facts, stages = _stage_facts(evidence, between, cost)
-    overlaps = evidence.trace.select(OVERLAPPED_SCHEDULING, Role.PYTHON).size
     yield Claim(
         cost=cost,
         message=(
@@ -106,7 +121,7 @@ def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             f"next.{stages}"
         ),
         facts=facts,
-        remedy=_ALREADY_OVERLAPPED if overlaps else _OVERLAP[evidence.setting.engine],
+        remedy=_ALREADY_OVERLAPPED if _overlaps(evidence) else _OVERLAP[evidence.setting.engine],
         command=["idle"],
         fix=Change(no_host_overhead=True)
         if cost.total_ns >= MOST_OF_THE_HOST * by_gap.sum()
@@ -171,14 +186,17 @@ def padded_batch(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     batches = [evidence.scope.steps.batches[at] for at in evidence.windows.tolist()]
     real = np.array([(b.request_count if b.padded_count else b.token_count) or 0 for b in batches])
     unused = np.where((real > 0) & (padded > real), 1 - real / np.maximum(padded, 1), 0)
+    unused[padded <= FREE_TOKENS] = 0
     # Attention skips the padding.
     replayed = replayed[trace.family[replayed] != FAMILY_NAMES.index("attention")]
     wasted = (evidence.busy_ns(replayed) * unused).astype(np.int64)
     cost, worst = evidence.cost(wasted), int(wasted.argmax())
+    if_all = "" if batches[worst].padded_count else ", unless a smaller one's capture is missing"
     yield Claim(
         cost=cost,
         message=(
-            f"A batch of {real[worst]} is padded to a graph of {padded[worst]}. That costs at most "
+            f"A batch of {real[worst]} is padded to a graph of {padded[worst]}{if_all}. That "
+            "costs at most "
             f"{cost}, and less where kernels are bound by reading the weights."
         ),
         facts=[f"{np.count_nonzero(unused)} of {plural(len(unused), 'step')} are padded"],

@@ -191,6 +191,15 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     eager = of_model & ~take(in_graph, caller, False)
     compiled_pct = percent(time_ns[of_model & ~eager].sum(), time_ns[of_model].sum())
     cost = evidence.steady_cost(int(time_ns[eager].sum()))
+    remedy = (
+        "List the breaks with TORCH_LOGS=graph_breaks, and remove those in the layers (.item(), "
+        "print, branches on data). fullgraph=True keeps them out."
+    )
+    if resumed < MIN_BREAKS * steps:
+        remedy = (
+            "If these functions are compiled one by one, compile the code around them too. If one "
+            "torch.compile covers them all, a break split it: see TORCH_LOGS=graph_breaks."
+        )
     what = "op time" if evidence.device is None else "kernel time"
     yield Claim(
         cost=cost,
@@ -202,10 +211,7 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             f"{resumed // steps} regions a step resume after a break",
             f"{plural(len(frames), 'compiled frame')}",
         ],
-        remedy=(
-            "List the breaks with TORCH_LOGS=graph_breaks, and remove those in the layers (.item(), "
-            "print, branches on data). fullgraph=True keeps them out."
-        ),
+        remedy=remedy,
         command=["ops", "--match", "Compiled"],
     )
 

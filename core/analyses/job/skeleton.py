@@ -15,9 +15,11 @@ from tracegraph.core.derived.graph.replay import Change, Replay, row_scales
 from tracegraph.core.derived.graph.structure import Edge
 from tracegraph.core.derived.host_collectives import host_collectives
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.server_steps import forward_passes
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import Purpose
 from tracegraph.core.semantics.roles import Kind, Role
+from tracegraph.core.semantics.serving import batch_of
 
 
 class Part(IntEnum):
@@ -130,9 +132,14 @@ def _amounts(trace: Trace, position: Ints, size: int) -> Floats:
     _, first, variant = np.unique(dims.codes(ops), return_index=True, return_inverse=True)
     elements = np.array([_elements(value) for value in dims.values(ops[first])], float)[variant]
     elements, window = np.where(np.isfinite(elements), elements, 0), position[rows][inside]
-    return np.column_stack(
+    amounts = np.column_stack(
         [np.bincount(window, weights, size) for weights in (None, elements[inside])]
-    )
+    ).astype(float)
+    # Kernels in a graph have no shapes, but a server's step names its batch.
+    for row in forward_passes(trace).tolist():
+        if position[row] >= 0 and (batch := batch_of(trace.name(row))):
+            amounts[position[row], 1] += batch.token_count or batch.request_count or 0
+    return amounts
 
 
 class _Reducer:

@@ -222,7 +222,7 @@ def find_straggler(peers: Peers) -> Verdict:
     share = percent(cost_ns, in_all.wall_ns)
     reason = f"the slowest rank costs the others only {format_ns(cost_ns)} ({share:.1f}%)"
     if not cost_ns:
-        reason = "no rank costs the others any time"
+        reason = "in the median step, no rank costs the others time"
     if not job.matched[job.judged].all():
         reason += ", as far as the collectives could be matched"
     return Verdict(None, None, reason)

@@ -91,7 +91,7 @@ def _experts(
 
 def _packing(width: int, weight: Tensor) -> int:
     """How many values one element of a weight holds, from the width that it multiplies."""
-    require(len(weight.dims) == 3 and weight.dims[2] and width % weight.dims[2] == 0)
+    require(len(weight.dims) == 3 and weight.dims[2] and width and width % weight.dims[2] == 0)
     return width // weight.dims[2]
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from tracegraph.core.analyses.roofline.samples import Sample, Samples
 from tracegraph.core.base.arrays import Floats, Ints, percent, sum_by
 from tracegraph.core.base.units import plural
 from tracegraph.core.derived.selection import Scope
-from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.semantics.serving import Phase
 
 Figure = Callable[[Sample], float | None]
@@ -57,9 +57,14 @@ def _quotient(
     return ratio(_total(both, above), _total(both, below), unit)
 
 
+def _is_misfit(one: Placed) -> bool:
+    """An op above its roof has a formula that does not fit, as attention with a window has."""
+    return bool(one.point.above_roof and one.sample.approximate)
+
+
 def overview(placed: Sequence[Placed], utilisation_pct: float | None) -> Overview:
-    samples = [one.sample for one in placed]
-    held = [one for one in placed if one.point.recoverable_ns is not None]
+    samples = [replace(p.sample, bytes=None) if _is_misfit(p) else p.sample for p in placed]
+    held = [one for one in placed if one.point.recoverable_ns is not None and not _is_misfit(one)]
     recoverable_ns = sum(one.point.recoverable_ns or 0 for one in held)
     least_ns = sum((one.least_ns or 0) * one.sample.count for one in held)
     times = [sample.time_ns for sample in samples if sample.time_ns is not None]
@@ -130,9 +135,7 @@ def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utili
         known = wall_ns and roofless[at].sum() < 0.01 * flops[at].sum()
         return percent(at_peak_ns[at].sum(), wall_ns * devices) if known else None
 
-    # A step that was cut out of a run first waits for work that is not in the file.
-    lead_in = max((lead_in_ns(scope.trace, device) for device in scope.devices), default=0)
-    wall_ns = steps.end_ns - np.clip(lead_in, steps.start_ns, steps.end_ns)
+    wall_ns = steps.end_ns - steps.recorded_start_ns
     rates = tuple(
         IterationRate(
             index=int(steps.index[at]),
@@ -159,11 +162,7 @@ def decode_bandwidth(
     """None without decode steps, or where most of their compute time is not modelled."""
     steps, memory = scope.steps, main_memory(roofs)
     decode = scope.complete[steps.phase[scope.complete] == Phase.DECODE]
-    # An op above its roof has a formula that does not fit, as attention with a window has.
-    moved = np.array(
-        [0 if p.point.above_roof and p.sample.approximate else p.sample.bytes or 0 for p in placed],
-        float,
-    )
+    moved = np.array([0 if _is_misfit(p) else p.sample.bytes or 0 for p in placed], float)
     inside = np.isin(steps.position[found.call_row], decode)
     counted = inside & (moved[found.call_sample] > 0)
     time_ns = int(found.call_ns[counted].sum())

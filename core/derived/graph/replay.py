@@ -19,13 +19,14 @@ from tracegraph.core.base.arrays import (
     take,
 )
 from tracegraph.core.base.errors import compile_pattern
+from tracegraph.core.base.intervals import union
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.graph.paths import PathCause, StepGraph
 from tracegraph.core.derived.graph.structure import Edge
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.derived.split import Activity
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.host import NAMES_A_FRAME
+from tracegraph.core.semantics.host import IN_FLIGHT_LIMIT, NAMES_A_FRAME
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.roles import Kind, Role
 
@@ -42,6 +43,8 @@ _SWITCHES = ("no_host_overhead", "no_data_loading", "no_communication", "no_host
 OVERLAP_SHARE = 0.9
 # The weight of an edge that a change takes away.
 _NO_EDGE = INT_MIN // 2
+# From this share of the time, waits that the replay takes for work make its predictions too high.
+HELD_BACK_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +206,15 @@ class Replay:
         start, end = self.scope.windows(self.windows)
         compute = (Activity.of(self.trace, device).compute for device in self.scope.timed_devices)
         return max((median(union.length_within(start, end)) for union in compute), default=0)
+
+    @cached_property
+    def held_back_ns(self) -> int:
+        """The time in which a runtime holds the host back with no sync to show for it, if long."""
+        rows = self.trace.select(IN_FLIGHT_LIMIT, Role.ANNOTATION, Role.OP)
+        start, end = self.scope.windows(self.windows)
+        waits = union(self.trace.start_ns[rows], self.trace.end_ns[rows])
+        held_ns = int(waits.length_within(start, end).sum())
+        return held_ns if held_ns > HELD_BACK_SHARE * (end - start).sum() else 0
 
     def is_too_good(self, change: Change, predicted_ns: int) -> bool:
         """Whether the prediction needs kernels that ran one after another to overlap for free."""

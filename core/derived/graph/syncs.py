@@ -181,7 +181,7 @@ def host_waits(streams: Streams) -> Waits:
     if not streams.work.size:
         return Waits.join([])
     parts, explained = _recorded_host_waits(streams)
-    calls = np.flatnonzero(trace.blocking)
+    calls: Ints = np.flatnonzero(trace.blocking)
     copies = streams.launched[lookup(distinct(calls), trace.launch[streams.launched]) >= 0]
     calls = without(calls, np.append(explained, trace.launch[copies]))
     parts += [Waits.of(copies, trace.launch[copies], False), *_inferred_host_waits(streams, calls)]
