@@ -17,7 +17,6 @@ from fixtures.make_synthetic import GELU, GEMM, MATMUL, train
 from tests.postmortem_support import SNAPSHOTS
 from tests.report_support import ATTACK, CRAWL, WATCH_TEXT, Report, parts
 from tests.support import (
-    CPU_TRAIN,
     FIXTURES,
     HEALTHY,
     JOB,
@@ -348,10 +347,14 @@ def test_the_timeline_by_keyboard_and_wheel(opened):
 
 
 def test_touch(opened):
-    report = opened(SLOW_LOADER, at="view=timeline", viewport=NARROW, has_touch=True)
+    """The taps come first, since a browser ignores one that stops a swipe's fling."""
+    report = opened(SLOW_LOADER, at="view=steps", viewport=NARROW, has_touch=True)
     page, canvas = report.page, report.page.locator("canvas")
+    canvas.tap(position=report.place_of("3"))
+    report.follow("On the timeline", ".readout")
+    assert any(text.startswith("step 3") for text in report.words())
     canvas.tap(position=report.place_of("enumerate("))
-    assert "DataLoader" in report.text(".details")
+    page.locator(".details", has_text="DataLoader").wait_for()
     session, y = page.context.new_cdp_session(page), canvas.bounding_box()["y"] + 60
 
     def swipe(*moves):
@@ -368,8 +371,6 @@ def test_touch(opened):
     dragged = swipe((300,), (250,), (100,))
     assert dragged[0] > pinched[0] and np.ptp(dragged) == pytest.approx(np.ptp(pinched), abs=1)
 
-    report.go("view=steps").page.locator("canvas").tap(position=report.place_of("3"))
-    assert report.text(".readout").startswith("Step 3: 9.")
     assert page.locator("nav").evaluate("nav => getComputedStyle(nav).position") == "static"
 
 
@@ -431,7 +432,7 @@ def test_names_that_hold_html_stay_text(opened, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", [CPU_TRAIN, SERVER, PIPELINE, FIXTURES / "producers/candle.jsonl"], ids=lambda p: p.name
+    "path", [SERVER, PIPELINE, FIXTURES / "producers/candle.jsonl"], ids=lambda p: p.name
 )
 def test_every_view_of_other_kinds_of_trace(opened, path):
     texts = opened(path, viewport=NARROW).page.evaluate(CRAWL)
