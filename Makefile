@@ -40,6 +40,11 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[dev]'
 	@touch $@ .venv/.run
 
+# For the report's accessibility test, which skips without it.
+.venv/axe/.done:
+	npm install --silent --no-audit --no-fund --prefix .venv/axe axe-core@4.14
+	@touch $@
+
 # A CPU build is enough, and far smaller: point pip at one with PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL.
 .venv/torch/.done: tests/cli/programs/requirements.txt
 	$(PYTHON) -m venv .venv/torch
