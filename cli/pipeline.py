@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
@@ -14,7 +14,6 @@ from tracegraph.cli import streams
 from tracegraph.cli.exit_codes import EXIT_ERROR
 from tracegraph.cli.options import Format, Output, Reading
 from tracegraph.cli.render import data
-from tracegraph.cli.render.document import Block, Heading, Text
 from tracegraph.core.analyses.job.presence import missing_ranks, ranges_text
 from tracegraph.core.base.errors import UsageError, compile_pattern
 from tracegraph.core.base.results import to_dict
@@ -30,6 +29,9 @@ from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.producers.registry import holds_trace
 from tracegraph.parsers.run.batch import Batch, Entry, map_traces
 from tracegraph.parsers.sidecars.registry import SidecarAnalyses
+
+if TYPE_CHECKING:
+    from tracegraph.cli.render.document import Block
 
 R = TypeVar("R")
 
@@ -193,7 +195,7 @@ def finish(reading: Reading, *batches: Batch[Any]) -> None:
 def emit(
     output: Output,
     plain: Callable[[], dict[str, Any]],
-    blocks: Callable[[], Sequence[Block]],
+    blocks: Callable[[], Sequence["Block"]],
     rows: Callable[[dict[str, Any]], Iterable[dict[str, Any]]],
 ) -> None:
     """Print in the chosen format: `plain` as JSON, its `rows` as CSV, or `blocks` for reading."""
@@ -210,7 +212,7 @@ def emit(
         _emit_table(blocks(), output.output)
 
 
-def _emit_table(blocks: Sequence[Block], target: Path | None) -> None:
+def _emit_table(blocks: Sequence["Block"], target: Path | None) -> None:
     from tracegraph.cli.render import terminal
 
     on_screen = target is None and sys.stdout.isatty()
@@ -263,7 +265,9 @@ def trace_rows(plain: dict[str, Any], path: str) -> Iterable[dict[str, Any]]:
                 yield identity | {f"{first}_{k}" if k in identity else k: v for k, v in row.items()}
 
 
-def trace_blocks(batch: Batch[R], view: Callable[[R], Sequence[Block]]) -> list[Block]:
+def trace_blocks(batch: Batch[R], view: Callable[[R], Sequence["Block"]]) -> list["Block"]:
+    from tracegraph.cli.render.document import Heading, Text
+
     blocks: list[Block] = []
     for entry in batch.entries[:MAX_SHOWN]:
         blocks += [Heading(entry_title(entry, batch.entries)), *view(entry.result)]
@@ -277,10 +281,10 @@ def show(
     command: str,
     batch: Batch[R],
     output: Output,
-    view: Callable[[R, int | None], Sequence[Block]],
+    view: Callable[[R, int | None], Sequence["Block"]],
     csv: str,
     more: Mapping[str, Any] | None = None,
-    summary: Sequence[Block] | None = None,
+    summary: Sequence["Block"] | None = None,
 ) -> None:
     """Print a result per trace. `view` gets the result and --top.
 
@@ -303,7 +307,7 @@ def run(
     reading: Reading,
     output: Output,
     analysis: Callable[[Trace], R],
-    view: Callable[[R, int | None], Sequence[Block]],
+    view: Callable[[R, int | None], Sequence["Block"]],
     csv: str,
 ) -> None:
     """A whole per-trace command. `analysis` must be picklable."""

@@ -141,8 +141,18 @@ class Stack:
     where slices overlap without nesting, as Python frames and step markers do.
     """
 
-    def __init__(self, rows: Ints, lane: Ints, start: Ints, end: Ints) -> None:
-        """`rows` must be ascending. The columns are the whole trace's."""
+    def __init__(
+        self, rows: Ints, lane: Ints, start: Ints, end: Ints, parent: Ints | None = None
+    ) -> None:
+        """`rows` must be ascending. The columns are the whole trace's.
+
+        `parent` saves finding the parents, where those of `rows` are all among them.
+        """
+        if parent is not None:
+            place = np.full(len(parent) + 1, -1, np.int32)
+            place[rows] = np.arange(len(rows), dtype=np.int32)
+            parent = place.take(parent.take(rows))
+            del place
         lane, start, end = lane[rows], start[rows], end[rows]
         opens = run_starts(lane)
         first = np.flatnonzero(opens)
@@ -157,7 +167,7 @@ class Stack:
         end += shift
         del lane, shift  # the next step needs much memory itself
         # Once tiles are asked for, they take the place of the slices: both are large.
-        parent = previous_reaching(end, end, opens)
+        parent = previous_reaching(end, end, opens) if parent is None else parent
         self._held: _Slices | _Tiles = _Slices(rows.astype(np.int32), start, end, parent)
 
     @property

@@ -78,7 +78,12 @@ class Distribution:
     def of(cls, group: Ints, values: Ints) -> "Distribution":
         """`group` must use every number from 0 to its largest."""
         count = np.bincount(group)
-        ordered = values[np.lexsort((values, group))]
+        low = int(values.min(initial=0))
+        width = int(values.max(initial=0)) - low + 1
+        if width * len(count) < 2**62:  # one sort of a joint key is several times as fast
+            ordered = np.sort(group.astype(np.int64) * width + (values - low)) % width + low
+        else:
+            ordered = values[np.lexsort((values, group))]
         first = np.cumsum(count) - count
         return cls(
             count=count.tolist(),

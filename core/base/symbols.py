@@ -39,7 +39,7 @@ class Symbols(Generic[K]):
     def compact(self, ids: Ints) -> tuple[tuple[K, ...], Ints]:
         """The values in use, and for every old number the new one or -1."""
         used = np.zeros(len(self.values), bool)
-        used.put(ids, True)
+        used[ids] = True
         values = tuple(self.values[index] for index in np.flatnonzero(used).tolist())
         return values, np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
 

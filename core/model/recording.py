@@ -31,7 +31,7 @@ from tracegraph.core.model.diagnostics import TraceWarning
 from tracegraph.core.model.schema import STORED, computed_column
 from tracegraph.core.semantics.accelerators import DeviceProperties
 from tracegraph.core.semantics.calls import CallKind
-from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.roles import HOST_ROLES, Role
 
 T = TypeVar("T")
 
@@ -262,7 +262,17 @@ class Recording:
         return nesting.Stack(rows, self.lane_id, self.start_ns, self.end_ns)
 
     def stack(self, *roles: Role) -> nesting.Stack:
-        return self.memo(("stack", roles), lambda: self.stack_of(self.rows(*roles)))
+        def compute() -> nesting.Stack:
+            rows = self.rows(*roles)
+            if (
+                roles == HOST_ROLES
+                and self.on_host[rows].all()
+                and not len(self.arg("captured_caller"))
+            ):
+                return nesting.Stack(rows, self.lane_id, self.start_ns, self.end_ns, self.parent)
+            return self.stack_of(rows)
+
+        return self.memo(("stack", roles), compute)
 
     @computed_column
     def end_ns(self) -> Ints:

@@ -133,7 +133,8 @@ class Draft:
         return mask
 
     def where_name(self, test: Callable[[str], object]) -> Bools:
-        return np.array([bool(test(name)) for name in self.names.values], bool)[self.name_id]
+        passes = np.array([bool(test(name)) for name in self.names.values], bool)
+        return passes.take(self.name_id) if passes.any() else np.zeros(len(self), bool)
 
     def where_lane(self, test: Callable[[Lane], object]) -> Bools:
         return np.array([bool(test(lane)) for lane in self.lanes.values], bool)[self.lane_id]
