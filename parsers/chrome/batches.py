@@ -23,7 +23,7 @@ from tracegraph.parsers.chrome.scheduling import Scheduler
 from tracegraph.parsers.io import limits
 from tracegraph.parsers.io.stream import ByteStream
 
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = 4 << 20
 # Batches start small, so that a file of many small documents is not read ahead in vain.
 FIRST_BATCH_BYTES = 4 << 10
 
