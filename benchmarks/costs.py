@@ -12,6 +12,10 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+ROUNDS = 3
+
 
 class Case(NamedTuple):
     generator: str
@@ -41,6 +45,12 @@ def cost(command: str, trace: Path) -> tuple[float, float]:
     return used.ru_utime + used.ru_stime, used.ru_maxrss / 1000
 
 
+def medians(runs: list[tuple[str, Path]]) -> dict[tuple[str, Path], list[float]]:
+    """The runs take turns, so that drift hits them alike."""
+    rounds = [[cost(*run) for run in runs] for _ in range(ROUNDS)]
+    return dict(zip(runs, np.median(rounds, axis=0).tolist(), strict=True))
+
+
 def main() -> None:
     tools, *axes = sys.argv[1:]
     print(
@@ -53,9 +63,12 @@ def main() -> None:
             for path, size in ((small, case.size // 10), (large, case.size)):
                 generator = Path(tools, case.generator)
                 subprocess.run([sys.executable, generator, case.axis, str(size), path], check=True)
-            base_s, base_mb = cost("analyze --json", large)
+            runs = [("analyze --json", large)]
+            runs += [(command, path) for command in case.commands for path in (large, small)]
+            found = medians(runs)
+            base_s, base_mb = found[runs[0]]
             for command in case.commands:
-                (cpu_s, peak_mb), (tenth_s, _) = cost(command, large), cost(command, small)
+                (cpu_s, peak_mb), (tenth_s, _) = found[command, large], found[command, small]
                 print(
                     f"| `{case.axis} {case.size}` | `{command.partition(' -o')[0]}` | "
                     f"{cpu_s:.1f} s | {cpu_s / base_s:.1f} | "

@@ -31,6 +31,8 @@ def test_the_commands_run(tmp_path, page):
     for name in ("trace", "new"):
         shutil.copy(SLOW_LOADER, tmp_path / f"{name}.json.gz")
     shutil.copytree(JOB, tmp_path / "traces")
+    shutil.copytree(FIXTURES / "recorded/hangs/absent", tmp_path / "dumps")
+    shutil.copy(FIXTURES / "snapshots/fragmented.pickle.gz", tmp_path / "snapshot.pickle")
     lines = [
         line
         for block in blocks((ROOT / page).read_text(), "sh")
