@@ -1,5 +1,6 @@
 """Paths and checks that several test modules use."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def shared(relative):
     if not SHARED.is_dir():
         pytest.skip("../shared is absent")
     return SHARED / "traces" / relative
+
+
+def leave_to_ci_if_large(path):
+    """For checks that read a file several times over, so that `make test` stays quick."""
+    if os.path.getsize(path) > 600_000 and not os.environ.get("CI"):
+        pytest.skip("a large file, which is checked with CI=true")
 
 
 def answer(name, **options):

@@ -20,6 +20,7 @@ from tests.support import (
     event,
     kineto,
     kineto_path,
+    leave_to_ci_if_large,
     shared,
 )
 
@@ -85,6 +86,7 @@ def test_a_missing_extra_names_the_install_command(cli, monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", [None, *KINETO])
 def test_a_chrome_export_gives_the_same_figures(cli, tmp_path, name):
     original = kineto(name) if name else tracegraph.load(SLOW_LOADER)
+    leave_to_ci_if_large(original.path)
     target = tmp_path / "out.json"
     assert cli("export", original.path, "--counters", "--critical-path", "-o", target).code == 0
     again = tracegraph.load(target, cache=False)

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 import tracegraph
-from tests.support import SHARED
+from tests.support import SHARED, leave_to_ci_if_large
 from tracegraph import Role
 
 ON_DEVICE = ("device_compute", "communication", "memory")
@@ -68,6 +68,7 @@ def answers(trace):
 
 @each_path
 def test_a_device_clock_that_is_off_by_20_us_changes_no_answer(path):
+    leave_to_ci_if_large(path)
     rng = random.Random(path.name)
     for trace in with_device_work(path)[:1]:
         step_time = tracegraph.iterations(trace).step_time

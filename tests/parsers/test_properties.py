@@ -7,7 +7,7 @@ import pytest
 
 from tests import fuzz
 from tests.generators import document, dumps, random_events, reserialise
-from tests.support import SHARED, assert_identical, codes, table
+from tests.support import SHARED, assert_identical, codes, leave_to_ci_if_large, table
 from tracegraph import TracegraphError
 from tracegraph.parsers.chrome import batches, decoding
 from tracegraph.parsers.io.extension import available_backends
@@ -91,4 +91,5 @@ def test_random_damage_gives_no_traceback(tmp_path, monkeypatch):
     ids=lambda path: path.name,
 )
 def test_backends_agree_on_the_public_files(path):
+    leave_to_ci_if_large(path)
     fuzz.read_with_every_backend(path)
