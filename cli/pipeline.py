@@ -236,6 +236,12 @@ def entry_dict(entry: Entry[Any], top: int | None) -> dict[str, Any]:
     return {**identity, **to_dict(entry.result, top), **reading}
 
 
+def warnings_dict(*batches: Batch[Any] | None) -> dict[str, Any]:
+    """For a result that is not per trace: all the files' warnings, each with its path."""
+    entries = (entry for batch in batches if batch for entry in batch.entries)
+    return {"warnings": [{"path": e.path, **to_dict(w)} for e in entries for w in e.warnings]}
+
+
 def errors_dict(batch: Batch[Any]) -> dict[str, Any]:
     return {"errors": [{"path": path, "message": why} for path, why in batch.failed]}
 

@@ -14,7 +14,6 @@ from tracegraph.core.analyses.compare.baseline import Baseline, combine
 from tracegraph.core.analyses.compare.samples import NO_SLICES, RankSamples, rank_samples
 from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.errors import ReadError, UsageError
-from tracegraph.core.base.results import to_dict
 from tracegraph.parsers.io import sniff
 from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.io.pipes import peekable
@@ -116,9 +115,8 @@ class SideReader:
             if sniff.should_be_a_trace(path, head, why, is_only_file_of_rank):
                 raise ReadError(f"{path}: {why} Without it, the comparison would be incomplete.")
 
-    def warnings(self) -> list[dict[str, Any]]:
-        entries = (entry for batch in self._batches for entry in batch.entries)
-        return [{"path": e.path, **to_dict(warning)} for e in entries for warning in e.warnings]
+    def warnings_dict(self) -> dict[str, Any]:
+        return pipeline.warnings_dict(*self._batches)
 
 
 def _has_unsplit_files(base: Baseline, picks_ranks: bool) -> bool:

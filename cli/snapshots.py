@@ -146,15 +146,10 @@ def _read_side(
     return batch
 
 
-def _warnings(*batches: Batch[SnapshotMemory] | None) -> list[dict[str, object]]:
-    entries = (entry for batch in batches if batch for entry in batch.entries)
-    return [{"path": e.path, **to_dict(warning)} for e in entries for warning in e.warnings]
-
-
 def diff(base: str, new: str, filters: Filters, output: Output, reading: Reading) -> None:
     before, after = (_read_side([path], filters, reading, [output.output]) for path in (base, new))
     result = snapshot_diff(_side(before), _side(after))
-    more = {"warnings": _warnings(before, after)}
+    more = pipeline.warnings_dict(before, after)
     pipeline.emit(
         output,
         lambda: pipeline.schema("diff") | to_dict(result, output.top) | more,
@@ -209,7 +204,7 @@ def check(
     result = replace(result, notes=(*result.notes, *notes, *settings.warnings))
     if junit is not None:
         streams.write(junit_text(result), junit)
-    more = {"config": settings.path, "warnings": _warnings(base, new)}
+    more = {"config": settings.path} | pipeline.warnings_dict(base, new)
     pipeline.emit(
         output,
         lambda: pipeline.schema("check") | to_dict(result, output.top) | more,

@@ -80,9 +80,7 @@ def diff(
     result = core.diff(before or sides.measure([base]), after or sides.measure([new]))
     pipeline.emit(
         output,
-        lambda: (
-            pipeline.schema("diff") | to_dict(result, output.top) | {"warnings": sides.warnings()}
-        ),
+        lambda: pipeline.schema("diff") | to_dict(result, output.top) | sides.warnings_dict(),
         lambda: compare.diff(result, output.top, base, new),
         compare.diff_rows,
     )
@@ -215,7 +213,7 @@ def check(
     result = replace(result, notes=result.notes + settings.warnings)
     if junit is not None:
         streams.write(junit_text(result), junit)
-    more = {"config": settings.path, "warnings": sides.warnings()}
+    more = {"config": settings.path} | sides.warnings_dict()
     pipeline.emit(
         output,
         lambda: pipeline.schema("check") | to_dict(result, output.top) | more,

@@ -40,13 +40,12 @@ def hang(
     batch = read_dumps(dumps, output.output)
     by_rank = {entry.rank or 0: entry.result for entry in batch.entries}
     result = core.hang(by_rank, world_size=world_size)
-    warnings = [{"path": e.path, **to_dict(w)} for e in batch.entries for w in e.warnings]
-    more = {"warnings": warnings} | pipeline.errors_dict(batch)
+    more = pipeline.warnings_dict(batch) | pipeline.errors_dict(batch)
     pipeline.emit(
         output,
         lambda: pipeline.schema("hang") | to_dict(result) | more,
         lambda: view.hang(result, output.top),
         lambda plain: data.flatten({key: plain[key] for key in view.CSV_KEYS}, ["waits"]),
     )
-    if strict and (warnings or batch.failed):
+    if strict and (more["warnings"] or batch.failed):
         raise UsageError("a dump is damaged, and --strict makes that an error")

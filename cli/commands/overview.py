@@ -33,9 +33,12 @@ def analyze(
     batch, summaries = read_job(found, reading, filters.selection, analysis)
     job = None
     if summaries:
+        from tracegraph.core.analyses.job.matching import Job
         from tracegraph.core.analyses.job.overview import job_overview
+        from tracegraph.core.analyses.job.ranks import job_ranks
 
-        job = job_overview(summaries, [entry.result for entry in batch.entries])
+        matched = Job(summaries)
+        job = job_overview(matched, job_ranks(matched), [entry.result for entry in batch.entries])
 
     def blocks() -> "list[Block]":
         if job:

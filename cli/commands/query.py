@@ -59,13 +59,12 @@ def query(
     batch = pipeline.read(pipeline.find(traces, output.output), reading, reader, names)
     database.load(batch.entries)
     result = database.ask(sql)
-    warnings = [{"path": e.path, **to_dict(w)} for e in batch.entries for w in e.warnings]
     pipeline.emit(
         output,
         lambda: (
             pipeline.schema("query")
             | to_dict(result, output.top)
-            | {"warnings": warnings}
+            | pipeline.warnings_dict(batch)
             | pipeline.errors_dict(batch)
         ),
         lambda: view.answer(result, output.top),

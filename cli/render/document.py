@@ -10,8 +10,6 @@ from tracegraph.core.base.units import format_bytes, format_flops, format_ns
 Unit = Literal["name", "text", "count", "ns", "delta_ns", "bytes", "flops", "pct", "number"]
 Tone = Literal["plain", "strong", "faint", "good", "bad"]
 
-# Controls, and the characters that reorder or break a line without showing.
-
 
 @dataclass(frozen=True)
 class Heading:

@@ -1,6 +1,5 @@
 """The views of several traces: a job's overview and ranks, or a list of unrelated traces."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,9 +18,7 @@ from tracegraph.core.analyses.job.matching import Job
 from tracegraph.core.analyses.job.overview import JobOverview
 from tracegraph.core.analyses.job.ranks import RankRow, Ranks
 from tracegraph.core.base.results import to_dict
-from tracegraph.core.base.units import plural
 
-LISTED_PATHS = 4
 # For each trace that has views of its own: its position in the input, and its place on the page.
 Places = Mapping[int, int]
 
@@ -79,13 +76,7 @@ def _findings(
         links: list[tuple[str, Address]] = [
             (label, {**link, "trace": place_of[rank]}) for label, link in ways if rank in place_of
         ]
-        if finding.code == "exposed_communication" and len(paths) <= LISTED_PATHS:
-            # Transfer is told from waiting only across the ranks.
-            finding = replace(
-                finding, next_command=shlex.join(["tracegraph", "collectives", *paths])
-            )
-        code = f"{finding.code} on {plural(entry.rank_count, 'rank')}, worst on rank {rank}"
-        cards.append(findings.card(number, replace(finding, code=code), links))
+        cards.append(findings.card(number, job_views.labelled_finding(entry, paths), links))
     return cards
 
 

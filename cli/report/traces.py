@@ -111,8 +111,9 @@ def write(
 
     beside = None
     if len({entry.rank for entry in entries} - {None}) > 1:
-        job, overview = Job(summaries), job_overview(summaries, analyses)
+        job = Job(summaries)
         ranks = job_ranks(job)
+        overview = job_overview(job, ranks, analyses)
         peer = job_report.healthy_peer(ranks)
         worst = [finding.worst_rank for finding in overview.findings]
         order = [

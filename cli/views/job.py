@@ -9,9 +9,10 @@ from tracegraph.cli.views import workload
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.cli.views.overview import finding_blocks
 from tracegraph.core.analyses.analyze import Analysis
+from tracegraph.core.analyses.findings.registry import Finding
 from tracegraph.core.analyses.job.collectives import Collectives
 from tracegraph.core.analyses.job.matching import Matching
-from tracegraph.core.analyses.job.overview import JobOverview
+from tracegraph.core.analyses.job.overview import JobFinding, JobOverview
 from tracegraph.core.analyses.job.parallelism import Parallelism, Pipeline
 from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.analyses.job.ranks import Ranks
@@ -38,6 +39,8 @@ KINDS = {
     "late_start": "The cause lies before the recorded step, so record several.",
     "unexplained": "No compute or host work in its trace explains that: the cause was not recorded.",
 }
+# A suggested command names at most this many paths.
+LISTED_PATHS = 4
 FIGURES = {"wall": "step time", "collective": "in collectives", "waiting": "waiting for others"}
 
 
@@ -117,6 +120,16 @@ def _matching(matching: Matching) -> list[tuple[str, str]]:
     return facts * bool(matching.method) + ([("Note", matching.note)] if matching.note else [])
 
 
+def labelled_finding(entry: JobFinding, paths: Sequence[str]) -> Finding:
+    """With the ranks that have it after its code."""
+    finding = entry.finding
+    if finding.code == "exposed_communication" and len(paths) <= LISTED_PATHS:
+        # Transfer is told from waiting only across the ranks.
+        finding = replace(finding, next_command=shlex.join(["tracegraph", "collectives", *paths]))
+    ranks = f"on {plural(entry.rank_count, 'rank')}, worst on rank {entry.worst_rank}"
+    return replace(finding, code=f"{finding.code} {ranks}")
+
+
 def _of_rank(blocks: Sequence[Block], rank: int | None) -> list[Block]:
     who = "" if rank is None else f" (rank {rank})"
     return [replace(b, title=b.title + who) if isinstance(b, Table) else b for b in blocks]
@@ -149,23 +162,10 @@ def overview(
         *phases,
         *_verdict(job.straggler, job.reason),
     ]
-    if 0 < len(paths) <= 4:
+    if 0 < len(paths) <= LISTED_PATHS:
         blocks.append(Text(shlex.join(["tracegraph", "ranks", *paths]), "faint", is_command=True))
     if job.findings:
-        labelled = [
-            replace(
-                e.finding,
-                code=(
-                    f"{e.finding.code} on {plural(e.rank_count, 'rank')}, worst on rank "
-                    f"{e.worst_rank}"
-                ),
-                # Transfer is told from waiting only across the ranks.
-                next_command=shlex.join(["tracegraph", "collectives", *paths])
-                if e.finding.code == "exposed_communication" and len(paths) <= 4
-                else e.finding.next_command,
-            )
-            for e in job.findings
-        ]
+        labelled = [labelled_finding(entry, paths) for entry in job.findings]
         blocks += [Heading("Findings"), *finding_blocks(labelled, top)]
     columns = [
         Column("Per iteration"),

@@ -76,9 +76,9 @@ def _saving(finding: Finding) -> str:
     )
 
 
-def diagnosis(result: Analysis, top: int | None, with_evidence: bool = False) -> list[Block]:
+def _diagnosis(result: Analysis, top: int | None) -> list[Block]:
     """The findings, or where there are none the outlook; then the doubts about the recording."""
-    blocks = finding_blocks(result.findings, top, with_evidence)
+    blocks = finding_blocks(result.findings, top)
     if result.outlook is not None:
         blocks += [
             Text(result.outlook.message),
@@ -252,7 +252,7 @@ def analysis(result: Analysis, top: int | None) -> list[Block]:
         blocks.append(Heading("Findings"))
     elif result.outlook:
         blocks.append(Heading("No findings: nothing passes a threshold."))
-    blocks += diagnosis(result, top) + split(result) + _device_facts(result)
+    blocks += _diagnosis(result, top) + split(result) + _device_facts(result)
     blocks += workload.pass_table(result.passes, per_step=bool(result.iterations))
     if _lists_iterations(result, top):
         steps = head(result.iterations, top, 2 * SCREEN_ROWS)

@@ -17,6 +17,7 @@ def harmless_json(text: str) -> str:
     return text if text.isascii() else _C1_CONTROL.sub(lambda c: f"\\u{ord(c[0]):04x}", text)
 
 
+# Controls, and the characters that reorder or break a line without showing.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 

@@ -47,8 +47,7 @@ class _Names:
     """One number for each kernel name, across all the files."""
 
     def __init__(self) -> None:
-        self._symbols: Symbols[str] = Symbols()
-        self._symbols.ids(["(unnamed)", "(copy or memset)"])
+        self._symbols = Symbols(["(unnamed)", "(copy or memset)"])
 
     def of_text(self, name: str | None) -> int:
         return (
@@ -74,12 +73,6 @@ class _Names:
         return np.where(is_kernel, np.array(list(map(self.of_text, texts)), np.int64), MOVE)
 
 
-def _size_of(capture: Trace, begin: int) -> tuple[int, int | None]:
-    """The span around a capture, or -1, and the size that it or the file's name gives."""
-    span = int(capture.enclosing(capture.select(CAPTURE_SPAN, Role.ANNOTATION))[begin])
-    return span, captured_size(capture.name(span) if span >= 0 else "", capture.path)
-
-
 def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
     calls = np.union1d(
         capture.calls(CallKind.KERNEL_LAUNCH, CallKind.ASYNC_COPY, CallKind.COPY),
@@ -89,14 +82,16 @@ def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
     calls = calls[~np.isin(capture.parent[calls], calls)]
     calls = calls[np.argsort(capture.start_ns[calls], kind="stable")]
     seen: dict[int, int] = defaultdict(int)
-    for start, end, begin in zip(*capture_episodes(capture), strict=True):
-        inside = calls[slice(*np.searchsorted(capture.start_ns[calls], [start, end]))]
-        span, size = _size_of(capture, begin)
+    starts, ends, begins = capture_episodes(capture)
+    spans = capture.enclosing(capture.select(CAPTURE_SPAN, Role.ANNOTATION))[begins]
+    called_ns = capture.start_ns[calls]
+    for start, end, span in zip(starts, ends, spans.tolist(), strict=True):
+        inside = calls[slice(*np.searchsorted(called_ns, [start, end]))]
         yield Launches(
             source=source,
             calls=inside,
             names=names.of_calls(capture, inside),
-            size=size,
+            size=captured_size(capture.name(span) if span >= 0 else "", capture.path),
             ordinal=seen[span],
         )
         seen[span] += 1

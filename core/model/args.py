@@ -16,6 +16,7 @@ from tracegraph.core.base.arrays import (
     Ints,
     lookup,
     no_rows,
+    run_starts,
     take,
 )
 from tracegraph.core.base.symbols import Symbols, intern
@@ -172,6 +173,11 @@ class ArgColumn:
             return self
         order = np.argsort(self.rows, kind="stable")
         return ArgColumn(self.key, self.rows[order], self.data[order], self.table)
+
+    def first_per_row(self) -> "ArgColumn":
+        """For a column in which several rows were moved onto one."""
+        first = run_starts(self.rows)
+        return ArgColumn(self.key, self.rows[first], self.data[first], self.table)
 
     def only(self, keep: Bools) -> "ArgColumn":
         """The column for the rows of the trace where `keep` is true."""

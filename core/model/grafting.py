@@ -77,9 +77,7 @@ def with_grafts(trace: Trace, grafts: Sequence[Graft]) -> Trace:
     """The new rows cost the host no time, so `captured_caller` says what lies around each."""
     if not grafts:
         return trace
-    names, categories = Symbols[str](), Symbols[str]()
-    names.ids(trace.names)
-    categories.ids(trace.categories)
+    names, categories = Symbols(trace.names), Symbols(trace.categories)
     columns = {column.name: [getattr(trace, column.name)] for column in STORED}
     args = defaultdict(list, {name: [column] for name, column in trace.args.items()})
     callers: tuple[list[Ints], list[Ints]] = [], []

@@ -45,8 +45,7 @@ def joined(one: Trace, other: Trace) -> Trace:
     changes: dict[str, Any] = {}
     renumbered = {}
     for column, table in _TABLES.items():
-        symbols: Symbols[Any] = Symbols()
-        symbols.ids(getattr(first, table))
+        symbols: Symbols[Any] = Symbols(getattr(first, table))
         renumbered[column] = symbols.ids(getattr(later, table))
         own[column] = renumbered[column][own[column]]
         changes[table] = tuple(symbols.values)

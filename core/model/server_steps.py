@@ -120,12 +120,13 @@ def _drains(found: list[Batch]) -> Bools:
     return drains
 
 
-def _waits_for_requests(trace: Recording, markers: Markers, ends: Ints, silence: Ints) -> Bools:
+def _waits_for_requests(
+    trace: Recording, markers: Markers, found: list[Batch], ends: Ints, silence: Ints
+) -> Bools:
     """For each step but the first, whether the server had nothing to do in the silence before it."""
-    found = [batch_of(trace.name(row)) or Batch() for row in markers.row.tolist()]
-    is_prefill = np.array([batch.phase == Phase.PREFILL for batch in found])
-    opens = markers.opens_ns[1:]
-    waits: Bools = is_prefill[1:] & (silence > np.maximum(ends[1:] - opens, PAUSE_NS))
+    phase, opens = np.array([batch.phase for batch in found]), markers.opens_ns[1:]
+    waits: Bools = (phase[:-1] == Phase.EMPTY) & (silence > 0)
+    waits |= (phase[1:] == Phase.PREFILL) & (silence > np.maximum(ends[1:] - opens, PAUSE_NS))
     usual_ns = median(silence.clip(0)) if silence.size else 0
     waits |= _drains(found)[1:] & (silence > max(DRAINED_PAUSE_NS, DRAINED_PAUSE_RATIO * usual_ns))
     rows = trace.select(NO_REQUESTS, Role.ANNOTATION, Role.PYTHON)
@@ -138,13 +139,12 @@ def _waits_for_requests(trace: Recording, markers: Markers, ends: Ints, silence:
 def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:
     """`rows` are the outermost forward passes."""
     markers = (_cycles(trace, rows) or Markers.spanning(trace, rows, index)).owning_what_follows()
-    phase = trace.by_name(lambda name: (batch_of(name) or Batch()).phase, markers.row)
+    found = [batch_of(trace.name(row)) or Batch() for row in markers.row.tolist()]
     ends = markers.closes_ns.copy()
     work, owner = _launched_work(trace, markers)
     np.maximum.at(ends, owner, trace.end_ns[work])
     silence = markers.opens_ns[1:] - np.maximum.accumulate(ends)[:-1]
-    paused = _waits_for_requests(trace, markers, ends, silence)
-    paused |= (phase[:-1] == Phase.EMPTY) & (silence > 0)
+    paused = _waits_for_requests(trace, markers, found, ends, silence)
     # SGLang records prefill and decode apart, and writes the first file in between.
     paused |= (
         np.diff(np.searchsorted(np.array(trace.resumed_ns, np.int64), markers.opens_ns, "right"))

@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, as_of_join, factorize, join, no_rows, run_starts
-from tracegraph.core.model.args import ArgColumn
+from tracegraph.core.base.arrays import Bools, as_of_join, factorize, join, no_rows
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Kind, Role
@@ -124,10 +122,5 @@ def _pair_slices(events: Events, draft: Draft, is_row: Bools) -> Bools:
     unfinished[begin] = unfinished[end] = is_row[end] = False
     new_row = np.arange(len(draft))
     new_row[end] = begin
-    draft.args = {name: _first_per_row(c.moved(new_row)) for name, c in draft.args.items()}
+    draft.args = {name: c.moved(new_row).first_per_row() for name, c in draft.args.items()}
     return unfinished
-
-
-def _first_per_row(column: ArgColumn) -> ArgColumn:
-    first = run_starts(column.rows)
-    return replace(column, rows=column.rows[first], data=column.data[first])

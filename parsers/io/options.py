@@ -1,4 +1,4 @@
-"""How to read a trace. Only `args`, `split` and the two lists of patterns change the result."""
+"""How to read a trace. Only `args`, `split`, `capture` and the patterns change the result."""
 
 import os
 from collections.abc import Callable

@@ -10,9 +10,8 @@ from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.findings.registry import Finding
 from tracegraph.core.analyses.job.matching import Job
 from tracegraph.core.analyses.job.parallelism import Pipeline
-from tracegraph.core.analyses.job.ranks import RankRow, job_ranks
+from tracegraph.core.analyses.job.ranks import RankRow, Ranks
 from tracegraph.core.analyses.job.straggler import Straggler
-from tracegraph.core.analyses.job.summary import RankSummary
 from tracegraph.core.base.arrays import median
 
 FIGURES = (
@@ -83,9 +82,9 @@ def _spread(figure: str, rows: Sequence[RankRow], wall_ns: int) -> Spread | None
     )
 
 
-def job_overview(summaries: Sequence[RankSummary], analyses: Sequence[Analysis]) -> JobOverview:
-    job = Job(summaries)
-    compared = job_ranks(job)
+def job_overview(job: Job, compared: Ranks, analyses: Sequence[Analysis]) -> JobOverview:
+    """`analyses` are those of the job's traces, in their order."""
+    summaries = job.ranks
     wall = median([row.wall_ns for row in compared.ranks])
     by_code = defaultdict(list)
     for summary, analysis in zip(summaries, analyses, strict=True):

@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, factorize, groups, run_starts
+from tracegraph.core.base.arrays import Bools, Ints, factorize, groups
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.model.recording import Lane
@@ -73,9 +72,7 @@ def read(file: TraceFile) -> list[Draft]:
     draft.event_counts = {f"{kind} packet": count for kind, count in collector.counts.items()}
     row = _add_rows(draft, collector, events)
     for name, column in args.items():
-        moved = column.moved(row)
-        first = run_starts(moved.rows)
-        draft.args[name] = replace(moved, rows=moved.rows[first], data=moved.data[first])
+        draft.args[name] = column.moved(row).first_per_row()
     _add_counters(draft, collector, events, row)
     event, flow, ends = np.frombuffer(collector.flows, np.int64).reshape(-1, 3).T
     if rocm.matches(draft):
