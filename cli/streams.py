@@ -76,6 +76,16 @@ def write(text: str, target: Path | None, encoding: str = "utf-8") -> None:
             data = data[file.write(data) :]
 
 
+def confirm_written(target: Path | None, detail: str | None = None) -> None:
+    """Print "Wrote FILE", unless that line would land in the data itself."""
+    if target is None or str(target) == "-":
+        return
+    with contextlib.suppress(OSError):
+        if os.path.samestat(target.stat(), os.fstat(1)):
+            return
+    write(f"Wrote {target}: {detail}\n" if detail else f"Wrote {target}\n", None)
+
+
 @contextlib.contextmanager
 def progress_bar(total_bytes: int) -> Iterator[Callable[[int], None] | None]:
     """A callback for bytes read, or None when standard error is no terminal."""

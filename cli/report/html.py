@@ -119,5 +119,4 @@ def write(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     streams.write(page, target)
-    if str(target) != "-":
-        streams.write(f"Wrote {target}\n", None)
+    streams.confirm_written(target)
