@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from tracegraph.cli.interruptible import run_interruptibly
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.tables.relations import IDENTITY, MEANINGS, NULL, Relation, Texts
 from tracegraph.parsers.run.batch import Entry
 
+# DuckDB holds Python's lock while it converts rows, so a signal is seen only between two fetches.
+FETCHED_ROWS = 2048
 # Each view, with the stored relations whose columns it has.
 VIEWS = {
     "slices": ("Every row: host slices, device work, waits and instants.", ("slices",)),
@@ -100,6 +103,9 @@ class Database:
     """In memory. It downloads no extension."""
 
     def __init__(self) -> None:
+        run_interruptibly(self._connect)
+
+    def _connect(self) -> None:
         self._duckdb = require("duckdb", "sql", "query")
         self._connection = self._duckdb.connect(config={"autoinstall_known_extensions": False})
         self._connection.execute("SET enable_progress_bar = false; CREATE SCHEMA stored")
@@ -119,6 +125,9 @@ class Database:
         return UsageError(f"{cause}. `tracegraph query --schema` lists the views and columns.")
 
     def load(self, entries: Sequence[Entry[dict[str, Relation]]]) -> None:
+        run_interruptibly(lambda: self._create_views(entries), self._connection.interrupt)
+
+    def _create_views(self, entries: Sequence[Entry[dict[str, Relation]]]) -> None:
         for table in MEANINGS:
             parts = [entry.result[table] for entry in entries]
             # An arg may be a number in one trace, and text in another.
@@ -161,12 +170,17 @@ class Database:
             )
             self._connection.unregister("arrays")
 
+    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
+        cursor, rows = self._connection.execute(sql), []
+        while fetched := cursor.fetchmany(FETCHED_ROWS):
+            rows += fetched
+        return rows
+
     def ask(self, sql: str) -> Answer:
         try:
-            cursor = self._connection.execute(sql)
-            rows = cursor.fetchall()
+            rows = run_interruptibly(lambda: self._rows(sql), self._connection.interrupt)
         except self._duckdb.Error as error:
             raise self._refusal(error) from None
-        columns = _distinct(description[0] for description in cursor.description or ())
+        columns = _distinct(description[0] for description in self._connection.description or ())
         records = (dict(zip(columns, map(_plain, row), strict=True)) for row in rows)
         return Answer(columns=columns, rows=tuple(records))

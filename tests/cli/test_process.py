@@ -89,3 +89,52 @@ def test_a_signal_leaves_no_database_that_a_worker_unpacked(tmp_path):
         process.terminate()
         assert process.wait() == 130
     assert not list(scratch.iterdir())
+
+
+ENDLESS_SUM = "SELECT sum(hash(range)) FROM range(1e15::BIGINT)"
+
+
+def interrupted_query(tmp_path, sql, number):
+    """The exit code and standard error of a query that gets a signal once `sql` is under way."""
+    started = tmp_path / "started.csv"
+    command = [*PROGRAM, "query", f"COPY (SELECT 1) TO '{started}'; {sql}", HEALTHY]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as process:
+        try:
+            wait_for(started.exists)
+            time.sleep(0.2)  # to get past the first statement; the result is the same either way
+            process.send_signal(number)
+            return process.wait(60), process.stderr.read()
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("sql", "name"),
+    [
+        (ENDLESS_SUM, "SIGINT"),
+        (ENDLESS_SUM, "SIGTERM"),
+        ("FROM range(1e15::BIGINT)", "SIGINT"),
+        # DuckDB looks for an interrupt only between two calls of a function.
+        ("SELECT levenshtein(repeat('a', 900000), repeat('b', 900000))", "SIGINT"),
+    ],
+    ids=["executing", "terminated", "fetching", "inside one function"],
+)
+def test_a_signal_stops_a_query(tmp_path, sql, name):
+    assert interrupted_query(tmp_path, sql, getattr(signal, name)) == (130, b"")
+
+
+def test_a_signal_stops_the_loading_of_a_querys_tables():
+    program = f"""
+import os, signal
+from tracegraph.cli import main, sql
+def insert_for_ever(database, *_):
+    os.kill(os.getpid(), signal.SIGTERM)
+    database._connection.execute({ENDLESS_SUM!r}).fetchall()
+sql.Database._insert = insert_for_ever
+main.main()
+"""
+    command = [sys.executable, "-c", program, "query", "FROM kernels", HEALTHY]
+    done = subprocess.run(command, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"")
