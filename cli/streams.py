@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from tracegraph.core.base.errors import UsageError
-from tracegraph.core.base.text import printable
+from tracegraph.core.base.text import printable, without_ci_commands
 from tracegraph.parsers.io.files import atomic_file
 
 # A read that is over sooner than this shows no progress bar.
@@ -70,7 +70,8 @@ def open_output(target: Path | None) -> Iterator[BinaryIO]:
 
 
 def write(text: str, target: Path | None, encoding: str = "utf-8") -> None:
-    data = memoryview(text.encode(encoding, "replace"))
+    """Write whole lines. A file is made safe for a CI log too, since a job may print it."""
+    data = memoryview(without_ci_commands(text).encode(encoding, "replace"))
     with open_output(target) as file:
         while data:  # an unbuffered pipe may take only a part
             data = data[file.write(data) :]

@@ -9,9 +9,10 @@ from typing import Any
 
 import orjson
 
-from tracegraph.core.base.text import harmless_json, printable
+from tracegraph.core.base.text import COLON_COMMAND, harmless_json, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
+_COMMAND_CELL = re.compile(rf"\n({COLON_COMMAND}[^,\n]*)")
 
 
 def json_text(value: Any) -> str:
@@ -52,11 +53,15 @@ def flatten(record: dict[str, Any], path: Sequence[str]) -> Iterator[dict[str, A
             yield own | {f"{path[0]}_{k}" if k in own else k: v for k, v in row.items()}
 
 
+def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
+    """Rows of `csv_cell`s. Quotes keep a CI runner from obeying a line that starts with "::"."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(rows)
+    return _COMMAND_CELL.sub(r'\n"\1"', "\n" + out.getvalue())[1:]
+
+
 def csv_text(rows: Iterable[dict[str, Any]], first_columns: Sequence[str] = ()) -> str:
     rows = list(rows)
     columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(csv_cell, columns))
-    writer.writerows([csv_cell(row.get(key)) for key in columns] for row in rows)
-    return out.getvalue()
+    records = ([csv_cell(row.get(key)) for key in columns] for row in rows)
+    return csv_lines([map(csv_cell, columns)]) + csv_lines(records)

@@ -11,7 +11,9 @@ from tracegraph.core.semantics.names import shorten_all
 NAME_WIDTH = 90
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "&#64;"}
-_SPECIAL = re.compile(r"[\\`*\[\]|~$<>&@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[#+-](?![0-9]|$)")
+_SPECIAL = re.compile(
+    r"[\\`*\[\]|~$<>&@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[#+-](?![0-9]|$)|^:(?=:)"
+)
 
 
 def escape(text: str) -> str:

@@ -1,7 +1,5 @@
 """Write chunks of records as CSV, JSON Lines or Parquet, holding one chunk at a time."""
 
-import csv
-import io
 import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -9,7 +7,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from tracegraph.cli.render.data import csv_cell
+from tracegraph.cli.render.data import csv_cell, csv_lines
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import to_dict
 from tracegraph.core.base.text import harmless_json
@@ -24,23 +22,18 @@ def _valid(text: str) -> str:
 
 
 def _write_csv(file: BinaryIO, types: Types, chunks: Chunks) -> None:
-    def write(rows: Iterable[Iterable[Any]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        file.write(text.getvalue().encode())
-
     cells: dict[type, Callable[[Any], Any]] = {
         str: lru_cache(1 << 16)(csv_cell),
         bool: lru_cache(csv_cell),
         object: csv_cell,
     }
-    write([map(csv_cell, types)])
+    file.write(csv_lines([map(csv_cell, types)]).encode())
     for chunk in chunks:
         columns = (
             map(cells[kind], chunk[name]) if kind in cells else chunk[name]
             for name, kind in types.items()
         )
-        write(zip(*columns, strict=True))
+        file.write(csv_lines(zip(*columns, strict=True)).encode())
 
 
 def _write_jsonl(file: BinaryIO, types: Types, chunks: Chunks) -> None:

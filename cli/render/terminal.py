@@ -84,7 +84,8 @@ def _fit_names(cells: list[str], depths: list[int], width: int) -> list[str]:
         level = [cells[row] for row in rows]
         indent = min(2 * depth, max(width // 2, width - max(map(len, level))))
         for row, name in zip(rows, shorten_all(level, width - indent), strict=True):
-            fitted[row] = " " * indent + name
+            # Dropping a namespace can join what `printable` had seen apart.
+            fitted[row] = " " * indent + printable(name)
     return fitted
 
 
