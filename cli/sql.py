@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -14,6 +13,7 @@ from tracegraph.cli.interruptible import run_interruptibly
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import RANKED
+from tracegraph.core.base.text import distinct_texts
 from tracegraph.core.tables.relations import IDENTITY, MEANINGS, NULL, Relation, Texts
 from tracegraph.parsers.run.batch import Entry
 
@@ -84,19 +84,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     return value if value is None or isinstance(value, int | str) else str(value)
-
-
-def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """A join can give two columns one name, and an object would keep only the last."""
-    found: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for name in names:
-        free = name
-        while free in found:
-            repeats[name] += 1
-            free = f"{name}_{repeats[name]}"
-        found[free] = None
-    return tuple(found)
 
 
 class Database:
@@ -181,6 +168,8 @@ class Database:
             rows = run_interruptibly(lambda: self._rows(sql), self._connection.interrupt)
         except self._duckdb.Error as error:
             raise self._refusal(error) from None
-        columns = _distinct(description[0] for description in self._connection.description or ())
+        names = (description[0] for description in self._connection.description or ())
+        # A join can give two columns one name, and an object would keep only the last.
+        columns = tuple(distinct_texts(names, "_"))
         records = (dict(zip(columns, map(_plain, row), strict=True)) for row in rows)
         return Answer(columns=columns, rows=tuple(records))

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import os
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from typing import Any
 import tracegraph
 from tracegraph.cli import streams
 from tracegraph.cli.render.document import Facts, Heading, Text
+from tracegraph.cli.report.homes import without_homes
+from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import Card, Item, View
-from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.report.packing import Part
 from tracegraph.core.base.units import plural
 from tracegraph.parsers.run.batch import Batch
 
@@ -38,26 +41,27 @@ class PackedTrace:
     zero_ns: int | None = None
 
 
-def _text(value: str) -> str:
-    return html.escape(clean(value))
+def _text(part: Part, value: str) -> str:
+    return html.escape(part.clean(value))
 
 
 def _asset(name: str) -> str:
     return (pkgutil.get_data(f"{__package__}.page", name) or b"").decode().replace("\r\n", "\n")
 
 
-def _plain(blocks: Iterable[Item]) -> Iterator[str]:
+def _plain(part: Part, blocks: Iterable[Item]) -> Iterator[str]:
     """The sentences alone, for a viewer that runs no script."""
     for block in blocks:
         if isinstance(block, Card):
-            yield from _plain(block.blocks)
+            yield from _plain(part, block.blocks)
         elif isinstance(block, Heading | Text):
-            yield f"<p>{_text(block.text)}</p>"
+            yield f"<p>{_text(part, block.text)}</p>"
         elif isinstance(block, Facts):
-            yield from (f"<p>{_text(label)} {_text(value)}</p>" for label, value in block.rows)
+            for label, value in block.rows:
+                yield f"<p>{_text(part, label)} {_text(part, value)}</p>"
 
 
-def _problems(batch: Batch[Any]) -> str:
+def _problems(part: Part, batch: Batch[Any]) -> str:
     lines = [f"{path}: {why}" for path, why in batch.failed]
     lines += [
         f"{entry.path}: {w.message} [{w.code}, count {w.count:,}]"
@@ -67,7 +71,7 @@ def _problems(batch: Batch[Any]) -> str:
     if not lines:
         return ""
     more = [f"{len(lines) - MAX_PROBLEMS:,} more are not shown."] * (len(lines) > MAX_PROBLEMS)
-    items = "".join(f"<li>{_text(line)}</li>" for line in lines[:MAX_PROBLEMS] + more)
+    items = "".join(f"<li>{_text(part, line)}</li>" for line in lines[:MAX_PROBLEMS] + more)
     return (
         f'<details id="problems"{" open" * (len(lines) <= OPEN_PROBLEMS)}>'
         f"<summary>{plural(len(lines), 'warning')} about the input</summary>"
@@ -75,27 +79,35 @@ def _problems(batch: Batch[Any]) -> str:
     )
 
 
+def _last_part(path: str) -> str:
+    """Of a home folder that would be a user's name, so it is "~"."""
+    return Path(without_homes(os.path.abspath(path))).name if Path(path).name else path
+
+
 def title_of(paths: Sequence[str]) -> str:
-    return " ".join(Path(path).name or path for path in paths[:3]) + " ..." * (len(paths) > 3)
+    names = list(map(_last_part, paths[:3]))
+    return " ".join([*names, "..."] if len(paths) > 3 else names)
 
 
 def write(
     target: Path,
     title: str,
+    inputs: InputNames,
     batch: Batch[Any],
     views: Sequence[View],
     traces: Sequence[PackedTrace],
     beside: int | None = None,
 ) -> None:
     """`views` are those of all the input. The first trace is shown first, `beside` another."""
-    index = Part().packed(
+    part = Part(inputs)
+    index = part.packed(
         views,
         titles=[(view.id, view.title) for view in views],
         input_count=len(batch.entries),
         beside=beside,
         traces=[
             {
-                "label": clean(trace.label),
+                "label": part.clean(trace.label),
                 "titles": [(view.id, view.title) for view in trace.views],
                 "zero_ns": trace.zero_ns,
             }
@@ -106,11 +118,11 @@ def write(
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
     opening = [*views, traces[0].views[0]]
     page = Template(_asset("template.html")).substitute(
-        title=_text(title),
+        title=_text(part, title),
         version=tracegraph.__version__,
         style=_asset("report.css"),
-        problems=_problems(batch),
-        plain="\n".join(f"<h2>{v.title}</h2>{''.join(_plain(v.blocks))}" for v in opening),
+        problems=_problems(part, batch),
+        plain="\n".join(f"<h2>{v.title}</h2>{''.join(_plain(part, v.blocks))}" for v in opening),
         data="\n".join(
             f'<script type="application/octet-stream" id="{name}">{packed}</script>'
             for name, packed in parts.items()

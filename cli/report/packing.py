@@ -17,27 +17,31 @@ from tracegraph.cli.render.document import (
     Table,
     Text,
 )
+from tracegraph.cli.report.homes import without_homes
+from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import Card, Cell, Chart, Item, Links, View
 from tracegraph.core.base.arrays import Ints, take
 from tracegraph.core.base.results import MAX_JSON_INT
 from tracegraph.core.base.symbols import Symbols
-from tracegraph.core.base.text import printable
+from tracegraph.core.base.text import distinct_texts, printable
 from tracegraph.core.semantics.names import shorten_all
 
 SHORT_NAME, MAX_TEXT = 80, 20_000
 COMPRESSION_LEVEL = 4
 
 
-def clean(text: str) -> str:
-    more = len(text) - MAX_TEXT
-    return printable(text[:MAX_TEXT]) + f"... ({more:,} more characters)" * (more > 0)
-
-
 class Part:
     """One piece of the page's data. It holds each name once, and refers to it by number."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: InputNames) -> None:
         self.names: Symbols[str] = Symbols()
+        self._inputs = inputs
+
+    def clean(self, text: str) -> str:
+        """`text` fit to publish. Whatever comes from a trace or a path must pass through here."""
+        shown = printable(without_homes(self._inputs.shortened(text[:MAX_TEXT])))
+        more = len(text) - MAX_TEXT
+        return f"{shown}... ({more:,} more characters)" if more > 0 else shown
 
     def name_ids(self, names: Sequence[str], ids: Ints) -> Ints:
         """Positions in `names` as this part's numbers. -1 stays -1."""
@@ -48,7 +52,7 @@ class Part:
 
     def _cell(self, column: Column, value: Any) -> Any:
         if isinstance(value, Cell):
-            text = value.text and clean(value.text)
+            text = value.text and self.clean(value.text)
             plain = self._cell(column, value.value)
             return {"value": plain, "text": text, "link": value.link, "tone": value.tone}
         if isinstance(value, Nested):
@@ -58,13 +62,13 @@ class Part:
         if column.unit == "name":
             return self.names.id(str(value))
         if isinstance(value, str):
-            return clean(value)
+            return self.clean(value)
         return value if abs(value) <= MAX_JSON_INT else float(value)
 
     def _table(self, table: Table) -> dict[str, Any]:
         return {
-            "title": clean(table.title),
-            "columns": [{"title": clean(c.title), "unit": c.unit} for c in table.columns],
+            "title": self.clean(table.title),
+            "columns": [{"title": self.clean(c.title), "unit": c.unit} for c in table.columns],
             "is_tree": table.is_tree,
             "rows": [
                 [self._cell(*pair) for pair in zip(table.columns, row, strict=False)]
@@ -76,17 +80,17 @@ class Part:
         content: dict[str, Any]
         match block:
             case Heading():
-                content = {"text": clean(block.text)}
+                content = {"text": self.clean(block.text)}
             case Text():
-                content = vars(block) | {"text": clean(block.text)}
+                content = vars(block) | {"text": self.clean(block.text)}
             case Facts():
-                content = {"rows": [list(map(clean, row)) for row in block.rows]}
+                content = {"rows": [list(map(self.clean, row)) for row in block.rows]}
             case Bar():
-                content = {"title": clean(block.title), "parts": block.parts}
+                content = {"title": self.clean(block.title), "parts": block.parts}
             case Table():
                 content = self._table(block)
             case Links():
-                content = {"links": [(clean(label), link) for label, link in block.links]}
+                content = {"links": [(self.clean(label), link) for label, link in block.links]}
             case Card():
                 content = {"blocks": list(map(self._block, block.blocks))}
             case Chart():
@@ -96,7 +100,8 @@ class Part:
     def packed(self, views: Sequence[View], **data: Any) -> str:
         """Base64 has no "<", so nothing in it can end the element that holds it."""
         blocks = {view.id: list(map(self._block, view.blocks)) for view in views}
-        names = list(map(clean, self.names.values))
+        # The page finds a name by its text, and two homes may hold the same file.
+        names = distinct_texts(map(self.clean, self.names.values), " #")
         short = shorten_all(names, SHORT_NAME)
         data |= {
             "views": blocks,

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracegraph.cli.render.document import Column, Facts, Table, Text
 from tracegraph.cli.report.model import MAX_ROWS, Cell, Chart, Item, View, with_step_links
-from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.report.packing import Part
 from tracegraph.cli.views import roofline as views
 from tracegraph.cli.views.common import counted, filled_table
 from tracegraph.core.analyses.roofline.results import Point, Roofline
@@ -22,7 +22,7 @@ def _label(point: Point) -> str:
 
 def point_data(part: Part, result: Roofline) -> list[dict[str, Any]]:
     return [
-        {"name": part.names.id(point.name), "label": clean(_label(point))}
+        {"name": part.names.id(point.name), "label": part.clean(_label(point))}
         | {field: getattr(point, field) for field in _FIELDS}
         for point in result.points[:MAX_ROWS]
     ]

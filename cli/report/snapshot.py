@@ -9,6 +9,7 @@ from tracegraph.cli.render.document import Column, Facts, Heading, Table, Text
 from tracegraph.cli.report import findings, html
 from tracegraph.cli.report.changes import signed
 from tracegraph.cli.report.html import PackedTrace
+from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.memory import with_chart
 from tracegraph.cli.report.model import MAX_ROWS, Cell, Chart, Item, View
 from tracegraph.cli.report.packing import Part
@@ -61,8 +62,8 @@ def _flame(part: Part, result: SnapshotMemory) -> View:
     return View("flame", "Flame graph", blocks or [Text("This snapshot has no stacks.")])
 
 
-def _packed(entry: Entry[SnapshotMemory], label: str) -> PackedTrace:
-    part, result = Part(), entry.result
+def _packed(entry: Entry[SnapshotMemory], label: str, inputs: InputNames) -> PackedTrace:
+    part, result = Part(inputs), entry.result
     analysis = snapshot_analysis(result, entry.path)
     opening: list[Item] = [
         findings.card(
@@ -101,7 +102,11 @@ def _size_changes(title: str, noun: Column, changes: Sequence[SizeChange]) -> It
 
 
 def changes_view(result: SnapshotDiff, base: str, new: str) -> View:
-    blocks: list[Item] = [Facts([("Base", base), ("New", new)]), *map(Text, result.notes)]
+    name = InputNames([base, new]).shortened
+    blocks: list[Item] = [
+        Facts([("Base", name(base)), ("New", name(new))]),
+        *map(Text, result.notes),
+    ]
     owner = Column("Source line", "name")
     for device in result.devices[:MAX_DEVICE_DIFFS]:
         blocks.append(
@@ -147,5 +152,8 @@ def write(
         ]
         overall.append(View("traces", "Snapshots", blocks))
     title = html.title_of([entry.path for entry in batch.entries])
-    packed = [_packed(entry, pipeline.entry_title(entry, batch.entries)) for _, entry in shown]
-    html.write(target, title, batch, overall, packed)
+    inputs = InputNames.of(batch)
+    packed = [
+        _packed(entry, pipeline.entry_title(entry, batch.entries), inputs) for _, entry in shown
+    ]
+    html.write(target, title, inputs, batch, overall, packed)

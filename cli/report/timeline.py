@@ -7,7 +7,7 @@ import numpy as np
 
 from tracegraph.cli.render.document import Text
 from tracegraph.cli.report.model import Chart, View
-from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.report.packing import Part
 from tracegraph.cli.views.attribution import shapes_text
 from tracegraph.core.base.arrays import Ints, factorize, take
 from tracegraph.core.base.nesting import climb
@@ -58,7 +58,7 @@ def _bins(part: Part, scope: Scope) -> dict[str, Any]:
     found = timeline(scope)
     lanes = [
         {
-            "device": lane.device and clean(lane.device),
+            "device": lane.device and part.clean(lane.device),
             "is_work": lane.is_work,
             "series": lane.series,
             "top_bin_steps": _steps_of(lane.top_bin),
@@ -92,7 +92,11 @@ def _slices(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> dict[s
     start = joined(lane.start_ns for lane in lanes)
     return {
         "lanes": [
-            {"kind": e.kind, "title": clean(e.title), "device": e.device and clean(e.device)}
+            {
+                "kind": e.kind,
+                "title": part.clean(e.title),
+                "device": e.device and part.clean(e.device),
+            }
             | {"count": len(e.row), "is_main": bool(e.is_main), "is_aside": e.is_aside}
             for e in lanes
         ],
@@ -100,7 +104,7 @@ def _slices(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> dict[s
         "duration": joined(lane.end_ns for lane in lanes) - start,
         "name": joined(part.name_ids(lane.names, lane.name) for lane in lanes),
         "type": joined(types.ids(lane.types)[lane.type] for lane in lanes),
-        "types": types.values,
+        "types": list(map(part.clean, types.values)),
         "parent": distance_to(climb(trace.parent, take(trace.parent, own), slice_of >= 0)),
         "target": distance_to(np.where(is_row, take(trace.launch, own), row)),
         "on_path": np.isin(own, path_rows).astype(np.uint8),

@@ -8,6 +8,7 @@ import numpy as np
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.report.findings import findings_view
 from tracegraph.cli.report.html import PackedTrace
+from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.memory import memory_view
 from tracegraph.cli.report.model import (
     MAX_ROWS,
@@ -19,7 +20,7 @@ from tracegraph.cli.report.model import (
     retitled,
     with_step_links,
 )
-from tracegraph.cli.report.packing import Part, clean
+from tracegraph.cli.report.packing import Part
 from tracegraph.cli.report.roofline import point_data, roofline_view
 from tracegraph.cli.report.timeline import origin_data, timeline_data, timeline_view
 from tracegraph.cli.views import attribution, graph, host, overview, workload
@@ -48,19 +49,19 @@ NAMES_PER_CAUSE, WANTED_GAPS = 4, 10
 MAX_REPLAYED_ROWS = 500_000
 
 
-def _step_charts(analysis: Analysis) -> Iterator[Item]:
+def _step_charts(part: Part, analysis: Analysis) -> Iterator[Item]:
     steps = analysis.iterations
     if not analysis.devices:
         yield Chart("steps", {"title": "Step time", "parts": [[step.wall_ns] for step in steps]})
     for at, device in enumerate(analysis.devices):
-        title = clean(f"Device {device_name(device.device, device.clock)}")
+        title = part.clean(f"Device {device_name(device.device, device.clock)}")
         parts = [overview.split_parts(step.devices[at]) for step in steps]
         yield Chart("steps", {"title": title, "parts": parts})
 
 
-def _steps(analysis: Analysis) -> View:
+def _steps(part: Part, analysis: Analysis) -> View:
     steps = analysis.iterations
-    blocks: list[Item] = [Facts(overview.step_facts(analysis)), *_step_charts(analysis)]
+    blocks: list[Item] = [Facts(overview.step_facts(analysis)), *_step_charts(part, analysis)]
     if not steps:
         blocks = [*missing(NO_ITERATIONS)]
     blocks += workload.phase_table(analysis.phases, MAX_ROWS)
@@ -158,13 +159,14 @@ def packed_trace(
     analysis: Analysis,
     *,
     label: str,
+    inputs: InputNames,
     most_slices: int,
     more_views: Sequence[View],
     in_job: bool,
     shared_steps: Sequence[int],
 ) -> tuple[PackedTrace, list[int]]:
     """Also the numbers of its typical and slowest steps. `shared_steps` are another trace's."""
-    trace, selection, part = scope.trace, scope.selection, Part()
+    trace, selection, part = scope.trace, scope.selection, Part(inputs)
     by_name, gaps = kernels(trace, selection), idle(trace, selection)
     placed, (memory, peaks_ns) = roofline(trace, selection), memory_view(scope)
     found = origins(scope, placed)
@@ -182,7 +184,7 @@ def packed_trace(
         View("layers", "Layers", layer_views.layers(layers(trace, selection), MAX_ROWS)),
     ]
     views = [
-        _steps(analysis),
+        _steps(part, analysis),
         timeline_view(scope, kept),
         View("flame", "Flame graph", [Chart("origins")]),
         _kernels(scope, by_name),

@@ -11,6 +11,7 @@ from tracegraph.cli.report import html
 from tracegraph.cli.report import job as job_report
 from tracegraph.cli.report.changes import changes_view
 from tracegraph.cli.report.html import PackedTrace
+from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import View
 from tracegraph.cli.report.trace import packed_trace
 from tracegraph.cli.sides import SideReader
@@ -65,7 +66,11 @@ def _zero_ns(ranks: Ranks | None, summaries: Sequence[RankSummary], at: int) -> 
 
 
 def _packed(
-    read: TwoPass[FirstLook], selection: Selection, order: Iterable[int], ranks: Ranks | None
+    read: TwoPass[FirstLook],
+    selection: Selection,
+    order: Iterable[int],
+    ranks: Ranks | None,
+    inputs: InputNames,
 ) -> dict[int, PackedTrace]:
     """By position in the input, as many of `order` as fit."""
     entries, shared_steps = read.batch.entries, list[int]()
@@ -78,6 +83,7 @@ def _packed(
             Scope.of(trace, selection),
             entry.result.analysis,
             label=_label(entry, ranks, at),
+            inputs=inputs,
             most_slices=FIRST_SLICES if is_first else FURTHER_SLICES,
             more_views=[] if ranks else job_report.collectives_view(Job([summaries[at]])),
             in_job=ranks is not None,
@@ -109,6 +115,7 @@ def write(
     if base is not None:
         views.append(changes_view(diff(base, combine(samples)), str(baseline), title))
 
+    inputs = InputNames.of(read.batch, *paths, baseline, *sides.reading.capture or ())
     beside = None
     if len({entry.rank for entry in entries} - {None}) > 1:
         job = Job(summaries)
@@ -122,7 +129,7 @@ def write(
             *(at for rank in worst for at, entry in enumerate(entries) if entry.rank == rank),
             *range(len(entries)),
         ]
-        packed = _packed(read, selection, order, ranks)
+        packed = _packed(read, selection, order, ranks, inputs)
         places = {at: place for place, at in enumerate(packed)}
         beside = None if peer is None else places.get(peer)
         collectives = job_report.collectives_view(job)
@@ -133,9 +140,9 @@ def write(
             *collectives,
         ]
     else:
-        packed = _packed(read, selection, range(len(entries)), None)
+        packed = _packed(read, selection, range(len(entries)), None, inputs)
         if len(entries) > 1:
             names = [entry.path for entry in entries]
             views.append(job_report.traces_view(names, analyses, {at: at for at in packed}))
-    html.write(target, title, read.batch, views, list(packed.values()), beside)
+    html.write(target, title, inputs, read.batch, views, list(packed.values()), beside)
     pipeline.finish(sides.reading, read.batch)

@@ -1,12 +1,27 @@
 """Sorting and escaping text."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 
 
 def natural_key(text: str) -> list[tuple[int, str]]:
     """Sorts "rank2" before "rank10"."""
     parts = re.split(r"([0-9]+)", text)
     return [(len(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
+
+
+def distinct_texts(texts: Iterable[str], separator: str) -> list[str]:
+    """Each repeat gets a number: "a", "a" and "a" become "a", "a_1" and "a_2"."""
+    taken: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for text in texts:
+        free = text
+        while free in taken:
+            repeats[text] += 1
+            free = f"{text}{separator}{repeats[text]}"
+        taken[free] = None
+    return list(taken)
 
 
 # GitHub Actions obeys "::" after white space at the start of a line, and "##[" anywhere in one.
