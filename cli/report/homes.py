@@ -17,7 +17,7 @@ _FOLDER = rf"{_LETTER}++"
 _WORD_START = rf"(?<!{_LETTER})(?<![/\\])"
 # A path starts at a slash or a drive, leads up from the working folder, or follows an option such
 # as -I or an escaped line break.
-_ROOT = rf"(?:{_WORD_START}(?:[A-Za-z]:|(?:\.\.?{_SLASH})*\.\.?|-[A-Z])?{_SLASH}|(?<=\\[nt])/)"
+_ROOT = rf"(?:{_WORD_START}(?:(?:\.\.?{_SLASH})++|(?:[A-Za-z]:|-[A-Z])?{_SLASH})|(?<=\\[nt])/)"
 # Folders that hold one folder for each user.
 _HOMES = (
     r"(?i:(?:[a-z]+[-_])?(?:homes?|homedirs|users)(?:[-_]?[0-9]+)?"

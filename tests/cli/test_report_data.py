@@ -72,10 +72,11 @@ def test_a_cut_timeline_says_so_and_keeps_each_names_longest_call(data, tmp_path
 
 
 def test_a_large_trace_leaves_what_if_to_its_command(data, monkeypatch):
+    monkeypatch.chdir(HEALTHY.parent)
     assert "Each change by itself" in json.dumps(data(HEALTHY)["trace-0"]["views"]["path"])
     monkeypatch.setattr("tracegraph.cli.report.trace.MAX_REPLAYED_ROWS", 100)
     last = data(HEALTHY, "--iterations", "2-3")["trace-0"]["views"]["path"][-1]
-    assert last["text"] == f"tracegraph what-if {HEALTHY} --iterations 2-3"
+    assert last["text"] == f"tracegraph what-if {HEALTHY.name} --iterations 2-3"
 
 
 def test_a_server_has_a_typical_step_for_each_phase(data, tmp_path):
