@@ -44,7 +44,8 @@ def test_a_descriptor_is_written_where_it_stands(cli, tmp_path, target, redirect
 
 
 @pytest.mark.parametrize("command", ["report", "export"])
-def test_standard_output_gets_the_data_and_no_confirmation(cli, tmp_path, command):
+def test_standard_output_gets_the_data_and_no_confirmation(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)  # a report names its input from the working folder
     written = logged(tmp_path, [*PROGRAM, command, HEALTHY, "-o", "/dev/stdout"])
     assert written == cli(command, HEALTHY, "-o", "-").out
 
