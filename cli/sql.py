@@ -2,20 +2,23 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from tracegraph.cli.interruptible import run_interruptibly
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import RANKED
+from tracegraph.core.base.text import distinct_texts
 from tracegraph.core.tables.relations import IDENTITY, MEANINGS, NULL, Relation, Texts
 from tracegraph.parsers.run.batch import Entry
 
+# DuckDB holds Python's lock while it converts rows, so a signal is seen only between two fetches.
+FETCHED_ROWS = 2048
 # Each view, with the stored relations whose columns it has.
 VIEWS = {
     "slices": ("Every row: host slices, device work, waits and instants.", ("slices",)),
@@ -83,23 +86,13 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
-def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """A join can give two columns one name, and an object would keep only the last."""
-    found: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for name in names:
-        free = name
-        while free in found:
-            repeats[name] += 1
-            free = f"{name}_{repeats[name]}"
-        found[free] = None
-    return tuple(found)
-
-
 class Database:
     """In memory. It downloads no extension."""
 
     def __init__(self) -> None:
+        run_interruptibly(self._connect)
+
+    def _connect(self) -> None:
         self._duckdb = require("duckdb", "sql", "query")
         self._connection = self._duckdb.connect(config={"autoinstall_known_extensions": False})
         self._connection.execute("SET enable_progress_bar = false; CREATE SCHEMA stored")
@@ -119,6 +112,9 @@ class Database:
         return UsageError(f"{cause}. `tracegraph query --schema` lists the views and columns.")
 
     def load(self, entries: Sequence[Entry[dict[str, Relation]]]) -> None:
+        run_interruptibly(lambda: self._create_views(entries), self._connection.interrupt)
+
+    def _create_views(self, entries: Sequence[Entry[dict[str, Relation]]]) -> None:
         for table in MEANINGS:
             parts = [entry.result[table] for entry in entries]
             # An arg may be a number in one trace, and text in another.
@@ -161,12 +157,19 @@ class Database:
             )
             self._connection.unregister("arrays")
 
+    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
+        cursor, rows = self._connection.execute(sql), []
+        while fetched := cursor.fetchmany(FETCHED_ROWS):
+            rows += fetched
+        return rows
+
     def ask(self, sql: str) -> Answer:
         try:
-            cursor = self._connection.execute(sql)
-            rows = cursor.fetchall()
+            rows = run_interruptibly(lambda: self._rows(sql), self._connection.interrupt)
         except self._duckdb.Error as error:
             raise self._refusal(error) from None
-        columns = _distinct(description[0] for description in cursor.description or ())
+        names = (description[0] for description in self._connection.description or ())
+        # A join can give two columns one name, and an object would keep only the last.
+        columns = tuple(distinct_texts(names, "_"))
         records = (dict(zip(columns, map(_plain, row), strict=True)) for row in rows)
         return Answer(columns=columns, rows=tuple(records))
