@@ -5,6 +5,8 @@ import json
 import textwrap
 from pathlib import Path
 
+import psutil
+
 from tests.support import ROOT
 
 FAKE_TORCH = ROOT / "tests/cli/fake_torch"
@@ -21,6 +23,10 @@ def loop(steps=10**9, each="pass"):
 def write_program(*parts, name="train.py"):
     Path(name).write_text(PRELUDE + "".join(map(textwrap.dedent, parts)))
     return name
+
+
+def is_gone(pid):
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
 def files(directory="traces"):

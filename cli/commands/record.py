@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from tracegraph.cli.exit_codes import EXIT_ERROR, EXIT_INTERRUPTED
 from tracegraph.cli.options import Filters, Output, Rates, Reading, option
 
 Program = Annotated[
@@ -72,33 +71,12 @@ def record(
     import shlex
 
     from tracegraph.cli.commands.overview import analyze
-    from tracegraph.cli.recording import directory as output
-    from tracegraph.cli.recording import messages, supervisor
+    from tracegraph.cli.recording import series
     from tracegraph.cli.recording.agent.protocol import Settings
     from tracegraph.cli.streams import say
 
-    supervisor.check_command(command)
-    output.prepare(directory, overwrite)
-    if output.holds_other_files(directory):
-        say("note", f"{directory} holds other files. Commands given it will read any traces too.")
-    traces: list[str] = []
-    exit_code = 0
-    for number, folder in enumerate(output.run_directories(directory, runs), 1):
-        if runs > 1:
-            say("note", f"run {number} of {runs}")
-        folder.mkdir(exist_ok=True)
-        settings = Settings(
-            directory=str(folder.absolute()), pause_s=supervisor.PAUSE_S, **vars(recording)
-        )
-        outcome = supervisor.run(command, settings)
-        for level, text in messages.explain(outcome, settings, folder):
-            say(level, text)
-            exit_code = EXIT_ERROR if level == "error" else exit_code
-        if outcome.interrupted:
-            raise typer.Exit(EXIT_INTERRUPTED)
-        traces = output.inputs_for(folder, [s.trace or "" for s in messages.analysable(outcome)])
-        if exit_code:
-            break
+    settings = Settings(directory=str(directory.absolute()), **vars(recording))
+    traces, exit_code = series.record(command, settings, directory, runs, overwrite)
     if runs > 1 and not exit_code:
         baseline = f"tracegraph baseline {shlex.quote(str(directory))} -o baseline.json"
         say("note", f"the analysis is of the last run. To use all {runs}: {baseline}")

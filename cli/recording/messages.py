@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tracegraph.cli.recording import roster
 from tracegraph.cli.recording.agent import flags, protocol
 from tracegraph.cli.recording.agent.protocol import Settings, Status
 from tracegraph.cli.recording.readiness import stepping
@@ -21,10 +22,23 @@ def analysable(outcome: Outcome) -> list[Status]:
     return [s for s in stepping(outcome.statuses) if s.trace and s.steps_recorded]
 
 
+def is_usable(outcome: Outcome) -> bool:
+    """Whether it may replace an earlier recording: every rank has a step, and none was cut off."""
+    ranks = stepping(outcome.statuses)
+    stepped = [status for status in ranks if status.steps_seen]
+    if not stepped or stepped != analysable(outcome):
+        return False
+    if outcome.roster.late or roster.lost_ranks(ranks, outcome.roster):
+        return False
+    ended_well = not outcome.interrupted and (outcome.stopped or outcome.exit_code == 0)
+    return ended_well or all(status.state == protocol.COMPLETE for status in stepped)
+
+
 def explain(outcome: Outcome, settings: Settings, directory: Path) -> list[Message]:
     messages = [
         *_files(outcome, settings, directory),
         *_cautions(outcome, settings),
+        *_missing_ranks(outcome),
         *_shortfall(outcome, settings),
     ]
     return list(dict.fromkeys(messages))
@@ -32,7 +46,7 @@ def explain(outcome: Outcome, settings: Settings, directory: Path) -> list[Messa
 
 def _where(statuses: Sequence[Status]) -> str:
     ranks = sorted({status.rank for status in statuses if status.rank is not None})
-    return f" on rank{'s' * (len(ranks) > 1)} {ranges_text(ranks)}" if ranks else ""
+    return f" on {_ranks_text(ranks)}" if ranks else ""
 
 
 def _place(directory: Path, names: Sequence[str]) -> str:
@@ -81,12 +95,27 @@ def _cautions(outcome: Outcome, settings: Settings) -> Iterator[Message]:
         )
     if whole and settings.warmup < 3:
         yield "note", "with --warmup under 3, no step is timed without the profiler."
-    # Ranks that never reported are on other machines, unless the launcher says they are here.
-    expected = max((status.local_world_size or 0 for status in whole), default=0)
-    if (silent := expected - sum(s.steps_seen > 0 for s in stepping(outcome.statuses))) > 0:
+
+
+def _ranks_text(ranks: Sequence[int]) -> str:
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {ranges_text(ranks)}"
+
+
+def _missing_ranks(outcome: Outcome) -> Iterator[Message]:
+    if not analysable(outcome):
+        return
+    ranks = stepping(outcome.statuses)
+    lost = roster.lost_ranks(ranks, outcome.roster)
+    if lost:
+        yield "warning", f"{_ranks_text(lost)} ran no step, and left no trace."
+    elif outcome.roster.late:
+        late = ", ".join(sorted(outcome.roster.late))
+        yield "warning", f"some ranks ran no step, and left no trace: {late}."
+    if elsewhere := [rank for rank in roster.ranks_without_step(ranks) if rank not in lost]:
         yield (
             "warning",
-            f"{silent} of this machine's {expected} ranks ran no step, and left no trace.",
+            f"there is no trace of {_ranks_text(elsewhere)}, which did not start under this "
+            "command. Another machine needs a record of its own, or this directory shared.",
         )
 
 
@@ -119,6 +148,8 @@ def _shortfall(outcome: Outcome, settings: Settings) -> Iterator[Message]:
             f"the program runs its own profiler{_where(own)}, and two cannot run at once. "
             "Turn it off, or give the trace that it writes to tracegraph analyze.",
         )
+    if short and ending == "was stopped" and all(s.steps_after_trace for s in short):
+        ending = "ended the thread that was recorded"
     if short:
         progress = _progress(short, settings, ended_by_itself=ending == "ended")
         yield level, f"the program {ending}{_where(short)} {progress}"

@@ -8,14 +8,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.record_support import FAKE_TORCH, files, loop, read, steps, write_program
+from tests.record_support import FAKE_TORCH, files, is_gone, loop, read, steps, write_program
 from tests.support import HEALTHY, ROOT
-from tracegraph.cli.recording import processes, readiness, supervisor
+from tracegraph.cli.recording import readiness, supervisor
+from tracegraph.cli.recording.agent import process_table
 from tracegraph.cli.recording.agent.protocol import Status
 
 TRACEGRAPH = [sys.executable, "-m", "tracegraph"]
@@ -35,20 +36,16 @@ LAUNCHER = """
 ON_RANK_1 = "if os.environ['RANK'] == '1': "
 
 
-def is_gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-
-
 @pytest.fixture
 def start(record):
     """`tracegraph record` as a process of its own, returned once the program has printed a line."""
     started = []
 
-    def start(*parts, **options):
+    def start(*parts, arguments=(), **options):
         paths = os.pathsep.join([str(FAKE_TORCH), str(ROOT)])
         environment = {k: v for k, v in os.environ.items() if k != "OPENBLAS_NUM_THREADS"}
         process = subprocess.Popen(
-            [*TRACEGRAPH, "record", "--", sys.executable, write_program(*parts)],
+            [*TRACEGRAPH, "record", *arguments, "--", sys.executable, write_program(*parts)],
             env=environment | {"PYTHONPATH": paths},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -245,14 +242,14 @@ def test_no_rank_is_stopped_before_all_have_written(record, monkeypatch, delay):
 @pytest.mark.parametrize(
     ("stuck", "message"),
     [
-        ("time.sleep(60)", "1 of this machine's 2 ranks ran no step"),
+        ("time.sleep(60)", "rank 1 ran no step"),
         ("torch.optim.SGD().step(), time.sleep(60)", "was stopped on rank 1 after 1 step"),
     ],
 )
 def test_a_stuck_rank_does_not_hang_the_recording(record, monkeypatch, stuck, message):
     monkeypatch.setattr(readiness, "PATIENCE_S", 0.3)
     wait_for_rank_1 = "while not os.path.exists('stuck'): time.sleep(0.01)\n"
-    stuck = stuck.replace("time.sleep", "open('stuck', 'w'), time.sleep")
+    stuck = stuck.replace("time.sleep", "open('stuck', 'w').close(), time.sleep")
     write_program(f"{ON_RANK_1}{stuck}\n", wait_for_rank_1, loop(), name="rank.py")
     run = record(LAUNCHER)
     assert run.code == 0 and message in run.err
@@ -264,7 +261,65 @@ def test_ranks_on_other_machines_get_a_step_to_finish_writing(record, monkeypatc
     for name, value in {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
     run = record(loop(each="print('at', step)"))
-    assert run.code == 0 and "at 10\n" in run.out
+    assert run.code == 0 and "at 10\n" in run.out and "at 11" not in run.out
+    assert "there is no trace of rank 1" in run.err
+
+
+def start_two_ranks(record_command, *parts):
+    """As srun does, without LOCAL_WORLD_SIZE."""
+    rank = f"WORLD_SIZE=2 {sys.executable} {write_program(*parts)}"
+    return record_command("bash", "-c", f"RANK=0 {rank} & (sleep $DELAY; RANK=1 {rank}); wait")
+
+
+@pytest.mark.parametrize(("to_start", "to_step"), [(0, 1), (1, 0)])
+def test_a_late_rank_is_waited_for_and_the_others_stay_parked(
+    record, record_command, monkeypatch, to_start, to_step
+):
+    monkeypatch.setattr(supervisor, "PAUSE_S", 0.05)
+    monkeypatch.setenv("DELAY", str(to_start))
+    late = f"{ON_RANK_1}time.sleep({to_step})\n"
+    run = start_two_ranks(record_command, late, loop(11), "open('saved', 'w')")
+    assert run.code == 0 and not Path("saved").exists()
+    assert files() == ["record-rank0.json.gz", "record-rank1.json.gz"]
+
+
+def test_a_rank_that_never_starts_is_named(record, record_command, monkeypatch):
+    monkeypatch.setattr(readiness, "PATIENCE_S", 0.3)
+    monkeypatch.setenv("DELAY", "60")
+    run = start_two_ranks(record_command, loop())
+    assert run.code == 0 and "warning: rank 1 ran no step" in run.err
+
+
+def test_a_rank_gets_the_further_steps_that_another_needs(record, record_command, monkeypatch):
+    monkeypatch.setattr(supervisor, "PAUSE_S", 0.05)
+    monkeypatch.setenv("DELAY", "0")
+    in_group = """
+        rank = int(os.environ["RANK"])
+        torch.distributed = torch.Namespace(
+            is_available=lambda: True, is_initialized=lambda: True,
+            get_rank=lambda: rank, get_world_size=lambda: 2,
+        )
+        def exchange(step):
+            open(f"rank{rank}-step{step}", "w").close()
+            while rank and not os.path.exists(f"rank0-step{step + 2}"): time.sleep(0.01)
+        """
+    run = start_two_ranks(record_command, in_group, loop(each="exchange(step)"))
+    assert run.code == 0 and files() == ["record-rank0.json.gz", "record-rank1.json.gz"]
+
+
+def test_one_record_a_rank_does_not_wait_for_the_other_ranks(record, monkeypatch):
+    monkeypatch.setattr(supervisor, "PAUSE_S", 0.05)
+    monkeypatch.setattr(readiness, "PATIENCE_S", 10**6)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    run = record(loop())
+    assert run.code == 0 and "there is no trace of ranks 0" in run.err
+
+
+def test_a_helper_that_the_training_waits_for_is_not_parked(record):
+    write_program("model = torch.nn.Module()\nfor _ in range(20): model()", name="evaluate.py")
+    evaluate = "torch.optim.SGD()\nos.system(f'{sys.executable} evaluate.py')\n"
+    assert "each ending with SGD.step()" in record(evaluate, loop()).err
 
 
 def test_a_rank_that_is_writing_is_waited_for_however_long():
@@ -279,15 +334,17 @@ def test_a_shell_script_does_not_go_on_to_its_next_command(record, record_comman
     assert run.code == 0 and "uploaded" not in run.out
 
 
-def test_a_program_that_ignores_sigterm_is_killed(record, monkeypatch):
-    monkeypatch.setattr(processes, "GRACE_S", 0.2)
-    run = record("signal.signal(signal.SIGTERM, lambda *_: print('told', flush=True))\n", loop())
-    assert run.code == 0 and "told" in run.out and "did not end on SIGTERM" in run.err
-
-
 @pytest.mark.skipif(not shutil.which("ps"), reason="ps is absent")
 def test_processes_are_found_without_proc():
-    assert processes._parents_from_ps()[os.getpid()] == os.getppid()
+    sleeper = [sys.executable, "-c", "print(flush=True); input()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(sleeper, env={"PYTHONPATH": "marked"}, **pipes) as child:
+        child.stdout.readline()
+        (listed,) = [
+            p for p in process_table._from_ps() if p.parent == os.getpid() and p.pid == child.pid
+        ]
+        child.communicate(b"\n")
+    assert listed.python_path.startswith("marked") and not listed.is_frozen
 
 
 STUCK_AT_7 = loop(each="step == 7 and (print(os.getpid(), flush=True), time.sleep(60))")
@@ -323,6 +380,53 @@ def test_sigterm_while_writing_does_not_cost_the_trace(start):
     process.terminate()
     process.communicate(timeout=30)
     assert process.returncode == 130 and len(steps(read())) == 5
+
+
+SAVES_ON_SIGTERM = """
+    signal.signal(signal.SIGTERM, lambda *_: (open("saved", "w"), sys.exit()))
+    log = open("log", "a")
+    log.write("buffered")
+    """
+
+
+@pytest.mark.parametrize("arguments", [[], ["--keep-running"]])
+def test_sigterm_lets_only_a_program_that_was_to_finish_save(start, arguments):
+    process = start(SAVES_ON_SIGTERM, STUCK_AT_7, arguments=arguments)
+    process.terminate()
+    process.communicate(timeout=30)
+    assert process.returncode == 130 and is_gone(int(process.first_line))
+    assert Path("saved").exists() == bool(arguments) and Path("log").read_text() == "buffered"
+
+
+def test_a_second_sigterm_kills_a_program_that_ignores_the_first(start):
+    handler = "signal.signal(signal.SIGTERM, lambda *_: print('told', flush=True))\n"
+    process = start(handler, STUCK_AT_7, arguments=["--keep-running"])
+    process.terminate()
+    assert process.stdout.readline() == "told\n"
+    process.terminate()
+    assert "did not end on SIGTERM" in process.communicate(timeout=30)[1]
+
+
+def test_a_parked_rank_does_not_outlive_a_killed_tracegraph(start):
+    # With a rank that never reports, the first stays parked. It flushes its output as it parks.
+    waits = (
+        "os.environ.update(RANK='0', WORLD_SIZE='2', LOCAL_WORLD_SIZE='2')\nprint(os.getpid())\n"
+    )
+    process = start(SAVES_ON_SIGTERM, waits, loop())
+    process.kill()
+    process.communicate(timeout=30)
+    assert Path("log").read_text() == "buffered" and not Path("saved").exists()
+
+
+def test_the_terminal_is_restored_after_the_stop(start):
+    keyboard, terminal = pty.openpty()
+    before = termios.tcgetattr(terminal)
+    source = "import tty\ntty.setraw(os.open('/dev/tty', os.O_RDWR))\nprint('raw')\n"
+    process = start(source, loop(), preexec_fn=lambda: os.open(os.ttyname(terminal), os.O_RDWR))
+    process.communicate(timeout=30)
+    assert (process.first_line, process.returncode) == ("raw\n", 0)
+    assert termios.tcgetattr(terminal) == before
+    os.close(keyboard), os.close(terminal)
 
 
 def test_other_signals_are_passed_on(start):

@@ -5,11 +5,12 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import tracegraph
-from tests.record_support import files, read, steps
+from tests.record_support import files, is_gone, read, steps
 from tests.support import ROOT
 
 NAMED_PYTHON = os.environ.get("TRACEGRAPH_TEST_TORCH_PYTHON")
@@ -69,12 +70,41 @@ def test_hugging_faces_trainer(record_command):
     assert counts("traces/record.json.gz", "aten::embedding") == [2] * 5
 
 
-def test_two_gloo_ranks_under_torchrun(record_command):
+def torchrun(*options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    torchrun = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    run = record_command("--stacks", "--memory", "--", *torchrun, PROGRAMS / "data_parallel.py")
+    command = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", *options]
+    return [*command, "--master-addr=127.0.0.1", f"--master-port={port}"]
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
+def test_the_stop_saves_nothing_and_leaves_nothing(record_command, launcher):
+    command = torchrun("--max-restarts=3") if launcher == "torchrun" else [PYTHON]
+    run = record_command("--", *command, PROGRAMS / "saves_on_exit.py", launcher)
+    assert run.code == 0 and "A job of 2 ranks" in run.out
+    assert "Traceback" not in run.err and "leaked" not in run.err
+    assert not list(Path().glob("saved*"))
+    for rank in "01":
+        assert Path(f"log{rank}").read_text().split() == ["start", *map(str, range(10))]
+    pids = [int(path.suffix[1:]) for path in Path().glob("pid.*")]
+    assert len(pids) == 4 and all(map(is_gone, pids))
+    assert not [path for pid in pids for path in Path("/dev/shm").glob(f"torch_{pid}_*")]
+
+
+def test_a_late_process_of_mp_spawn_without_a_rank(record_command):
+    run = record_command("--", PYTHON, PROGRAMS / "late_process.py")
+    assert run.code == 0 and files() == ["record-process2.json.gz", "record.json.gz"]
+
+
+@pytest.mark.parametrize("how", ["joined", "daemon"])
+def test_a_loop_on_a_thread_that_does_not_last(record_command, how):
+    run = record_command("--", PYTHON, PROGRAMS / "threaded.py", how)
+    assert run.code == 0 and "the program ended after 3 of the 5 steps" in run.err
+    assert counts("traces/record.json.gz", "aten::addmm") == [1] * 3
+
+
+def test_two_gloo_ranks_under_torchrun(record_command):
+    run = record_command("--stacks", "--memory", "--", *torchrun(), PROGRAMS / "data_parallel.py")
     assert run.code == 0 and "A job of 2 ranks" in run.out
     assert "SignalException" not in run.err
     assert files() == ["record-rank0.json.gz", "record-rank1.json.gz"]

@@ -50,11 +50,46 @@ def test_a_short_warmup(record, warmup, timed):
     assert ("no step is timed" in run.err) == (not timed)
 
 
-def test_the_device_is_waited_for_in_the_warmup_only(record):
+def test_the_device_is_waited_for_in_the_warmup_and_after_the_last_step(record):
     source = loop(10).replace("SGD()", "SGD('cuda')")
     run = record("torch.cuda.busy_s = 0.01\n", source, "print(torch.cuda.calls)", options=KEEP)
-    assert str(["synchronize"] * 5) in run.out
+    assert str(["wait for 0"] * 5 + ["wait for 0 while recording"]) in run.out
     assert min(read()["tracegraph_record"]["unprofiled_step_ns"]) >= 10**7
+
+
+@pytest.mark.parametrize("steps_run", [7, 10])
+@pytest.mark.parametrize(
+    ("setup", "waited"),
+    [
+        ("pass", [1, 2]),
+        ("torch.cuda.init(); torch.cuda.contexts = {1, 2, 3}", [1, 2, 3]),
+        (
+            "torch.cuda.init(); torch.cuda.contexts = {3}; del torch._C._cuda_hasPrimaryContext",
+            [0, 1, 2, 3],
+        ),
+    ],
+    ids=["weights", "activations", "by reserved memory"],
+)
+def test_every_device_in_use_is_waited_for_outside_the_markers(record, setup, waited, steps_run):
+    record(f"""
+        {setup}
+        def wait(device):
+            with span(f"wait for {{device.index}}"): pass
+        torch.cuda.synchronize = wait
+        a, b = torch.optim.SGD("cuda:1"), torch.optim.Adam("cuda:2")
+        for _ in range({steps_run}): a.step(), b.step()
+        """)
+    events = read()["traceEvents"]
+    waits = [event for event in events if event["name"].startswith("wait")]
+    assert [event["name"] for event in waits] == [f"wait for {index}" for index in waited]
+    assert max(e["ts"] + e["dur"] for e in events if e not in waits) <= waits[0]["ts"]
+
+
+def test_a_failed_device_does_not_cost_the_trace(record):
+    each = "if step == 7: torch.cuda.synchronize = lambda _: 1 / 0"
+    run = record("torch.cuda.init()\n", loop(each=each))
+    assert run.code == 0 and "a device could not be waited for" in run.err
+    assert len(steps(read())) == 5
 
 
 TRAINING = {

@@ -6,6 +6,7 @@ import contextlib
 import gzip
 import json
 import os
+import threading
 from typing import Any
 
 from .protocol import METADATA_KEY, Settings
@@ -23,10 +24,16 @@ class Capture:
         self._marker: Any = None
         self._marker_name = ""
         self._cut_marker: bytes | None = None
+        wanted = {"enable_cuda_sync_events": True}
         options = {}
-        with contextlib.suppress(AttributeError, TypeError):  # an old PyTorch has no sync events
-            config = torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)
-            options["experimental_config"] = config
+        self.stops_on_any_thread = False
+        with contextlib.suppress(AttributeError, TypeError):  # an old PyTorch lacks either option
+            make_config = torch._C._profiler._ExperimentalConfig
+            options["experimental_config"] = make_config(**wanted)
+            # The process may exit while a daemon thread sleeps, and only this kind can be stopped then.
+            if threading.current_thread().daemon:
+                options["experimental_config"] = make_config(**wanted, profile_all_threads=True)
+                self.stops_on_any_thread = True
         # A schedule would open one marker more than it records, so the markers are made here.
         self._profiler = torch.profiler.profile(
             record_shapes=settings.shapes,
@@ -54,16 +61,20 @@ class Capture:
             self._marker.__exit__(None, None, None)
             self._marker = None
 
-    def stop(self) -> None:
-        if not self.started:
-            self._profiler.start_trace()  # a prepared profiler is released only by a stop
+    def cut_step(self) -> None:
+        """Close the marker of a step that has not ended."""
         if self._marker is not None:
             self._cut_marker = f'"{self._marker_name}"'.encode()
         self.close_step()
+
+    def stop(self) -> None:
+        if not self.started:
+            self._profiler.start_trace()  # a prepared profiler is released only by a stop
+        self.cut_step()
         self._profiler.stop_trace()
 
     def write(self, path: str, scratch: str) -> None:
-        """Write the trace whole or not at all. A step that `stop` cut is kept, under another name."""
+        """Write the trace whole or not at all. A step that was cut is kept, under another name."""
         cut_marker = self._cut_marker
         exported, packed = f"{scratch}.json", f"{scratch}.json.gz"
         self._profiler.export_chrome_trace(exported)

@@ -1,4 +1,4 @@
-"""Wraps the parts of PyTorch that tell when a step ends, and when the program starts a profiler.
+"""Wraps the parts of PyTorch that tell when a step ends, and when a rank or a profiler starts.
 
 PyTorch's own global hooks would not do. An optimizer's hook runs inside its `Optimizer.step#`
 annotation, which a marker would then cut in two. A module's hook changes what torch.compile traces.
@@ -13,10 +13,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import flags
+from . import flags, places
 from .dynamo import Dynamo
 from .protocol import BY_MODULE, BY_OPTIMIZER, Settings
 from .recorder import Call, Recorder
+from .responder import RESPONDER
 
 _WRAPPED = "_tracegraph_wrapped"
 
@@ -62,6 +63,7 @@ class Hooks:
         self._watch_profiler(profiler.profile, "_prepare_trace")
         self._watch_profiler(profiler.emit_nvtx, "__enter__")
         self._watch_profiler(profiler.emit_itt, "__enter__")
+        _announce_ranks(torch)
         _hide_traceback_of_our_stop()
         if self._settings.memory:
             # Initialising CUDA here would break a fork, and ignore a later CUDA_VISIBLE_DEVICES.
@@ -186,6 +188,32 @@ def _is_called_by(package: str) -> bool:
     while frame and "profiler" in frame.f_globals.get("__name__", ""):
         frame = frame.f_back
     return bool(frame and frame.f_globals.get("__name__", "").startswith(package))
+
+
+def _announce_ranks(torch: Any) -> None:
+    """For the ranks whose environment does not say which they are."""
+    if torch.distributed.is_available():
+        join = torch.distributed.init_process_group
+
+        @functools.wraps(join)
+        def join_and_announce(*args: Any, **kwargs: Any) -> Any:
+            RESPONDER.watch()  # a fork has no thread yet
+            result = join(*args, **kwargs)
+            places.announce(places.label("RANK", torch.distributed.get_rank()), os.getpid())
+            return result
+
+        torch.distributed.init_process_group = join_and_announce
+        torch.distributed.distributed_c10d.init_process_group = join_and_announce
+    if spawn := sys.modules.get("torch.multiprocessing.spawn"):
+        create = spawn.ProcessContext.__init__
+
+        @functools.wraps(create)
+        def create_and_announce(context: Any, *args: Any, **kwargs: Any) -> None:
+            create(context, *args, **kwargs)
+            for index, pid in enumerate(context.pids()):
+                places.announce(places.label(places.SPAWNED, index), pid)
+
+        spawn.ProcessContext.__init__ = create_and_announce
 
 
 def _hide_traceback_of_our_stop() -> None:

@@ -1,4 +1,4 @@
-"""Facts about the process that the agent is in: its rank, its devices and its signals."""
+"""Facts about the process that the agent is in: its rank, its state and its signals."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from .protocol import Status
@@ -23,6 +23,7 @@ def fill_in_rank(torch: Any, status: Status) -> None:
     distributed = torch.distributed
     if distributed.is_available() and distributed.is_initialized():
         status.rank, status.world_size = distributed.get_rank(), distributed.get_world_size()
+        status.in_process_group = True
     elif status.rank is None:
         status.rank = _number_in_environment("RANK")
         status.world_size = _number_in_environment("WORLD_SIZE")
@@ -42,30 +43,12 @@ def is_capturing_cuda_graph(torch: Any) -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def accelerators(torch: Any, parameters: Iterable[Any]) -> list[Any]:
-    """The devices that hold `parameters`. Waiting for any other would create a context on it."""
-    devices = {parameter.device for parameter in parameters}
-    devices = {d for d in devices if d.type not in ("cpu", "meta")}
-    if not devices and torch.cuda.is_initialized():  # the optimizer is offloaded to the host
-        devices = {torch.device("cuda", torch.cuda.current_device())}
-    return list(devices)
-
-
-def synchronize(torch: Any, devices: Iterable[Any]) -> None:
-    for device in devices:
-        backend = getattr(torch, device.type, None)
-        if device.type == "mps":  # there is one, and its function takes no argument
-            torch.mps.synchronize()
-        elif backend is not None and hasattr(backend, "synchronize"):
-            backend.synchronize(device)
-
-
 @contextlib.contextmanager
 def signals_deferred() -> Iterator[None]:
     """Deliver Ctrl-C and SIGTERM after the block, so that they do not cost the trace."""
     received: list[int] = []
     handlers = {}
-    if threading.current_thread() is threading.main_thread():
+    if threading.get_ident() == threading.main_thread().ident:
         for name in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(name) is not None:  # one set from C could not be put back
                 handlers[name] = signal.signal(name, lambda number, _: received.append(number))

@@ -34,8 +34,7 @@ class Settings:
     stacks: bool
     memory: bool
     keep_running: bool
-    # How long a process that has written its trace waits between two steps to be stopped.
-    pause_s: float
+    supervisor_pid: int = field(default_factory=os.getpid)
 
     def save(self, control: str) -> None:
         with open(os.path.join(control, "settings.json"), "w") as file:
@@ -51,18 +50,20 @@ class Settings:
 class Status:
     """How far one process has come. Only a process with something to report saves one."""
 
-    host: str
+    host: str  # as flags.MACHINE names it
     pid: int
     state: str = WARMING_UP
     rank: int | None = None
     world_size: int | None = None
     local_world_size: int | None = None
+    in_process_group: bool = False
     counted_by: str | None = None
     counted_class: str | None = None  # of the optimizer or module whose call ends a step
     steps_seen: int = 0  # the warm-up included
     steps_recorded: int = 0
     steps_without_update: int = 0  # recorded steps in which GradScaler skipped the optimizer
-    ran_on: bool = False  # whether it has run a whole step since writing its trace
+    steps_after_trace: int = 0
+    open_at_first_step: list[str] = field(default_factory=list)  # files open to write
     elapsed_s: float = 0.0  # from importing PyTorch to its final state
     trace: str | None = None  # a file name in the output directory
     snapshot: str | None = None

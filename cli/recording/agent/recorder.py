@@ -15,15 +15,22 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import flags, process, protocol
+from . import buffers, flags, parking, process, protocol, writes
 from .capture import Capture
 from .cycle import Cycle
+from .devices import Devices
+from .profiler_thread import ProfilerThread
 from .reporter import Reporter, describe
+from .responder import RESPONDER
 from .snapshots import Snapshots
 
 NO_KINETO = (
     "this PyTorch was built without Kineto, so its trace has only the host's ops: "
     "no kernels, shapes or unprofiled step times."
+)
+OUT_OF_REACH = (
+    "the profiler can be stopped only by the thread that ran the steps, and that ran no more. "
+    "Record fewer --steps, or pass --count-by optimizer if that thread does not train."
 )
 
 
@@ -52,8 +59,8 @@ class Recorder:
         self._lock = threading.RLock()
         self._cycle = Cycle()
         self._capture: Capture | None = None
-        self._capture_thread = 0
-        self._devices: list[Any] = []
+        self._profiler_thread: ProfilerThread | None = None
+        self._devices = Devices(torch)
         self._step_began_ns = 0
         self._unprofiled_step_ns: list[int] = []
         self._watches_exit = False
@@ -67,27 +74,23 @@ class Recorder:
         flags.set_flag(flags.OPTIMIZER_CREATED)
         is_undecided = self._settings.count_by == protocol.BY_AUTO and not self.reporter.finished
         if is_undecided and self.counts == protocol.BY_MODULE:
-            with self.guarded():
-                self.counts, self._cycle = protocol.BY_OPTIMIZER, Cycle()
-                self._start_over()
-                # Said now, so that a helper process which only calls modules does not end the run.
-                self._status.counted_by, self._status.counted_class = protocol.BY_OPTIMIZER, None
-                process.fill_in_rank(self._torch, self._status)
-                self.reporter.save()
+            self._on_profiler_thread(self._count_optimizers)
 
     def observe(self, inspect_call: Callable[[], Call | None]) -> None:
         """Inspecting the program's objects may fail too, so it is done under the guard."""
+        if RESPONDER.is_stopping:
+            buffers.wait_to_be_killed()  # between two steps, like the ranks that have finished
         with self.guarded():
             call = inspect_call()
             if call is not None and call.kind == self.counts and self._ends_a_step(call):
                 self._end_step(call)
+            if self._profiler_thread is not None and not process.is_in_backward(self._torch):
+                self._profiler_thread.serve()
 
     def own_profiler_starts(self) -> None:
         """Two profilers at once corrupt each other, so the program's own has its way."""
         if not self.reporter.finished:
-            with self.guarded():
-                process.fill_in_rank(self._torch, self._status)
-                self._finish(protocol.OWN_PROFILER)
+            self._on_profiler_thread(self._give_way)
 
     def start_snapshots(self) -> None:
         self.snapshots.start()
@@ -110,6 +113,39 @@ class Recorder:
             finally:
                 self.is_driving_profiler = False
 
+    def _on_profiler_thread(self, action: Callable[[], None]) -> None:
+        """Run an action that may stop the profiler. Any thread may call this."""
+        thread = self._profiler_thread
+        with self.guarded():
+            if thread is None or self._capture is None or thread.is_current:
+                action()
+                return
+        thread.ask(action)
+        with self.guarded():  # which also waits for an action that has begun
+            if thread.withdraw(action):
+                if not self._may_stop_profiler():
+                    raise RuntimeError(OUT_OF_REACH)
+                action()
+
+    def _may_stop_profiler(self) -> bool:
+        if self._capture is None or self._profiler_thread is None:
+            return True
+        return self._profiler_thread.is_current or self._capture.stops_on_any_thread
+
+    def _count_optimizers(self) -> None:
+        if not self.reporter.finished:
+            self.counts, self._cycle = protocol.BY_OPTIMIZER, Cycle()
+            self._start_over()
+            # Said now, so that a helper process which only calls modules does not end the run.
+            self._status.counted_by, self._status.counted_class = protocol.BY_OPTIMIZER, None
+            process.fill_in_rank(self._torch, self._status)
+            self.reporter.save()
+
+    def _give_way(self) -> None:
+        if not self.reporter.finished:
+            process.fill_in_rank(self._torch, self._status)
+            self._finish(protocol.OWN_PROFILER)
+
     def _ends_a_step(self, call: Call) -> bool:
         thread = threading.get_ident()
         if process.is_loader_worker():
@@ -122,13 +158,17 @@ class Recorder:
             return False
         if process.is_capturing_cuda_graph(self._torch):
             return False  # nothing runs, and a wait for the device would fail the capture
-        if self._capture is not None and thread != self._capture_thread:
+        if self._capture and self._profiler_thread and not self._profiler_thread.is_current:
             return False  # a profiler belongs to the thread that started it
+        if self._status.state == protocol.ENDED_EARLY:
+            return True  # the loop goes on, on another thread
         caller = (thread, call.identity)
         if call.updated and not self.reporter.finished and self._cycle.observe(caller):
             self._start_over()
             self._status.counted_by, self._status.counted_class = call.kind, call.class_name
-            self._devices = process.accelerators(self._torch, call.parameters())
+            self._devices.add_weights(call.parameters())
+            self._status.open_at_first_step = list(writes.files_being_rewritten(os.getpid()))
+            RESPONDER.watch()  # a fork has no thread yet
             process.fill_in_rank(self._torch, self._status)
             self._watch_exit()
         return caller == self._cycle.lead
@@ -141,8 +181,8 @@ class Recorder:
         status.steps_seen = status.steps_recorded = status.steps_without_update = 0
 
     def _discard_capture(self) -> None:
-        capture, self._capture = self._capture, None
-        if capture is not None:
+        if self._capture is not None and self._may_stop_profiler():
+            capture, self._capture = self._capture, None
             capture.stop()
 
     def _end_step(self, call: Call) -> None:
@@ -155,7 +195,7 @@ class Recorder:
 
     def _end_warmup_step(self, call: Call) -> None:
         status, warmup = self._status, self._settings.warmup
-        process.synchronize(self._torch, self._devices)
+        self._devices.wait()
         # A skipped update is shorter than a real step, and leaves the optimizer cold.
         if call.updated:
             if status.steps_seen and self._capture is None:
@@ -163,13 +203,13 @@ class Recorder:
             status.steps_seen += 1
         if self._capture is None and status.steps_seen >= warmup - 1:
             self._capture = Capture(self._torch, self._settings)
-            self._capture_thread = threading.get_ident()
+            self._profiler_thread = ProfilerThread(self._on_thread_end)
             if not self._torch.profiler.kineto_available():
                 self.reporter.warn(NO_KINETO)
-        if self._capture is not None and status.steps_seen == warmup:
+        if self._capture is not None and status.steps_seen >= warmup:
             self.reporter.save(protocol.RECORDING)
             self._capture.start(self._metadata())
-            self._capture.open_step(warmup)
+            self._capture.open_step(status.steps_seen)
         else:
             self.reporter.save()
             self._step_began_ns = time.perf_counter_ns()
@@ -195,33 +235,26 @@ class Recorder:
             return
         self._finish(protocol.COMPLETE)
         if not self._settings.keep_running:
-            self.counts = call.kind
-            self._pause()
+            self._park(call.kind)
 
-    def _pause(self) -> None:
-        """Be stopped between two steps, not halfway through a checkpoint.
-
-        The wait is bounded, since another rank may need this one to go on before it can finish.
-        """
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                stream.flush()  # SIGTERM would drop what the program has printed
-        deadline_s = time.monotonic() + self._settings.pause_s
-        while time.monotonic() < deadline_s and not flags.is_set(flags.STOPPING):
-            time.sleep(0.02)
+    def _park(self, kind: str | None) -> None:
+        self.counts = kind
+        if not parking.park(self._settings, self._status.steps_after_trace):
+            self.counts = None
 
     def _end_later_step(self) -> None:
         """A step's collectives show that ranks which tracegraph cannot see have written theirs."""
-        self._status.steps_seen += 1
-        process.synchronize(self._torch, self._devices)
-        self.counts, self._status.ran_on = None, True
+        self._status.steps_after_trace += 1
+        self._devices.wait()
         self.reporter.save()
-        self._pause()
+        self._park(self.counts)
 
     def _finish(self, state: str) -> None:
         self.counts = None
         with process.signals_deferred():
             if self._capture is not None and self._capture.started:
+                self._capture.cut_step()
+                self._wait_for_recorded_work()
                 capture, self._capture = self._capture, None
                 capture.stop()
                 self.reporter.save(protocol.WRITING)
@@ -231,6 +264,31 @@ class Recorder:
             self._discard_capture()
             self.snapshots.write()
             self.reporter.save(state)
+
+    def _wait_for_recorded_work(self) -> None:
+        """The profiler waits for the current device only, and drops work that ends after it stops."""
+        try:
+            self._devices.wait()
+        except Exception as error:
+            self.reporter.warn(
+                f"a device could not be waited for ({describe(error)}), "
+                "so the trace may lack its last work."
+            )
+
+    def _on_thread_end(self) -> None:
+        """The last moment at which this thread's profiler can be stopped."""
+        thread = self._profiler_thread
+        if thread is None or not thread.is_current or self._capture is None:
+            return
+        with self.guarded():
+            thread.serve()
+            if self._capture is not None and self._status.steps_recorded:
+                counts = self.counts
+                self._finish(protocol.ENDED_EARLY)
+                self.counts = None if self._settings.keep_running else counts
+            elif self._capture is not None:
+                self._discard_capture()  # another thread may take the loop over
+                self.reporter.save(protocol.WARMING_UP)
 
     def _watch_exit(self) -> None:
         """Registered late, so that it runs before the handlers that tear the program down."""
@@ -244,5 +302,8 @@ class Recorder:
     def _on_exit(self) -> None:
         has_something = self._status.steps_seen or self.snapshots.started
         if has_something and os.getpid() == self._status.pid and not self.reporter.finished:
-            with self.guarded():
-                self._finish(protocol.ENDED_EARLY)
+            self._on_profiler_thread(self._end_early)
+
+    def _end_early(self) -> None:
+        if not self.reporter.finished:
+            self._finish(protocol.ENDED_EARLY)

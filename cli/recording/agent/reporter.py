@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import socket
 import time
 from typing import Any
 
@@ -21,7 +20,7 @@ class Reporter:
         self._torch, self._settings = torch, settings
         self._began_s = time.monotonic()
         self._stem: str | None = None
-        self.status = Status(host=socket.gethostname(), pid=os.getpid())
+        self.status = Status(host=flags.MACHINE, pid=os.getpid())
 
     @property
     def finished(self) -> bool:

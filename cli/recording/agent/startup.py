@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
-from . import flags
+from . import flags, places
+from .responder import RESPONDER
 
 TYPE_CHECKING = False  # as typing's, which takes milliseconds to import
 if TYPE_CHECKING:
@@ -50,11 +52,16 @@ def _attach(torch: Any) -> None:
     except (ImportError, OSError):
         return  # the program has outlived tracegraph, which removed the control directory
     flags.set_flag(flags.TORCH_IMPORTED)
+    RESPONDER.watch()
     attach(torch, settings)
 
 
 def install() -> None:
     flags.set_flag(flags.PYTHON_STARTED)
+    for place in places.in_environment():
+        places.announce(place, os.getpid())
+    if not flags.is_set(flags.KEEP_RUNNING):
+        RESPONDER.install()
     if "torch" in sys.modules:  # a .pth file imported it
         _attach(sys.modules["torch"])
     else:

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import sys
+import threading
 import time
 from collections import namedtuple
 from types import SimpleNamespace as Namespace
@@ -19,7 +20,8 @@ state = Namespace(events=None, in_backward=False, worker=None, export_s=0.0, exp
 
 class Parameter:
     def __init__(self, on="cpu"):
-        self.device = device(on)
+        kind, _, index = on.partition(":")
+        self.device = device(kind, int(index or 0))
 
 
 class record_function:
@@ -64,6 +66,7 @@ class Profile:
 
     def start_trace(self):
         self.events = state.events = []
+        self.thread = threading.get_ident()
         if "RANK" in os.environ:
             self.metadata["distributedInfo"] = {
                 "rank": int(os.environ["RANK"]),
@@ -71,6 +74,9 @@ class Profile:
             }
 
     def stop_trace(self):
+        stops_anywhere = self.metadata["options"].get("profile_all_threads")
+        if threading.get_ident() != self.thread and not stops_anywhere:
+            os._exit(139)  # PyTorch crashes with SIGSEGV
         state.events = None
 
     def add_metadata_json(self, key, value):
@@ -153,6 +159,7 @@ class Cuda:
         self.initialized = self.capturing = False
         self.live = []  # what a snapshot holds
         self.busy_s = 0.0  # how long a synchronize takes
+        self.contexts = {0}  # the devices in use, of four
         self.memory = self
 
     def init(self):
@@ -175,9 +182,17 @@ class Cuda:
     def current_device(self):
         return 0
 
+    def device_count(self):
+        return 4
+
+    def memory_reserved(self, index):
+        return 512 if index in self.contexts else 0
+
     def synchronize(self, device):
         assert not self.capturing
-        self.calls.append("synchronize" if state.events is None else "synchronize while recording")
+        self.calls.append(
+            f"wait for {device.index}{'' if state.events is None else ' while recording'}"
+        )
         time.sleep(self.busy_s)
 
     def _lazy_call(self, call):
@@ -209,6 +224,7 @@ distributed = Namespace(is_available=lambda: False)
 _C = Namespace(
     _current_graph_task_id=lambda: 0 if state.in_backward else -1,
     _cuda_attach_out_of_memory_observer=cuda.observers.append,
+    _cuda_hasPrimaryContext=lambda index: index in cuda.contexts,
     _dynamo=Namespace(
         eval_frame=Namespace(set_eval_frame=lambda _: None, skip_code=lambda _: None)
     ),
