@@ -113,6 +113,7 @@ def test_two_gloo_ranks_under_torchrun(record_command):
         assert_five_whole_steps(path)
         assert read(path)["distributedInfo"]["rank"] == rank
         assert counts(path, "c10d::allreduce_") == counts(path, "nn.Module: Linear_0") == [1] * 5
+        assert not any("responder.py" in event["name"] for event in read(path)["traceEvents"])
         assert any(event["name"] == "[memory]" for event in read(path)["traceEvents"])
 
 

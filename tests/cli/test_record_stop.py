@@ -200,6 +200,37 @@ def test_a_write_that_never_ends_is_named(record, monkeypatch):
     assert run.code == 0 and "endless was still being written" in run.err
 
 
+def test_a_program_that_becomes_another_python_is_flushed(record):
+    write_program(loop(), name="rank.py")
+    launcher = "import os, sys; log = open('log', 'a'); log.write('kept'); "
+    launcher += "import subprocess; subprocess.run([sys.executable, 'rank.py'])"
+    run = record(f"os.execv(sys.executable, [sys.executable, '-c', {launcher!r}])")
+    assert run.code == 0 and Path("log").read_text() == "kept"
+
+
+def test_a_launcher_that_is_halfway_through_an_import_gets_no_error(record_command, record):
+    """The stop needs `contextlib`, which here stays half imported until two signals have come."""
+    write_program(loop(), name="rank.py")
+    Path("launcher.py").write_text(
+        textwrap.dedent("""
+        import contextlib, os, signal, subprocess, sys
+        log = open("log", "a")
+        log.write("kept")
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False), signal.set_wakeup_fd(wakeup)
+        sys.modules["contextlib"] = None
+        try:
+            rank = subprocess.Popen([sys.executable, "rank.py"])
+            os.read(signals, 1), os.read(signals, 1)
+            sys.modules["contextlib"] = contextlib
+            rank.wait()
+        finally: open("saved", "x")
+        """)
+    )
+    assert_nothing_saved(record_command(sys.executable, "launcher.py"))
+    assert Path("log").read_text() == "kept"
+
+
 def test_shared_memory_is_removed(record):
     source = """
         from multiprocessing import shared_memory

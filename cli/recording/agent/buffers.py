@@ -6,6 +6,7 @@ import contextlib
 import gc
 import io
 import os
+import signal
 import stat
 import sys
 import threading
@@ -22,6 +23,10 @@ _ENTRY_POINTS = frozenset(["write", "writestr", "open", "flush", "tell", "close"
 
 
 def wait_to_be_killed() -> NoReturn:
+    """Meanwhile a launcher may pass SIGTERM on, if another machine's record has stopped first."""
+    if threading.get_ident() == threading.main_thread().ident:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
     while True:
         time.sleep(60)
 

@@ -72,5 +72,12 @@ def set_flag(name: str, control: str = CONTROL) -> None:
         pass  # the program has outlived tracegraph
 
 
+def clear(name: str) -> None:
+    try:  # noqa: SIM105
+        os.remove(os.path.join(CONTROL, name))
+    except OSError:
+        pass  # it was not set
+
+
 def is_set(name: str, control: str = CONTROL) -> bool:
     return os.path.exists(os.path.join(control, name))

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import _thread
+import itertools
 import os
 import sys
 import time
@@ -19,6 +20,7 @@ from . import flags
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 # Python programs have no use for it, and a process without a handler ignores it.
@@ -31,6 +33,7 @@ class Responder:
         self.is_stopping = False
         self._is_installed = False
         self._is_watching = False
+        self._is_responding = False
         self._blocks_new_files = False
         self._flushing = _thread.allocate_lock()
         self._parent = 0
@@ -40,15 +43,16 @@ class Responder:
         self._is_installed = True
         _signal.signal(WAKE_SIGNAL, lambda *_: self._respond())
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
-        flags.set_flag(flags.about_this_process(flags.HAS_AGENT))
+        _register()
         if not _is_supervised():
             self.watch()
+        self._respond()  # it may have started too late for the signal
 
     def watch(self) -> None:
         if self._is_installed and not self._is_watching:
             self._is_watching = True
             # Not with `threading`: a program that joins all its threads would wait for this one.
-            _thread.start_new_thread(self._watch, ())
+            _thread.start_new_thread(all, (self._polling(),))
             flags.set_flag(flags.about_this_process(flags.WATCHING))
 
     def _before_fork(self) -> None:
@@ -56,14 +60,22 @@ class Responder:
 
     def _after_fork(self) -> None:
         self._is_watching, self._flushing = False, _thread.allocate_lock()
+        self._is_responding = False
         self._inherited = _inodes_of_descriptors()
-        flags.set_flag(flags.about_this_process(flags.HAS_AGENT))
+        _register()
 
-    def _watch(self) -> None:
-        while not flags.is_set(flags.STOPPING):
-            if not os.path.isdir(flags.CONTROL):
-                return  # the program has outlived tracegraph
-            time.sleep(POLL_S)
+    def _polling(self) -> Iterator[object]:
+        """Sleeps until the stop, and then follows it, as it is iterated over.
+
+        It is made of built-ins, since a Python loop would be in the trace of --stacks.
+        """
+        stopping = os.path.join(flags.CONTROL, flags.STOPPING)
+        checks = itertools.starmap(os.access, itertools.repeat((stopping, os.F_OK)))
+        until_stopping = iter(checks.__next__, True)
+        sleeps = map(time.sleep, itertools.repeat(POLL_S))
+        return itertools.chain(zip(until_stopping, sleeps), iter(self._follow_stop, None))
+
+    def _follow_stop(self) -> None:
         if not _is_supervised():
             stop_this_machine()
         while os.path.isdir(flags.CONTROL):
@@ -72,8 +84,18 @@ class Responder:
         self.flush_and_raise(_signal.SIGKILL)  # tracegraph has given up on this machine
 
     def _respond(self) -> None:
-        if not flags.is_set(flags.STOPPING):
+        """An error must not reach the program, where it would run `finally` blocks."""
+        if self._is_responding or not flags.is_set(flags.STOPPING):
             return
+        self._is_responding = True
+        try:
+            self._follow_flags()
+        except Exception:
+            pass  # the signal came halfway through an import that is needed here, and comes again
+        finally:
+            self._is_responding = False
+
+    def _follow_flags(self) -> None:
         self.is_stopping = True
         if not self._blocks_new_files and flags.is_set(
             flags.about(flags.NO_NEW_FILES, flags.MACHINE)
@@ -82,10 +104,10 @@ class Responder:
 
             from . import buffers  # noqa: F401 (now, while the control directory still exists)
 
-            self._blocks_new_files = True
             # The tracker removes the semaphores of the killed processes, and would call them leaked.
             warnings.filterwarnings("ignore", "resource_tracker")
             sys.addaudithook(_block_truncation)
+            self._blocks_new_files = True
         if flags.is_set(flags.about_this_process(flags.FLUSH)):
             self.flush_and_raise(_signal.SIGSTOP)
 
@@ -105,6 +127,12 @@ class Responder:
             return []  # a daemon has taken over the files of the parent that it left
         current = _inodes_of_descriptors()
         return [number for number, inode in self._inherited.items() if current.get(number) == inode]
+
+
+def _register() -> None:
+    flags.set_flag(flags.about_this_process(flags.HAS_AGENT))
+    # After an exec, the process id is the same and the thread is gone.
+    flags.clear(flags.about_this_process(flags.WATCHING))
 
 
 def _is_supervised() -> bool:

@@ -57,6 +57,7 @@ class Stop:
         shells = [process for process in self._processes() if process.name in _SHELLS]
         process_table.send(shells, signal.SIGSTOP)
         self._flush()
+        self._wake(list(filter(_ends_by_itself, self._processes())))
         self._signal_until_none_left(
             signal.SIGSTOP,
             lambda: [p for p in self._processes() if not (p.is_frozen or _ends_by_itself(p))],
@@ -136,13 +137,18 @@ class Stop:
         """Each freezes itself when it has flushed."""
         for process in wave:
             flags.set_flag(flags.about(flags.FLUSH, flags.MACHINE, process.pid), self._control)
-        self._wake(wave)
         pids = {process.pid for process in wave}
 
         def unflushed() -> list[Process]:
             return [p for p in self._processes() if p.pid in pids and not p.is_frozen]
 
-        self.wait(lambda: not unflushed(), FLUSH_S)
+        def wake_the_rest() -> bool:
+            """A process that was busy importing a module may have missed the signal before."""
+            rest = unflushed()
+            self._wake(rest)
+            return not rest
+
+        self.wait(wake_the_rest, FLUSH_S)
         if late := unflushed():
             self.warnings.append(
                 f"{_described(late)} did not flush, so buffered output may be lost."
