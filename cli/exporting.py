@@ -113,13 +113,15 @@ def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligne
             f"{count} of the traces share no collective with the rest, and keep their own clock",
         )
     warnings = sorted({warning.code for entry in entries for warning in entry.warnings})
+    world_size = max(entry.world_size or 0 for entry in entries) or None
     with _opened(request.target) as file:
         writer = ChromeWriter(
             file, ArgRequest.of(names), request.python_frames, counters, critical_path
         )
         for index, (entry, trace) in enumerate(traces):
             if index == 0:
-                writer.begin(header(None if several else trace, axis.base_unix_ns, warnings))
+                only = None if several else trace
+                writer.begin(header(only, world_size, axis.base_unix_ns, warnings))
             scope, shift_ns = Scope.of(trace, request.selection), axis.shifts_ns[index]
             if several:
                 rank = index if entry.rank is None else entry.rank

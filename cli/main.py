@@ -5,10 +5,13 @@ import functools
 import gc
 import importlib
 import inspect
+import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -61,7 +64,10 @@ def _fail(error: Exception, debug: bool) -> NoReturn:
     if debug:
         import traceback
 
-        traceback.print_exception(error)
+        from tracegraph.core.base.text import printable, without_ci_commands
+
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        print(without_ci_commands("\n".join(map(printable, lines))), file=sys.stderr)
     if isinstance(error, TracegraphError | OSError):
         say("error", str(error))
     elif isinstance(error, MemoryError):
@@ -148,6 +154,18 @@ def build_app(only: str | None = None) -> typer.Typer:
     return app
 
 
+def _withdraw_junit_report(arguments: Sequence[str]) -> None:
+    """Before the options are parsed, so that no typo in them leaves an earlier pass standing."""
+    if "record" in arguments[:2] or not {"-h", "--help"}.isdisjoint(arguments):
+        return
+    words = [part for word in arguments for part in re.split("(?<=^--junit)=", word)]
+    for flag, path in itertools.pairwise(words):
+        if flag == "--junit":
+            from tracegraph.cli.render.junit import withdraw_report
+
+            withdraw_report(Path(path))
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:
         arguments = sys.argv[1:]
@@ -162,6 +180,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         process.replace_closed_streams()
         process.unwind_on_signals()
     try:
+        _withdraw_junit_report(arguments)
         build_app(arguments[0] if arguments else None)(list(arguments), prog_name="tracegraph")
     except KeyboardInterrupt:
         raise SystemExit(EXIT_INTERRUPTED) from None

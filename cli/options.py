@@ -3,7 +3,7 @@
 A command takes these dataclasses as parameters, and `cli.main` spreads their fields out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -31,6 +31,21 @@ class Backend(StrEnum):
 
 def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> Any:
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False, **more)
+
+
+def refuse(what: str, group: Any, *names: str) -> None:
+    """Raise if any of these options of a group, by default all, was given: none applies to `what`."""
+    from tracegraph.core.base.errors import UsageError
+
+    given = [
+        f"--{each.name.replace('_', '-')}"
+        for each in fields(group)
+        if (not names or each.name in names) and getattr(group, each.name) != each.default
+    ]
+    if given:
+        raise UsageError(
+            f"{' and '.join(given)} {'do' if given[1:] else 'does'} not apply to {what}"
+        )
 
 
 def _in(panel: str) -> Any:
@@ -130,6 +145,9 @@ class Filters:
         str | None,
         _selecting("--phase", metavar="NAME", help="A server's prefill, decode or mixed steps."),
     ] = None
+    whole_recording: Annotated[
+        bool, _selecting("--whole-recording", help="Take the trace as one window, without steps.")
+    ] = False
 
     @property
     def selection(self) -> "Selection":

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,7 +12,7 @@ import typer
 
 from tracegraph.cli import streams
 from tracegraph.cli.exit_codes import EXIT_ERROR
-from tracegraph.cli.options import Format, Output, Reading
+from tracegraph.cli.options import Format, Output, Reading, refuse
 from tracegraph.cli.render import data
 from tracegraph.core.analyses.job.presence import missing_ranks, ranges_text
 from tracegraph.core.base.errors import UsageError, compile_pattern
@@ -22,6 +22,7 @@ from tracegraph.core.derived.selection import parse_range
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace
+from tracegraph.parsers.io import engines, sniff
 from tracegraph.parsers.io.discovery import Discovery, discover
 from tracegraph.parsers.io.limits import MAX_UNPACKED_BYTES
 from tracegraph.parsers.io.options import ReadOptions, Split
@@ -39,6 +40,14 @@ R = TypeVar("R")
 ANALYSIS_ARGS = ("shapes", "nccl")
 # Past this many, tables and repeated messages are cut. JSON and CSV hold every trace.
 MAX_SHOWN = 8
+# Why a file is skipped that is a recording all the same.
+RECORDINGS = (
+    sniff.SNAPSHOT,
+    sniff.FLIGHT,
+    sniff.EXECUTION_TRACE,
+    engines.FRONT_END,
+    engines.CAPTURE,
+)
 
 
 def read_options(reading: Reading, args: Iterable[str] = ()) -> ReadOptions:
@@ -69,14 +78,35 @@ def wanted_ranks(reading: Reading) -> frozenset[int] | None:
     return listed_ranks(reading.rank, "--rank") or None
 
 
-def find(paths: Sequence[str], *targets: Path | None) -> Discovery:
-    """The sources behind `paths`, once it is sure that no output would overwrite one."""
+def find(paths: Sequence[str], reading: Reading, *targets: Path | None) -> Discovery:
+    """The sources behind `paths`, once it is sure that no output would overwrite an input."""
     found = discover(paths, holds_trace)
     for target in targets:
         # An earlier output in a directory of traces is no input, and may be replaced.
         found.sources = [s for s in found.sources if not (s.discovered and _is_ours(s, target))]
-        streams.check_target(target, (p.file for s in found.sources for p in (s, *s.rest)))
+    protect_inputs(found, paths, reading, *targets)
     return found
+
+
+def protect_inputs(
+    found: Discovery, paths: Sequence[str], reading: Reading, *targets: Path | None
+) -> None:
+    """Refuse a target that is a trace, a part of one, or a capture. Also two that are one file."""
+    files = [os.path.realpath(target) for target in targets if target and str(target) != "-"]
+    if repeated := [file for file in files if files.count(file) > 1 and file != os.devnull]:
+        raise UsageError(f"two outputs name the same file, {repeated[0]}")
+    for target in targets:
+        streams.check_target(target, _input_files(found, paths, reading))
+
+
+def _input_files(found: Discovery, paths: Sequence[str], reading: Reading) -> Iterator[str]:
+    """Also the recordings beside them that this command passes over."""
+    yield from paths
+    yield from (path for path, why in found.skipped if why in RECORDINGS)
+    beside = {folder for source in found.sources for folder in engines.captures_beside(source)}
+    captures = [*map(os.path.expanduser, reading.capture or ()), *beside]
+    for source in (*found.sources, *discover(captures, holds_trace, workers_only=False).sources):
+        yield from (part.file for part in (source, *source.rest, *source.side_files))
 
 
 def _is_ours(source: Source, target: Path | None) -> bool:
@@ -94,8 +124,14 @@ def read(
     args: Iterable[str] = (),
     by_file: bool = True,
     sidecars: SidecarAnalyses[R] | None = None,
+    quietly: bool = False,
 ) -> Batch[R]:
-    """Apply `function` to each trace, and report on standard error what went wrong."""
+    """Apply `function` to each trace, and report on standard error what went wrong.
+
+    `quietly` is for a second reading, whose notes and warnings have been given.
+    """
+    if any(source.size_bytes is None for source in found.sources):
+        refuse("a pipe, which a cluster cannot read", reading, "scheduler")
     options, ranks = read_options(reading, args), wanted_ranks(reading)
     with streams.progress_bar(sum(source.total_bytes for source in found.sources)) as progress:
         batch = map_traces(
@@ -108,7 +144,11 @@ def read(
             progress=progress,
             by_file=by_file,
         )
+    if quietly and not batch.failed:
+        return batch
     report_problems(batch)
+    if absent := sorted((ranks or set()) - {entry.rank for entry in batch.entries}):
+        streams.say("note", f"--rank also names {ranges_text(absent)}, which no trace has")
     # One named file is a deliberate choice of one rank. A directory is meant to be the job.
     if ranks is None and (len(found.sources) > 1 or found.sources[0].discovered):
         _note_ranks(batch)
@@ -317,6 +357,6 @@ def run(
     csv: str,
 ) -> None:
     """A whole per-trace command. `analysis` must be picklable."""
-    batch = read(find(paths, output.output), reading, analysis)
+    batch = read(find(paths, reading, output.output), reading, analysis)
     show(command, batch, output, view, csv)
     finish(reading, batch)

@@ -3,16 +3,18 @@
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tracegraph.cli import pipeline, streams
+from tracegraph.cli import streams
 from tracegraph.core.base.errors import ReadError
+from tracegraph.core.semantics.markers import without_numbers
 from tracegraph.parsers.io import sniff
-from tracegraph.parsers.io.archives import archive_kind
 from tracegraph.parsers.io.discovery import Discovery, discover
 from tracegraph.parsers.io.pipes import peekable
-from tracegraph.parsers.io.sources import STDIN, Source
+from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.producers.registry import holds_trace
 
 
@@ -30,10 +32,17 @@ def _is_trace(source: Source) -> bool:
         return False
 
 
-def _may_be_a_snapshot(head: bytes, name: str) -> bool:
-    """A job that dies while writing one leaves it empty or cut."""
-    is_cut = len(head) < 32 and name.endswith((".pickle", ".pkl"))
-    return is_cut or re.match(sniff.SNAPSHOT_START, head) is not None
+def _should_be_a_snapshot(names: Container[str], head: bytes, name: str) -> bool:
+    """A job that dies leaves one empty or cut, and a failed download leaves an error page.
+
+    So a file is tried if it is named as the snapshots are, or as a pickle that it is not.
+    """
+    is_other_pickle = len(head) >= 32 and re.match(sniff.PICKLE_START, head) is not None
+    return (
+        re.match(sniff.SNAPSHOT_START, head) is not None
+        or without_numbers(name) in names
+        or (sniff.PICKLE_NAME.search(name) is not None and not is_other_pickle)
+    )
 
 
 def snapshots_in(found: Discovery, paths: Sequence[str], *targets: Path | None) -> Discovery | None:
@@ -41,12 +50,13 @@ def snapshots_in(found: Discovery, paths: Sequence[str], *targets: Path | None) 
 
     A pipe in `found` is replaced by one that keeps what was looked at.
     """
-    if any(why == sniff.SNAPSHOT for _, why in found.skipped):
+    if seen := [os.path.basename(path) for path, why in found.skipped if why == sniff.SNAPSHOT]:
         if any(map(_is_trace, found.sources)):
             return None
-        snapshots = discover(paths, _may_be_a_snapshot)
+        snapshots = discover(paths, partial(_should_be_a_snapshot, {*map(without_numbers, seen)}))
+        # Each counts as named, so that one which cannot be read is an error and is not skipped.
         snapshots.sources = [
-            source
+            replace(source, discovered=False)
             for source in snapshots.sources
             if not (source.discovered and sniff.TRACE_NAME.search(source.name))
         ]
@@ -59,13 +69,3 @@ def snapshots_in(found: Discovery, paths: Sequence[str], *targets: Path | None) 
         if source.discovered or not re.match(sniff.PICKLE_START, _head(source)):
             return None
     return found if found.sources else None
-
-
-def snapshots_at(paths: Sequence[str], *targets: Path | None) -> Discovery | None:
-    """For the commands that compare. They read pipes and archives in their own way."""
-    for path in paths:
-        if path == STDIN or (os.path.exists(path) and not os.path.isdir(path)):
-            source = Source.of_file(path)
-            if source.size_bytes is None or archive_kind(_head(source)):
-                return None
-    return snapshots_in(pipeline.find(paths, *targets), paths, *targets)

@@ -30,7 +30,8 @@ class TwoPass(Generic[R]):
         self._sources = {source.path: source for source in found.sources}
         self._options = pipeline.read_options(reading, args)
         # A single file is not worth reading twice, and a pipe cannot be.
-        keep = len(found.sources) == 1 or any(source.size_bytes is None for source in found.sources)
+        keep = len(found.sources) == 1 and reading.scheduler is None
+        keep |= any(source.size_bytes is None for source in found.sources)
         both = pipeline.read(
             found, reading, partial(_first_pass, function, keep), args, by_file=not keep
         )

@@ -13,9 +13,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tracegraph.core.analyses.analyze import analyze as analyze
-    from tracegraph.core.analyses.compare.baseline import baseline as baseline
     from tracegraph.core.analyses.compare.check import check as check
     from tracegraph.core.analyses.compare.diff import diff as diff
+    from tracegraph.core.analyses.compare.sides import baseline as baseline
     from tracegraph.core.analyses.critical_path import critical_path as critical_path
     from tracegraph.core.analyses.idle import idle as idle
     from tracegraph.core.analyses.info import info as info
@@ -66,7 +66,7 @@ _MODULES = {
     "Workload": "core.analyses.throughput",
     "idle": "core.analyses.idle",
     "launches": "core.analyses.launches",
-    "baseline": "core.analyses.compare.baseline",
+    "baseline": "core.analyses.compare.sides",
     "diff": "core.analyses.compare.diff",
     "check": "core.analyses.compare.check",
     "load_baseline": "parsers.sidecars.baselines",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tracegraph.cli.options import Output
+from tracegraph.cli.options import Output, refuse
 
 
 class Action(StrEnum):
@@ -27,6 +27,7 @@ def cache(
     from tracegraph.core.base.units import format_bytes
     from tracegraph.parsers.io import cache as store
 
+    refuse("cache", output, "top")
     streams.check_target(output.output, ())
     before = store.clear() if action == Action.CLEAR else None
     now = store.info()

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from tracegraph.cli.exit_codes import EXIT_GATE_FAILED
-from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option, refuse
 
 if TYPE_CHECKING:
-    from tracegraph.cli.sides import SideReader
-    from tracegraph.parsers.sidecars.config import Config
+    from tracegraph.cli.sides import Side, SideReader
 
 AllowDamaged = Annotated[
     bool, option("--allow-damaged", help="Accept lost data or missing device timing.")
@@ -32,7 +31,7 @@ def _gate_reader(
     reading: Reading,
     targets: list[Path | None],
     allow_missing_ranks: bool,
-) -> "tuple[Config, SideReader]":
+) -> "SideReader":
     """`baseline` and `check` read the same settings, so that they measure in the same way."""
     from tracegraph.cli import streams
     from tracegraph.cli.sides import SideReader
@@ -45,11 +44,53 @@ def _gate_reader(
     if settings.warnings and reading.strict:
         raise UsageError("there were warnings, and --strict makes them an error")
     for target in targets:
-        streams.check_target(target, [settings.path] if settings.path else [])
+        streams.check_target(target, settings.files)
     whole_jobs = not (allow_missing_ranks or settings.allow_missing_ranks)
-    sides = SideReader(filters, reading, targets, whole_jobs)
-    sides.follow(settings)
-    return settings, sides
+    return SideReader(filters, reading, targets, settings, whole_jobs)
+
+
+class _Gate(NamedTuple):
+    baseline: "Side | None"
+    rules: list[str]
+    max_regression: str | None
+    notes: list[str]  # on the settings that do not apply
+
+
+def _gate(
+    sides: "SideReader", new: "Side", baseline: str | None, limit: str | None, rules: list[str]
+) -> _Gate:
+    """The flags with the config file, which may serve both a job's traces and its snapshots."""
+    from tracegraph.core.analyses.compare.metrics import PEAK
+    from tracegraph.core.analyses.compare.rules import Rule, gate_rules
+    from tracegraph.core.base.errors import UsageError
+
+    # An empty value, as from an unset variable, must be an error and not "no baseline".
+    if baseline == "":
+        raise UsageError("--baseline is empty")
+    config, notes = sides.config, []
+    path = baseline or config.baseline
+    base = None if path is None else sides.open([path], is_baseline_option=True)
+    stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
+    if new.is_snapshot:
+        skipped = []
+        if base is not None and baseline is None and not base.is_snapshot:
+            base, skipped = None, [f"the baseline {path}"]
+        usable = [r for r in stated if r.metric.text == PEAK and (base or not r.relative)]
+        skipped += [rule.text for rule in stated if rule not in usable]
+        if skipped:
+            notes.append(f"not checked on a snapshot: {', '.join(skipped)}")
+        stated = usable
+    rules = [*(rule.text for rule in stated), *rules]
+    is_stated = limit is None and config.max_regression is not None
+    if is_stated and (base is not None or not new.is_snapshot):
+        limit = config.max_regression
+    defaults, _ = gate_rules(
+        rules, limit, base is not None, new.is_snapshot
+    )  # before any long read
+    if is_stated and limit is not None and not defaults:
+        limit = None
+        notes.append(f"{config.path}: rules replace all that max-regression limits")
+    return _Gate(base, rules, limit, notes)
 
 
 def diff(
@@ -64,20 +105,21 @@ def diff(
     Example: tracegraph diff before.json.gz after.json.gz
     """
     from tracegraph.cli import pipeline
-    from tracegraph.cli.sides import SideReader
-    from tracegraph.cli.snapshot_inputs import snapshots_at
+    from tracegraph.cli.sides import Files, SideReader
     from tracegraph.cli.views import compare
     from tracegraph.core.analyses.compare import diff as core
     from tracegraph.core.base.results import to_dict
 
-    if snapshots_at([base]) or snapshots_at([new]):
+    sides = SideReader(filters, reading, [output.output])
+    opened = [sides.open([base]), sides.open([new])]
+    dumped = [side.found for side in opened if isinstance(side, Files) and side.is_snapshot]
+    if len(dumped) == len(opened):
         from tracegraph.cli import snapshots
 
-        snapshots.diff(base, new, filters, output, reading)
+        snapshots.diff(dumped, (base, new), filters, output, reading)
         return
-    sides = SideReader(filters, reading, [output.output])
-    before, after = sides.stored(base), sides.stored(new)
-    result = core.diff(before or sides.measure([base]), after or sides.measure([new]))
+    before, after = sides.measure(*opened)
+    result = core.diff(before, after)
     pipeline.emit(
         output,
         lambda: pipeline.schema("diff") | to_dict(result, output.top) | sides.warnings_dict(),
@@ -107,12 +149,12 @@ def baseline(
     from tracegraph.core.analyses.compare.changes import SideInfo
     from tracegraph.core.analyses.compare.refusals import require_sound
 
-    _, sides = _gate_reader(config, filters, reading, [output], allow_missing_ranks)
-    result = sides.measure(traces)
-    require_sound(result, "the trace", allow_damaged)
+    sides = _gate_reader(config, filters, reading, [output], allow_missing_ranks)
+    (result,) = sides.measure(sides.open(traces))
+    which = "the snapshot" if result.is_snapshot else "the trace"
+    require_sound(result, which, allow_damaged or sides.config.allow_damaged)
     streams.write(baseline_format.dumps(result), output)
-    if output is not None and str(output) != "-":
-        streams.write(f"Wrote {output}: {compare.side_text(SideInfo.of(result))}\n", None)
+    streams.confirm_written(output, compare.side_text(SideInfo.of(result)))
 
 
 def check(
@@ -162,15 +204,19 @@ def check(
     """
     from tracegraph.cli import pipeline, streams
     from tracegraph.cli.render.junit import junit_text, refusal_reported
-    from tracegraph.cli.snapshot_inputs import snapshots_at
     from tracegraph.cli.views import compare
     from tracegraph.core.analyses.compare import check as core
     from tracegraph.core.analyses.compare.metrics import METRICS
-    from tracegraph.core.analyses.compare.rules import gate_rules
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.base.results import to_dict
 
     if list_metrics:
+        for group in (filters, reading, rates):
+            refuse("--list-metrics", group)
+        refuse("--list-metrics", output, "top")
+        if traces or baseline or budget or max_regression or junit or config:
+            raise UsageError("--list-metrics checks nothing. Leave it out to run the gate.")
+        streams.check_target(output.output, ())
         pipeline.emit(
             output,
             lambda: pipeline.schema("metrics") | {"metrics": to_dict(list(METRICS.values()))},
@@ -181,36 +227,26 @@ def check(
     with refusal_reported(junit):
         if not traces:
             raise UsageError("no trace was given. Try: tracegraph check TRACE --baseline FILE")
-        targets = [output.output, junit]
-        settings, sides = _gate_reader(config, filters, reading, targets, allow_missing_ranks)
-        if snapshots_at(traces):
-            from tracegraph.cli import snapshots
-
-            gate = snapshots.Gate(baseline, max_regression, budget, allow_damaged, junit)
-            snapshots.check(traces, filters, output, reading, settings, gate)
-            return
-        sides.workload = rates.workload
-        # An empty value, as from an unset variable, must be an error and not "no baseline".
-        baseline = settings.baseline if baseline is None else baseline
-        limit = settings.max_regression if max_regression is None else max_regression
-        rules = [*settings.budgets, *settings.rules, *(budget or ())]
-        if baseline == "":
-            raise UsageError("--baseline is empty")
-        gate_rules(rules, limit, baseline is not None)  # before any long read
-        base = None if baseline is None else sides.stored(baseline, required=True)
-        new = sides.stored(traces[0]) if len(traces) == 1 else None
-        if base is None and baseline is not None:
-            base = sides.measure([baseline])
+        sides = _gate_reader(config, filters, reading, [output.output, junit], allow_missing_ranks)
+        settings, sides.workload = sides.config, rates.workload
+        new = sides.open(traces)
+        if new.is_snapshot:
+            refuse("a memory snapshot", rates)
+            refuse("a memory snapshot", output, "top")
+        gate = _gate(sides, new, baseline, max_regression, budget or [])
+        *base, run = sides.measure(*filter(None, [gate.baseline, new]), judges_last=True)
         result = core.check(
-            new or sides.measure(traces, base),
-            baseline=base,
-            rules=rules,
-            max_regression=limit,
+            run,
+            baseline=next(iter(base), None),
+            rules=gate.rules,
+            max_regression=gate.max_regression,
             fail_inconclusive=fail_inconclusive or settings.fail_inconclusive,
             allow_damaged=allow_damaged or settings.allow_damaged,
             allow_mismatch=allow_mismatch or settings.allow_mismatch,
+            allow_missing_ranks=not sides.whole_jobs,
+            workload=sides.workload,
         )
-    result = replace(result, notes=result.notes + settings.warnings)
+    result = replace(result, notes=(*result.notes, *gate.notes, *settings.warnings))
     if junit is not None:
         streams.write(junit_text(result), junit)
     more = {"config": settings.path} | sides.warnings_dict()

@@ -59,7 +59,7 @@ def export(
     if chosen != "chrome" and (counters or critical_path or no_align):
         raise UsageError("--counters, --critical-path and --no-align need --format chrome")
     request = exporting.Export(
-        found=pipeline.find(traces, output),
+        found=pipeline.find(traces, reading, output),
         reading=reading,
         selection=filters.selection,
         args=[name.strip() for text in args or () for name in text.split(",") if name.strip()],

@@ -27,7 +27,7 @@ def critical_path(
     analysis = partial(core.critical_path, selection=filters.selection, segments=segments)
     csv = "iterations.segments" if segments else "iterations.by_cause"
     batch, summaries = read_job(
-        pipeline.find(traces, output.output), reading, filters.selection, analysis
+        pipeline.find(traces, reading, output.output), reading, filters.selection, analysis
     )
     job, blocks = None, None
     if summaries:
@@ -116,7 +116,7 @@ def what_if(
         network=network,
         on_ranks=tuple(sorted(pipeline.listed_ranks(on_rank, "--on-rank"))),
     )
-    found = pipeline.find(traces, output.output)
+    found = pipeline.find(traces, reading, output.output)
     analysis = partial(
         changes.predict_rank,
         selection=filters.selection,

@@ -34,7 +34,7 @@ def _run(
     from tracegraph.core.analyses.job.matching import Job
     from tracegraph.core.base.results import to_dict
 
-    found = pipeline.find(traces, output.output)
+    found = pipeline.find(traces, reading, output.output)
     summary = partial(
         _summary,
         selection=filters.selection,

@@ -80,9 +80,7 @@ def memory(
     selection = filters.selection
     parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
     plotting.check_plot(plot)
-    if plot and output.output and plot.resolve() == output.output.resolve():
-        raise UsageError("--plot and --output name the same file")
-    found, execution = pipeline.find(traces, output.output, plot), None
+    found, execution = pipeline.find(traces, reading, output.output, plot), None
     if dumped := snapshots_in(found, traces, output.output, plot):
         from tracegraph.cli import snapshots
 

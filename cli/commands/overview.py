@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option, refuse
 
 if TYPE_CHECKING:
     from tracegraph.cli.render.document import Block
@@ -22,10 +22,11 @@ def analyze(
     from tracegraph.core.analyses import analyze as core
     from tracegraph.core.base.results import to_dict
 
-    found = pipeline.find(traces, output.output)
+    found = pipeline.find(traces, reading, output.output)
     if dumped := snapshots_in(found, traces, output.output):
         from tracegraph.cli import snapshots
 
+        refuse("a memory snapshot", rates)
         snapshots.analyze(dumped, filters, output, reading)
         return
     top = core.DEFAULT_TOP if output.top is None else output.top
@@ -90,16 +91,22 @@ def info(
     from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.views import info as view
     from tracegraph.core.analyses import info as core
+    from tracegraph.core.base.errors import UsageError
 
-    found = pipeline.find(traces, output.output)
+    found = pipeline.find(traces, reading, output.output)
     if dumped := snapshots_in(found, traces, output.output):
         from tracegraph.cli import snapshots
 
+        if header:
+            raise UsageError("--header does not apply to a memory snapshot")
+        refuse("a memory snapshot, which has one row", output, "top")
         snapshots.info(dumped, output, reading)
         return
     if header:
         from tracegraph.parsers.run.headers import read_headers
 
+        refuse("--header", reading, "capture", "communication", "not_communication", "scheduler")
+        refuse("--header", output, "top")
         options, ranks = pipeline.read_options(reading), pipeline.wanted_ranks(reading)
         batch = pipeline.report_problems(read_headers(found, options, ranks))
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tracegraph.cli.options import Filters, Output, Reading, option
+from tracegraph.cli.options import Filters, Output, Reading, option, refuse
 
 
 def query(
@@ -38,6 +38,11 @@ def query(
     from tracegraph.core.tables.relations import relations
 
     if schema:
+        refuse("--schema", filters)
+        refuse("--schema", reading)
+        refuse("--schema", output, "top")
+        if sql or traces or args:
+            raise UsageError("--schema runs no query. Leave it out to run this one.")
         columns = column_list()
         pipeline.emit(
             output,
@@ -56,7 +61,7 @@ def query(
     reader = partial(
         relations, selection=filters.selection, args=ArgRequest.only(names) if names else None
     )
-    batch = pipeline.read(pipeline.find(traces, output.output), reading, reader, names)
+    batch = pipeline.read(pipeline.find(traces, reading, output.output), reading, reader, names)
     database.load(batch.entries)
     result = database.ask(sql)
     pipeline.emit(

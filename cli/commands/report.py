@@ -22,16 +22,22 @@ def report(
 
     Example: tracegraph report traces/ -o report.html
     """
-    from tracegraph.cli import pipeline
-    from tracegraph.cli.sides import SideReader
-    from tracegraph.cli.snapshot_inputs import snapshots_in
+    from tracegraph.cli.sides import Files, SideReader
+    from tracegraph.core.base.errors import UsageError
 
-    found = pipeline.find(traces, output)
-    if dumped := snapshots_in(found, traces, output):
-        from tracegraph.cli import snapshots
-
-        snapshots.report(dumped, filters, reading, output, baseline)
-    else:
+    sides = SideReader(filters, reading, [output])
+    new = sides.open(traces)
+    base = None if baseline is None else sides.open([baseline], is_baseline_option=True)
+    if not isinstance(new, Files):
+        raise UsageError(f"{traces[0]} is a baseline. Give traces, and this file with --baseline.")
+    if not new.is_snapshot:
         from tracegraph.cli.report.traces import write
 
-        write(found, traces, SideReader(filters, reading, [output]), output, baseline)
+        write(new, sides, output, baseline, base)
+    elif base is None or (isinstance(base, Files) and base.is_snapshot):
+        from tracegraph.cli import snapshots
+
+        base_files = None if base is None else base.found
+        snapshots.report(new.found, filters, reading, output, baseline, base_files)
+    else:
+        raise UsageError(f"{baseline}: a memory snapshot compares only with a snapshot")

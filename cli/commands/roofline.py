@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from tracegraph.cli.options import Filters, Output, Reading, Traces, option
+from tracegraph.cli.options import Filters, Output, Reading, Traces, option, refuse
 
 if TYPE_CHECKING:
     from tracegraph.core.analyses.roofline.results import Roofline, Roofs
@@ -100,7 +100,7 @@ def roofline(
         expert_width=expert_width,
         expert_top_k=expert_top_k,
     )
-    found = pipeline.find(traces, output.output, plot)
+    found = pipeline.find(traces, reading, output.output, plot)
     batch = pipeline.read(
         found,
         reading,
@@ -109,6 +109,9 @@ def roofline(
             ADVISOR_SURVEY: partial(analysis.of_survey, selection=selection, request=request)
         },
     )
+    if all(entry.is_sidecar for entry in batch.entries):
+        for_traces = ("rank", "capture", "communication", "not_communication", "backend")
+        refuse("an Advisor survey", reading, *for_traces, "max_unpacked")
     pipeline.show("roofline", batch, output, view.roofline, "points")
     if plot is not None:
         _plot(batch, plot)

@@ -12,8 +12,10 @@ from tracegraph.core.analyses.compare.check import Check
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE
 from tracegraph.core.base.errors import TracegraphError
 from tracegraph.core.base.text import printable
+from tracegraph.parsers.io.files import descriptor_link
 
 WIDTH = 120
+UNFINISHED = "the check did not finish. See its log."
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 _OPENING = f'{_DECLARATION}<testsuites name="tracegraph"'.encode()
 Element = ElementTree.Element
@@ -59,24 +61,37 @@ def junit_text(result: Check) -> str:
 
 def _is_replaceable(target: Path) -> bool:
     """A check can end before its inputs are known, so only an earlier report is written over."""
+    if descriptor_link(target):  # as /dev/stdout, which is appended to
+        return True
     if not target.is_file():
         return not target.exists()
     with target.open("rb") as file:
         return _OPENING.startswith(file.read(len(_OPENING)))
 
 
+def _report_error(target: Path, kind: str, message: str) -> None:
+    root, suite = _suite(tests=1, failures=0, errors=1)
+    ElementTree.SubElement(_case(suite, "check"), "error", type=kind, message=message)
+    # The first error is the one to show.
+    with contextlib.suppress(OSError, TracegraphError):
+        if _is_replaceable(target):
+            streams.write(_text(root), target)
+
+
+def withdraw_report(target: Path) -> None:
+    """Replace an earlier report at once, since a check that is killed can write nothing."""
+    with contextlib.suppress(OSError):
+        if target.is_file() and not descriptor_link(target):
+            _report_error(target, "unfinished", UNFINISHED)
+
+
 @contextlib.contextmanager
 def refusal_reported(target: Path | None) -> Iterator[None]:
-    """If the gate gives no verdict, report an error, so that no earlier green report stays."""
+    """If the gate gives no verdict, report why."""
     try:
         yield
     except Exception as error:
-        known = isinstance(error, TracegraphError)
-        message = printable(str(error)) if known else "the check did not finish. See its log."
-        root, suite = _suite(tests=1, failures=0, errors=1)
-        ElementTree.SubElement(_case(suite, "check"), "error", type="refused", message=message)
-        # The first error is the one to show.
-        with contextlib.suppress(OSError, TracegraphError):
-            if target is not None and _is_replaceable(target):
-                streams.write(_text(root), target)
+        if target is not None:
+            is_known = isinstance(error, TracegraphError)
+            _report_error(target, "refused", printable(str(error)) if is_known else UNFINISHED)
         raise

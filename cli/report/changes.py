@@ -30,7 +30,7 @@ def _metric_row(change: MetricChange) -> list[object]:
     tone, unit = _TONES.get(change.verdict, "faint"), change.unit
     change_pct = change.change_pct and round(change.change_pct, 1)
     return [
-        change.metric,
+        compare.metric_name(change),
         signed(change.change, format_value(change.change, unit).replace("%", "pp"), tone),
         signed(change_pct, f"{change_pct or 0:,.1f}%", tone),
         *(Cell(value, format_value(value, unit)) for value in (change.base, change.new)),

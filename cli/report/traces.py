@@ -14,20 +14,21 @@ from tracegraph.cli.report.html import PackedTrace
 from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import View
 from tracegraph.cli.report.trace import packed_trace
-from tracegraph.cli.sides import SideReader
+from tracegraph.cli.sides import Files, Side, SideReader
 from tracegraph.cli.two_pass import TwoPass
 from tracegraph.core.analyses.analyze import Analysis, analyze
-from tracegraph.core.analyses.compare.baseline import combine
-from tracegraph.core.analyses.compare.diff import diff
+from tracegraph.core.analyses.compare.baseline import Baseline, KindPatterns
+from tracegraph.core.analyses.compare.diff import Diff, diff
 from tracegraph.core.analyses.compare.samples import RankSamples, rank_samples
+from tracegraph.core.analyses.compare.sides import Unmeasured, measured
 from tracegraph.core.analyses.job.matching import Job
 from tracegraph.core.analyses.job.overview import job_overview
 from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
 from tracegraph.core.analyses.job.ranks import Ranks, job_ranks
 from tracegraph.core.analyses.job.summary import RankSummary, summarise
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.run.batch import Entry
 
 MAX_TRACES = 8
@@ -42,9 +43,11 @@ class FirstLook(NamedTuple):
     samples: RankSamples | None
 
 
-def _first_look(trace: Trace, selection: Selection, compared: bool, in_job: bool) -> FirstLook:
+def _first_look(
+    trace: Trace, selection: Selection, compared: Selection | None, in_job: bool
+) -> FirstLook:
     summary = summarise(trace, selection, with_graph=may_be_in_a_job(trace, in_job))
-    samples = rank_samples(trace, selection) if compared else None
+    samples = rank_samples(trace, compared) if compared else None
     return FirstLook(analyze(trace, selection), summary, samples)
 
 
@@ -98,22 +101,41 @@ def _packed(
     return found
 
 
+def _changes(
+    read: TwoPass[FirstLook], sampled: Selection, new: Files, base: Side, sides: SideReader
+) -> Diff:
+    def sample(selection: Selection, _: KindPatterns) -> list[RankSamples]:
+        if selection == sampled:
+            return [entry.result.samples for entry in read.batch.entries if entry.result.samples]
+        return [rank_samples(trace, selection) for _, trace in read]
+
+    before = base if isinstance(base, Baseline) else sides.unmeasured(base)
+    old, now = measured([before, Unmeasured(sample, arguments=tuple(new.paths))], sides.method())
+    return diff(old, now)
+
+
 def write(
-    found: Discovery, paths: Sequence[str], sides: SideReader, target: Path, baseline: str | None
+    new: Files, sides: SideReader, target: Path, baseline: str | None, base: Side | None
 ) -> None:
-    base = None
-    if baseline is not None:
-        base = sides.stored(baseline, required=True) or sides.measure([baseline])
-    selection, title = sides.filters.selection, html.title_of(paths)
+    if base is not None and base.is_snapshot:
+        raise UsageError(f"{baseline}: a memory snapshot compares only with a snapshot")
+    method, paths = sides.method(), new.paths
+    compared = method.following(base) if isinstance(base, Baseline) else method
+    # A baseline without steps is no reason to hide the trace's own.
+    selection = replace(compared.selection, whole_recording=method.selection.whole_recording)
     look = partial(
-        _first_look, selection=selection, compared=bool(base), in_job=len(found.sources) > 1
+        _first_look,
+        selection=selection,
+        compared=None if base is None else compared.selection,
+        in_job=len(new.found.sources) > 1,
     )
-    read = TwoPass(found, sides.reading, look)
-    entries = read.batch.entries
-    analyses, summaries, samples = zip(*(entry.result for entry in entries), strict=True)
+    read = TwoPass(new.found, sides.reading_with(compared.patterns), look)
+    entries, title = read.batch.entries, html.title_of(paths)
+    analyses, summaries, _ = zip(*(entry.result for entry in entries), strict=True)
     views: list[View] = []
     if base is not None:
-        views.append(changes_view(diff(base, combine(samples)), str(baseline), title))
+        changes = _changes(read, compared.selection, new, base, sides)
+        views.append(changes_view(changes, str(baseline), title))
 
     inputs = InputNames.of(read.batch, *paths, baseline, *sides.reading.capture or ())
     beside = None

@@ -10,7 +10,16 @@ from tracegraph.cli.views.common import counted, head
 from tracegraph.core.analyses.compare.changes import MetricChange, NameChange, SideInfo
 from tracegraph.core.analyses.compare.check import Check, RuleResult
 from tracegraph.core.analyses.compare.diff import Diff, PhaseChange
-from tracegraph.core.analyses.compare.metrics import COUNTS, MAX, METRICS, PEAK, WALL, format_value
+from tracegraph.core.analyses.compare.metrics import (
+    COUNTS,
+    MAX,
+    MEAN,
+    METRICS,
+    MIN,
+    PEAK,
+    WALL,
+    format_value,
+)
 from tracegraph.core.analyses.compare.phases import stratum_text
 from tracegraph.core.analyses.compare.statistics import (
     IMPROVED,
@@ -32,12 +41,16 @@ KINDS = {
 # Shown only where they changed.
 _MINOR = ("idle.", "pass.", "device.communication", "device.idle_share", "iteration.host")
 _URGENCY = (REGRESSED, IMPROVED, INCONCLUSIVE, UNCHANGED)
+# What a value is, where the median did not decide.
+_VIEWS = {MEAN: "mean", MIN: "quickest step"}
 _COUNTS_HINT = (
     "Counts have no timing noise. Try --rule 'flops<=+1%'; check --list-metrics has the others."
 )
 
 
 def side_text(side: SideInfo) -> str:
+    if side.is_snapshot:
+        return ", ".join(["memory snapshot", *side.damage])
     model = side.accelerator_model or side.accelerator_type.replace(UNKNOWN, "no known accelerator")
     parts = [model, *([f"world size {side.world_size}"] if side.world_size else [])]
     if side.missing_ranks:
@@ -58,12 +71,25 @@ def _percent(change_pct: float | None) -> str | None:
     return None if change_pct is None else f"{change_pct:+,.{int(abs(change_pct) < 1000)}f}%"
 
 
+def _view(change: MetricChange | RuleResult) -> str:
+    return f" ({_VIEWS[change.statistic]})" if change.statistic in _VIEWS else ""
+
+
+def metric_name(change: MetricChange) -> str:
+    """In a table of medians, with the statistic of a row that has another."""
+    return f"{change.metric} (max)" if change.metric == PEAK else change.metric + _view(change)
+
+
 def _certainty(change: MetricChange | RuleResult) -> str:
     samples = f"{change.base_count} against {plural(change.new_count, change.sample)}"
+    if change.statistic == MEAN:
+        return f"{samples}; means without each run's hiccups, since the medians do not show this"
+    if change.statistic == MIN:
+        return f"{samples}; they scatter widely, but noise cannot slow even the quickest so much"
     if change.interval is None and change.statistic == MAX and change.sample != "run":
         return f"{samples}; each side has one maximum, so the threshold decides alone"
     if change.interval is None:
-        return f"{samples}; with fewer than {MIN_SAMPLES} a side, the threshold decides alone"
+        return f"{samples}; with fewer than {MIN_SAMPLES} a side, there is no test"
     low, high = (_signed(bound, change.unit) for bound in change.interval)
     p_value = f"p = {change.p_value:.2g}" if change.p_value else "p < 1e-06"
     return f"95% interval {low} to {high}, {p_value}, {samples}"
@@ -127,7 +153,7 @@ def _phases(changes: Sequence[PhaseChange]) -> list[Block]:
 def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Block]:
     rows = [
         (
-            f"{c.metric} (max)" if c.metric == PEAK else c.metric,
+            metric_name(c),
             *(format_value(value, c.unit) for value in (c.base, c.new)),
             _signed(c.change, c.unit),
             _percent(c.change_pct),
@@ -154,7 +180,10 @@ def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
         ("", side_text(result.new)),
     ]
     facts += [("Note", note) for note in result.notes]
-    blocks: list[Block] = [Heading(f"{what} {wall.verdict}: {values}"), *_evidence(wall)]
+    blocks: list[Block] = [
+        Heading(f"{what}{_view(wall)} {wall.verdict}: {values}"),
+        *_evidence(wall),
+    ]
     blocks += [Facts(facts), *(Text(f"Caution: {text}", "bad") for text in result.mismatches)]
     blocks += _phases(result.phases)
     shown = [change for change in result.metrics if _is_shown(change, top)]
@@ -197,13 +226,13 @@ def rule_sentence(rule: RuleResult) -> str:
         return f"{rule.metric} is at least {new}, which does not settle its budget of {limit}"
     if rule.base is None:
         return (
-            f"{rule.metric} is {new}, which {'keeps' if rule.passed else 'breaks'} its budget of "
+            f"{rule.metric}{_view(rule)} is {new}, which {'keeps' if rule.passed else 'breaks'} its budget of "
             f"{limit}"
         )
     change = _percent(rule.change_pct) or _signed(rule.change or 0, rule.unit)
     base = format_value(rule.base, rule.unit)
     return (
-        f"{rule.metric}{_steps(rule)} {rule.verdict}: {base} to {new} ({change}); the limit is "
+        f"{rule.metric}{_view(rule)}{_steps(rule)} {rule.verdict}: {base} to {new} ({change}); the limit is "
         f"{limit}"
     )
 
@@ -244,7 +273,7 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
     has_phases = any(rule.phase for rule in result.rules)
     rows = [
         (
-            rule.rule,
+            rule.rule + _view(rule),
             *[stratum_text(rule.phase, rule.batch_size)] * has_phases,
             None if rule.base is None else format_value(rule.base, rule.unit),
             format_value(rule.new, rule.unit),

@@ -173,7 +173,10 @@ def analysis(result: SnapshotAnalysis, top: int | None) -> list[Block]:
         result.devices, key=lambda d: -(d.live_requested_bytes or d.allocated_bytes)
     )[:1]:
         when = "end" if each.live_requested_bytes is None else "peak"
-        rows = [(holder.name, holder.size_bytes, holder.share_pct) for holder in each.top_owners]
+        rows = [
+            (holder.name, holder.size_bytes, holder.share_pct)
+            for holder in head(each.top_owners, top)
+        ]
         columns = [Column("Source line", "name"), Column("Size", "bytes"), Column("Share", "pct")]
         blocks.append(
             Table(f"The largest owners at the {when} of device {each.device}", columns, rows)

@@ -17,11 +17,22 @@ class ProfilerCost:
     slowdown_pct: float
 
 
-def profiler_cost(scope: Scope) -> ProfilerCost | None:
-    """None too under another step marker, whose steps are not those that were timed."""
+def _stated(scope: Scope, key: str) -> object:
+    """None too under another step marker, whose steps are not those that `record` counted."""
     stated = scope.trace.metadata.get(RECORD_KEY)
-    times = stated.get("unprofiled_step_ns") if isinstance(stated, dict) else None
-    if scope.steps.source != Source.MARKERS or not isinstance(times, list):
+    is_about_these_steps = isinstance(stated, dict) and scope.steps.source == Source.MARKERS
+    return scope.trace.metadata[RECORD_KEY].get(key) if is_about_these_steps else None
+
+
+def counted_by(scope: Scope) -> str | None:
+    """What ended each step: "optimizer" or "module"."""
+    stated = _stated(scope, "counted_by")
+    return stated if isinstance(stated, str) else None
+
+
+def profiler_cost(scope: Scope) -> ProfilerCost | None:
+    times = _stated(scope, "unprofiled_step_ns")
+    if not isinstance(times, list):
         return None
     times = [ns for ns in times if type(ns) is int and 0 < ns <= INT_MAX]
     if not times:

@@ -21,7 +21,7 @@ from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.steps import find_steps, non_parallel_start
 from tracegraph.core.model.recording import TRACE_CLOCK, Device
-from tracegraph.core.model.series import Steps, all_series
+from tracegraph.core.model.series import Steps, all_series, one_window
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.serving import WORKING_PHASES, Phase
@@ -32,6 +32,7 @@ class Selection:
     """The shared filters. `iterations` is a marker number or an inclusive range, as "5-9".
 
     `phase` is "prefill", "decode" or "mixed", or several of them with commas.
+    With `whole_recording`, a trace is taken as one without iterations.
     """
 
     iterations: int | str | None = None
@@ -39,6 +40,30 @@ class Selection:
     device: int | str | None = None
     model: int | str | None = None
     phase: str | None = None
+    whole_recording: bool = False
+
+    def __post_init__(self) -> None:
+        if self.step_marker is not None and self.model is not None:
+            raise UsageError("--step-marker and --model both choose the iterations. Give one.")
+        if self.whole_recording and self.chooses_steps:
+            raise UsageError(
+                "--whole-recording has no iterations, so it does not go with --iterations, "
+                "--step-marker, --model or --phase"
+            )
+
+    @property
+    def chooses_steps(self) -> bool:
+        given = (self.iterations, self.step_marker, self.model, self.phase)
+        return any(value is not None for value in given)
+
+    def options(self) -> list[list[str]]:
+        """Each filter that is set, as it is written on the command line."""
+        words = []
+        for name, value in vars(self).items():
+            flag = f"--{name.replace('_', '-')}"
+            if value is not None and value is not False:
+                words.append([flag] if value is True else [flag, str(value)])
+        return words
 
 
 def parse_phases(text: str) -> list[Phase]:
@@ -67,6 +92,8 @@ class Scope:
     def __init__(self, trace: Trace, selection: Selection, steps: Steps | None = None) -> None:
         self.trace, self.selection = trace, selection
         model = None if selection.model is None else str(selection.model)
+        if selection.whole_recording:
+            steps = one_window(trace)
         self.steps = steps or find_steps(trace, selection.step_marker, model)
         markers = self.steps.markers
         skips_steps = (~markers.is_listed & (markers.index >= 0)).any()

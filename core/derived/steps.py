@@ -22,7 +22,7 @@ from tracegraph.core.semantics.roles import HOST_ROLES, Role
 
 def _numbers(trace: Trace, rows: Ints) -> Ints:
     """The number that ends each marker's name if those rise, else 0, 1, 2..."""
-    if not trace.steps_as_marked and trace.named(INFERENCE_STEP, rows).all():
+    if trace.named(INFERENCE_STEP, rows).all():
         return np.arange(len(rows))  # a server's name ends in a batch size
     numbers = np.array([last_number(trace.name(row)) for row in rows.tolist()], np.int64)
     rising = (numbers >= 0).all() and (np.diff(numbers) > 0).all()
@@ -50,7 +50,7 @@ def _by_pattern(trace: Trace, marker: str) -> Steps:
             f"--step-marker {marker!r} matches no host slice. "
             "`tracegraph spans` and `tracegraph ops` list the names."
         )
-    skipped = no_rows() if trace.steps_as_marked else _skipped(trace, matched)
+    skipped = _skipped(trace, matched)
     rows = outermost_markers(trace, np.append(matched, skipped))
     own = trace.arg("step").ints(rows)
     markers = markers_of(trace, rows, own if (own >= 0).all() else _numbers(trace, rows))

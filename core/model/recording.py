@@ -126,8 +126,6 @@ class Recording:
     args: Mapping[str, ArgColumn]
     loaded_args: ArgRequest
     shares_its_file: bool = False  # with other ranks or recordings
-    # An iteration is then only what a marker spans, as older baselines were measured.
-    steps_as_marked: bool = False
     capture: CaptureMatch | None = None
     resumed_ns: tuple[int, ...] = ()  # where it joins recordings: when each later one begins
 
@@ -165,6 +163,11 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Trace {self.path!r}: {self.format}, rank {self.rank}, {len(self)} rows>"
+
+    @property
+    def declares_missing_work(self) -> bool:
+        """Whether the file itself says that it has only some of the device's work."""
+        return self.declared_coverage in ("none", "partial") and bool(self.devices)
 
     def name(self, row: int) -> str:
         return self.names[int(self.name_id[row])]

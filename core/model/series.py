@@ -16,7 +16,7 @@ from tracegraph.core.model.omissions import (
 )
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.model.server_steps import batches, server_markers
-from tracegraph.core.semantics.markers import CLOSES_A_STEP, FORMAT_1_INFERENCE_STEP, INFERENCE_STEP
+from tracegraph.core.semantics.markers import CLOSES_A_STEP, INFERENCE_STEP
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.serving import Batch, Phase
 
@@ -133,8 +133,6 @@ class Steps:
     def recorded_start_ns(self) -> Ints:
         """`start_ns`, but after the wait for work that was cut from the file."""
         trace = self.trace
-        if trace.steps_as_marked:
-            return self.start_ns
         lead_in = max((lead_in_ns(trace, device) for device in trace.devices), default=0)
         return self.start_ns.clip(lead_in).clip(max=self.end_ns)
 
@@ -194,17 +192,20 @@ def series_of(
 
 def markers_of(trace: Recording, rows: Ints, index: Ints) -> Markers:
     """Outermost slices as iterations. Their names tell what each one owns."""
-    if not trace.steps_as_marked:
-        if trace.named(INFERENCE_STEP, rows).all():
-            return server_markers(trace, rows, index)
-        if trace.on_host[rows].all() and trace.named(CLOSES_A_STEP, rows).all():
-            return closing_markers(trace, rows)
+    if trace.named(INFERENCE_STEP, rows).all():
+        return server_markers(trace, rows, index)
+    if trace.on_host[rows].all() and trace.named(CLOSES_A_STEP, rows).all():
+        return closing_markers(trace, rows)
     return Markers.spanning(trace, rows, index)
 
 
 def _without_markers(trace: Recording) -> Steps:
-    if not trace.steps_as_marked and (inferred := inferred_markers(trace)):
-        return series_of(trace, *inferred)
+    inferred = inferred_markers(trace)
+    return series_of(trace, *inferred) if inferred else one_window(trace)
+
+
+def one_window(trace: Recording) -> Steps:
+    """The whole recording, without iterations."""
     return Steps(
         trace=trace,
         model=None,
@@ -223,9 +224,6 @@ def all_series(trace: Recording) -> tuple[Steps, ...]:
     def compute() -> tuple[Steps, ...]:
         step, models = trace.arg("step"), trace.arg("step_model")
         marked = step.rows
-        if trace.steps_as_marked:
-            is_known = trace.named(FORMAT_1_INFERENCE_STEP, marked)
-            marked = marked[is_known | ~trace.named(INFERENCE_STEP, marked)]
         series = []
         for _, at in groups(models.codes(marked)):
             rows = outermost_markers(trace, marked[at])

@@ -23,6 +23,7 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.serving import (
     NO_REQUESTS,
+    TENSOR_OP,
     WITHOUT_CHUNKS,
     Batch,
     Draft,
@@ -31,10 +32,11 @@ from tracegraph.core.semantics.serving import (
     draft_part,
 )
 
-# A server had no requests if a prefill follows a silence this long, and longer than the prefill.
+# Before a prefill that no request outlasts, a silence is a wait for requests if it is this long,
+# and longer than the prefill...
 PAUSE_NS = 20_000_000
-# If no request outlasts the silence, it need only be this long, and this many times the usual one.
-DRAINED_PAUSE_NS, DRAINED_PAUSE_RATIO = 2_000_000, 5
+# ...or if it is this long, and this many times the usual silence between steps.
+SHORT_PAUSE_NS, SHORT_PAUSE_RATIO = 2_000_000, 5
 # A step that follows a prompt's chunk is one too, if it has this many times a decode's device work.
 CHUNK_WORK_RATIO = 3
 # A draft model's prefill has at most this share of the work of the target's.
@@ -115,9 +117,17 @@ def _drains(found: list[Batch]) -> Bools:
         if batch.phase == Phase.PREFILL:
             earlier_count -= batch.request_count or 0
             drains[at] = earlier_count <= 0
-        elif batch.phase != Phase.EMPTY:
+        elif batch.phase == Phase.MIXED:
+            earlier_count = 1  # all but one of its requests may be new
+        else:
             earlier_count = batch.request_count or 0
     return drains
+
+
+def _mostly_inside(trace: Recording, rows: Ints, start: Ints, end: Ints) -> Bools:
+    """Whether these slices cover over half of each time span."""
+    covered_ns = union(trace.start_ns[rows], trace.end_ns[rows]).length_within(start, end)
+    return 2 * covered_ns > end - start
 
 
 def _waits_for_requests(
@@ -125,15 +135,18 @@ def _waits_for_requests(
 ) -> Bools:
     """For each step but the first, whether the server had nothing to do in the silence before it."""
     phase, opens = np.array([batch.phase for batch in found]), markers.opens_ns[1:]
-    waits: Bools = (phase[:-1] == Phase.EMPTY) & (silence > 0)
-    waits |= (phase[1:] == Phase.PREFILL) & (silence > np.maximum(ends[1:] - opens, PAUSE_NS))
-    usual_ns = median(silence.clip(0)) if silence.size else 0
-    waits |= _drains(found)[1:] & (silence > max(DRAINED_PAUSE_NS, DRAINED_PAUSE_RATIO * usual_ns))
-    rows = trace.select(NO_REQUESTS, Role.ANNOTATION, Role.PYTHON)
-    idle_ns = union(trace.start_ns[rows], trace.end_ns[rows]).length_within(
-        opens - silence.clip(0), opens
-    )
-    return waits | ((idle_ns > 0) & (2 * idle_ns > silence))
+    silence = silence.clip(0)
+    usual_ns = median(silence) if silence.size else 0
+    is_long = silence > np.maximum(ends[1:] - opens, PAUSE_NS)
+    is_long |= silence > max(SHORT_PAUSE_NS, SHORT_PAUSE_RATIO * usual_ns)
+    # While a request is running, or the host computes, a silence is a stall however long it is.
+    waits: Bools = is_long & _drains(found)[1:]
+    waits |= (phase[:-1] == Phase.EMPTY) & (silence > 0)
+    if waits.any():
+        waits &= ~_mostly_inside(trace, trace.select(TENSOR_OP, Role.OP), opens - silence, opens)
+    idling = trace.select(NO_REQUESTS, Role.ANNOTATION, Role.PYTHON)
+    waits |= _mostly_inside(trace, idling, opens - silence, opens)
+    return waits
 
 
 def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:

@@ -95,3 +95,8 @@ def owner_of(stack: Stack) -> Frame | None:
 def stack_lines(stack: Stack) -> tuple[str, ...]:
     """The Python frames, innermost first. The C++ ones where there are no others."""
     return tuple(map(str, tuple(filter(is_python, stack)) or stack))
+
+
+def without_line(name: str) -> str:
+    """A frame's text as it stays when lines are added above it."""
+    return re.sub(r":[0-9]+:", ":", name)

@@ -2,7 +2,7 @@
 
 import re
 
-from tracegraph.core.semantics.collectives import COLLECTIVE_KERNEL, LIBRARY_COLLECTIVE_KERNEL
+from tracegraph.core.semantics.collectives import COLLECTIVE_KERNEL, EXPERT_EXCHANGE_KERNEL
 from tracegraph.core.semantics.copies import COPY_KERNEL
 from tracegraph.core.semantics.mangling import demangled
 from tracegraph.core.semantics.roles import Kind
@@ -91,11 +91,13 @@ kind_of_kernel = Rules(
     },
     Kind.COMPUTE,
 )
-# The rule that a baseline of format 1 was measured by.
-kind_in_format_1 = Rules(
-    {Kind.MEMORY: COPY_KERNEL, Kind.COMMUNICATION: f"(?i:{LIBRARY_COLLECTIVE_KERNEL})"},
-    Kind.COMPUTE,
-)
+
+
+def was_reclassified(name: str) -> bool:
+    """Whether a kernel of this name was communication in one release, and compute in another."""
+    is_inductors = name.startswith("triton_")
+    pattern = COLLECTIVE_KERNEL if is_inductors else EXPERT_EXCHANGE_KERNEL
+    return re.search(pattern, name, re.IGNORECASE) is not None
 
 
 def family_of(name: str, kind: int) -> str:

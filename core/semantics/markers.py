@@ -3,14 +3,10 @@
 import re
 
 PROFILER_STEP = r"ProfilerStep#([0-9]{1,18})"
-# The names of a server's steps that a baseline of format 1 was measured by.
-FORMAT_1_INFERENCE_STEP = (
-    r"execute_(?:\d+_)?context_\d+\(.*\)_generation_\d+\(.*\)|execute_diffusion_\d+_\d+x\d+"
-    r"|step\[[A-Z_]+ .*\]|(?:prefill|decode)\[.*\]"
-)
 # vLLM, SGLang, ATOM and TensorRT-LLM. A trace may nest two of these around one step.
 INFERENCE_STEP = (
-    rf"{FORMAT_1_INFERENCE_STEP}|execute_new_\d+_cached_\d+|step\[[A-Z_0-9]+ .*\]"
+    r"execute_(?:\d+_)?context_\d+\(.*\)_generation_\d+\(.*\)|execute_diffusion_\d+_\d+x\d+"
+    r"|execute_new_\d+_cached_\d+|step\[[A-Z_0-9]+ .*\]|(?:prefill|decode)\[.*\]"
     r"|\[Executor\] _forward_step(?: ([0-9]{1,18}))?: \d+ ctx reqs, .*"
 )
 
@@ -44,6 +40,5 @@ def last_number(name: str) -> int:
     return int(found[1]) if found else -1
 
 
-def is_inference_step(name: str) -> bool:
-    """Of a name, also as `without_numbers` gives it."""
-    return re.fullmatch(INFERENCE_STEP, name.replace("*", "0")) is not None
+def is_optimizer_step(name: str) -> bool:
+    return re.search(OPTIMIZER_STEP, name) is not None

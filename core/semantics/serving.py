@@ -194,6 +194,8 @@ ENGINE_NAMES = {
 OVERLAPPED_SCHEDULING = r"async_scheduler\.py|: event_loop_overlap\w*$|: _executor_loop_overlap$"
 # Where a scheduler waits for a request.
 NO_REQUESTS = r"^scheduler\.idle$|\): (self_check_during_idle|maybe_sleep_on_idle)$"
+# Work on the host. A scheduler that waits is in Python, or in a broadcast from its first rank.
+TENSOR_OP = r"^aten::"
 
 SAMPLING = (
     r"^nn\.Module: \w*Sampler_\d+$|(sample|layers)/sampler\.py\(\d+\): forward$"

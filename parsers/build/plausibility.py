@@ -6,6 +6,7 @@ from tracegraph.core.base.arrays import Bools, Ints, distinct, groups, no_rows
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.omissions import cut_by_stop, graph_holes, lost_launches
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
 from tracegraph.parsers.build.times import MAX_DURATION_NS, NO_TIME
@@ -16,7 +17,7 @@ ZERO_GAP_NS = 600 * 10**9
 # A kernel may overlap the next one on its stream. It overruns if it is this long and hides a
 # later kernel wholly, or if it hides this many.
 OVERRUN_NS, OVERRUN_KERNELS = 50 * 10**6, 8
-# Of a trace without iterations, the part that the stop may cut.
+# Stopping a profiler can cost it the records of this last part of a trace.
 TAIL_SHARE = 0.05
 # Of the time in graph replays, the part that may be holes.
 HOLE_SHARE = 0.1
@@ -64,14 +65,17 @@ def check_device_work(trace: Trace, work_nests: bool) -> Trace:
 
 
 def _only_the_end_is_cut(trace: Trace, lost: Ints) -> bool:
-    """Whether an iteration, or nearly all of the trace, comes before the first lost launch."""
+    """Whether the lost launches lie at the very end, or were still queued after a whole iteration."""
     if not lost.size or len(cut_by_stop(trace, lost)) < len(lost):
         return False
     first_ns = trace.start_ns[lost].min()
-    markers = trace.arg("step").rows
-    return bool(
-        (trace.end_ns[markers] <= first_ns).any() or first_ns >= (1 - TAIL_SHARE) * trace.window_ns
-    )
+    if first_ns >= (1 - TAIL_SHARE) * trace.window_ns:
+        return True
+    # A call that waits for queued work returns only once that has run, so its record was lost.
+    syncs = trace.calls(CallKind.DEVICE_SYNC, CallKind.STREAM_SYNC, CallKind.BLOCKING_FREE)
+    if ((trace.start_ns[syncs] > first_ns) & (trace.duration_ns[syncs] > 0)).any():
+        return False
+    return bool((trace.end_ns[trace.arg("step").rows] <= first_ns).any())
 
 
 def _count_graph_holes(trace: Trace) -> int:

@@ -1,5 +1,6 @@
 """Find the traces behind paths, directories, globs and archives."""
 
+import contextlib
 import glob
 import os
 import re
@@ -127,8 +128,11 @@ def _choose(files: list[Source], found: Discovery, holds_trace: ContentTest) -> 
 
 
 def _has_trace_content(file: Source, holds_trace: ContentTest) -> bool:
+    head = b""
+    with contextlib.suppress(ReadError):  # its name may still show that it should be read
+        head = file.head(sniff.HEAD_BYTES)
     try:
-        return holds_trace(file.head(sniff.HEAD_BYTES), file.name)
+        return holds_trace(head, file.name)
     except NotATraceError:
         raise
     except ReadError:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from tracegraph.parsers.io.sources import Source
 
 CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
+FRONT_END = "it is the trace of vLLM's API server, which is no rank."
+CAPTURE = "it is a capture of graphs. Give it with --capture."
 _FRONT_END = re.compile(r"\.async_llm\.")
 # SGLang can write one rank's prefill and decode steps to a file each.
 _PHASE = re.compile(r"-(EXTEND|DECODE)(?=\.trace\.json)")
@@ -36,9 +38,9 @@ def workers_only(sources: list[Source]) -> tuple[list[Source], list[tuple[str, s
                 source
             )
         elif _FRONT_END.search(source.name):
-            skipped.append((source.path, "it is the trace of vLLM's API server, which is no rank."))
+            skipped.append((source.path, FRONT_END))
         elif source.member or not source.discovered:
-            skipped.append((source.path, "it is a capture of graphs. Give it with --capture."))
+            skipped.append((source.path, CAPTURE))
     kept = [
         replace(first, rest=tuple(rest)) if rest else first for first, *rest in by_rank.values()
     ]

@@ -70,6 +70,7 @@ TRACE_NAME = re.compile(
     r"(?i)\.(json|jsonl|ndjson|trace|xplane\.pb|pftrace|perfetto[-_]trace|nsys-rep)"
     r"(\.(gz|zst|zstd|bz2|xz))?$"
 )
+PICKLE_NAME = re.compile(r"(?i)\.(pickle|pkl)(\.(gz|zst|zstd|bz2|xz))?$")
 # The names that profilers give, which no file of settings or results has.
 _PROFILERS_NAME = re.compile(r"(?i)(^|[./\\])trace(_view)?\.json(\.\w+)?$")
 _DATABASE_NAME = re.compile(r"(?i)\.(sqlite3?|db)(\.(gz|zst|zstd|bz2|xz))?$")

@@ -38,6 +38,7 @@ class Entry(Generic[R]):
     world_size: int | None = None
     run: int = 0
     capture: CaptureMatch | None = None
+    is_sidecar: bool = False  # given in place of a trace
 
 
 @dataclass
@@ -48,10 +49,7 @@ class Batch(Generic[R]):
     other_ranks: list[int | None] = field(default_factory=list)  # found, but not asked for
 
     def mapped(self, function: Callable[[R], S]) -> "Batch[S]":
-        entries = [
-            Entry(e.path, e.rank, e.warnings, function(e.result), e.world_size, e.run, e.capture)
-            for e in self.entries
-        ]
+        entries = [Entry(**vars(e) | {"result": function(e.result)}) for e in self.entries]
         return Batch(entries, self.skipped, self.failed, self.other_ranks)
 
     @classmethod
@@ -91,7 +89,8 @@ def _one(
             source = peekable(source)
         for sidecar, analysis in sidecars.items():
             if sidecar.recognises(source):
-                return Batch([Entry(source.path, None, (), analysis(sidecar.read(source)))])
+                result = analysis(sidecar.read(source))
+                return Batch([Entry(source.path, None, (), result, is_sidecar=True)])
         if ranks is not None and (others := ranks.other_ranks(source, options)):
             if progress is not None:
                 progress(source.total_bytes)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from tracegraph.core.analyses.compare import baseline_format
@@ -31,11 +32,13 @@ def is_baseline(source: Source) -> bool:
     return _SCHEMA.search(head) is not None or (runs is not None and runs[1] in _RUN_KEYS)
 
 
-def read_baseline(source: Source) -> Baseline:
+def read_baseline(source: Source, most_bytes: int = MAX_BYTES) -> Baseline:
     try:
-        data = b"".join(source.blocks(Diagnostics(), MAX_BYTES))
-        return baseline_format.loads(data.decode("utf-8", "replace"))
-    except LimitError:
+        data = b"".join(source.blocks(Diagnostics(), min(most_bytes, MAX_BYTES)))
+        return replace(baseline_format.loads(data.decode("utf-8", "replace")), file=source.path)
+    except LimitError as error:
+        if most_bytes < MAX_BYTES:
+            raise ReadError(f"{source.path}: {error}") from None
         raise ReadError(
             f"{source.path}: it is larger than {format_bytes(MAX_BYTES)}, which is too large for "
             "a baseline. Write one of fewer iterations, with --iterations."
@@ -44,13 +47,17 @@ def read_baseline(source: Source) -> Baseline:
         raise ReadError(f"{source.path}: {error}") from None
 
 
+def no_such_baseline(path: str) -> ReadError:
+    return ReadError(
+        f"{path}: no such baseline. Write one with `tracegraph baseline TRACE -o FILE`."
+    )
+
+
 def load_baseline(path: str | os.PathLike[str]) -> Baseline:
     try:
         source = Source.of_file(os.fspath(path))
     except ReadError:
-        raise ReadError(
-            f"{os.fspath(path)}: no such baseline. Write one with `tracegraph baseline TRACE -o FILE`."
-        ) from None
+        raise no_such_baseline(os.fspath(path)) from None
     return read_baseline(source)
 
 

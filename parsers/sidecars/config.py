@@ -1,9 +1,11 @@
 """The gate's settings, from `tracegraph.toml` or `[tool.tracegraph]` in `pyproject.toml`."""
 
+import difflib
 import tomllib
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracegraph.core.base.errors import ReadError, TracegraphError, UsageError, unknown_choice
 from tracegraph.parsers.io.sources import Source
@@ -21,6 +23,10 @@ KEYS = {
     "communication": list,
     "not-communication": list,
 }
+_ONLY_OURS = ("budgets", "max-regression", "fail-inconclusive", "step-marker")
+OWN_TABLE = "tool.tracegraph"
+# A name this like one of ours, by difflib's measure, is a typo: one or two letters differ.
+NEAR_RATIO = 0.85
 _EXAMPLES = {str: "a string in quotes", list: "a list of strings", bool: "true or false"}
 
 
@@ -38,7 +44,8 @@ class Config:
     step_marker: str | None = None
     communication: tuple[str, ...] = ()
     not_communication: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()  # about settings that were found and do not apply
+    files: tuple[str, ...] = ()  # all that a setting came from
+    warnings: tuple[str, ...] = ()  # about settings that are misplaced or overridden
 
 
 def _parsed(path: Path) -> dict[str, Any]:
@@ -77,40 +84,82 @@ def _settings(table: Any) -> dict[str, Any]:
 
 
 def _is_ours(key: str) -> bool:
-    return key.replace("_", "-") in KEYS
+    """Also if it is misspelt, as "budget" is."""
+    return bool(difflib.get_close_matches(key.replace("_", "-"), KEYS, 1, NEAR_RATIO))
 
 
-def _with_top_level(values: dict[str, Any], data: dict[str, Any]) -> list[str]:
-    """Add the keys outside [tool.tracegraph] to its `values`. Returns why any do not apply.
-
-    They raise no error, since a file with that table has always opened whatever else it held.
-    """
-    warnings = []
-    for written, value in data.items():
-        if isinstance(value, dict) and written != "tracegraph" and not _is_ours(written):
-            continue  # another tool's table
-        try:
-            name, setting = _setting(written, value)
-        except UsageError as error:
-            warnings.append(f"the top-level {written} is ignored: {error}")
+def _misplaced_tables(data: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """Tables that are meant for tracegraph, as [tracegraph] and [tools.tracegraph] are."""
+    for key, table in data.items():
+        name = above + key
+        if not isinstance(table, dict) or name == OWN_TABLE:
             continue
-        if isinstance(setting, tuple):
-            values[name] = tuple(dict.fromkeys((*setting, *values.get(name, ()))))
-        elif values.setdefault(name, setting) != setting:
-            warnings.append(f"the top-level {written} is ignored: [tool.tracegraph] sets it too")
-    return warnings
+        is_named_for_us = difflib.get_close_matches(key.lower(), ["tracegraph"], 1, NEAR_RATIO)
+        # Other tools have rules and baselines too, but not these keys.
+        has_our_keys = not above and any(each.replace("_", "-") in _ONLY_OURS for each in table)
+        if (has_our_keys and all(map(_is_ours, table))) or (
+            is_named_for_us and any(map(_is_ours, table))
+        ):
+            yield name, table
+        elif not above:
+            yield from _misplaced_tables(table, f"{name}.")
 
 
-def _config(path: Path, data: dict[str, Any]) -> Config:
-    table = _own_table(data)
-    if table is None and path.name != "pyproject.toml":
-        values, warnings = _settings(data), []
-    else:
-        values = _settings(table)
-        warnings = _with_top_level(values, data)
-    if "baseline" in values:
-        values["baseline"] = str(path.parent / values["baseline"])
-    return Config(path=str(path), warnings=tuple(f"{path}: {w}" for w in warnings), **values)
+class _Place(NamedTuple):
+    """Settings that stand together in a file."""
+
+    path: Path
+    name: str
+    values: dict[str, Any]
+    is_misplaced: bool = False
+
+
+def _places(path: Path, data: dict[str, Any], warnings: list[str]) -> Iterator[_Place]:
+    """The most binding first."""
+    table, is_shared = _own_table(data), path.name == "pyproject.toml"
+    misplaced = dict(_misplaced_tables(data))
+    holders = {name.partition(".")[0] for name in misplaced}
+    top_level = {key: value for key, value in data.items() if key not in holders}
+    if table is not None:
+        yield _Place(path, f"[{OWN_TABLE}]", _settings(table))
+    if table is not None or is_shared:
+        # Such a file may hold other tools' keys and tables too.
+        others = [k for k, v in top_level.items() if not (_is_ours(k) or isinstance(v, dict))]
+        if table is not None:
+            warnings += [
+                f"{path}: the top-level {key} is no setting, and is ignored" for key in others
+            ]
+        top_level = {k: v for k, v in top_level.items() if _is_ours(k) and not isinstance(v, dict)}
+    if top_level:
+        yield _Place(path, "the top level", _settings(top_level), is_shared and table is None)
+    for name, values in misplaced.items():
+        yield _Place(path, f"[{name}]", _settings(values), is_misplaced=True)
+
+
+def _merged(places: Sequence[_Place], warnings: list[str]) -> dict[str, Any]:
+    """Lists are joined, and otherwise the first place to set a key wins.
+
+    A misplaced setting applies too: a gate without it would pass what the user meant it to stop.
+    """
+    values: dict[str, Any] = {}
+    setters: dict[str, _Place] = {}
+    for place in sorted(places, key=lambda place: place.is_misplaced):
+        if place.is_misplaced:
+            warnings.append(
+                f"{place.path}: the settings in {place.name} apply, but are misplaced. "
+                f"Move them to [{OWN_TABLE}]."
+            )
+        for name, setting in place.values.items():
+            setting = str(place.path.parent / setting) if name == "baseline" else setting
+            if isinstance(setting, tuple):
+                values[name] = tuple(dict.fromkeys((*setting, *values.get(name, ()))))
+            elif values.setdefault(name, setting) != setting:
+                warnings.append(
+                    f"{place.path}: {name.replace('_', '-')} in {place.name} is ignored: "
+                    f"{setters[name].name} sets it too"
+                )
+            setters.setdefault(name, place)
+    return values
 
 
 def _candidates() -> list[Path]:
@@ -137,17 +186,20 @@ def _shadowed(path: Path) -> list[str]:
 def load_config(chosen: Path | None) -> Config:
     """The chosen file's settings, else the nearest ones, else none."""
     warnings: list[str] = []
+    places: list[_Place] = []
+    own = None
     for path in [chosen] if chosen else _candidates():
         try:
             data = _parsed(path)
-            if chosen or path.name != "pyproject.toml" or _own_table(data) is not None:
-                config = _config(path, data)
-                warnings += [*config.warnings, *([] if chosen else _shadowed(path))]
-                return replace(config, warnings=tuple(warnings))
+            places += _places(path, data, warnings)
         except TracegraphError as error:
             raise type(error)(f"{path}: {error}") from None
-        for key in filter(_is_ours, data):
-            warnings.append(
-                f"{path}: the top-level {key} is ignored. Move it to [tool.tracegraph]."
-            )
-    return Config(warnings=tuple(warnings))
+        if path.name != "pyproject.toml" or _own_table(data) is not None:
+            own = str(path)
+            warnings += [] if chosen else _shadowed(path)
+            break
+    files = tuple(dict.fromkeys(filter(None, [own, *(str(place.path) for place in places)])))
+    if chosen and not files:
+        raise UsageError(f"{chosen}: it has no [{OWN_TABLE}] table")
+    values = _merged(places, warnings)
+    return Config(path=next(iter(files), None), files=files, warnings=tuple(warnings), **values)

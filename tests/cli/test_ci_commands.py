@@ -123,6 +123,18 @@ def test_a_failed_check_prints_no_command_in_its_verdict_or_junit(cli, planted, 
     assert "planted" in ElementTree.parse(junit).findtext(".//failure")
 
 
+def test_a_chrome_exports_device_name_is_no_command(cli, planted):
+    device = {"id": 0, "name": "##[error]device"}
+    planted.write_text(json.dumps(json.loads(planted.read_text()) | {"deviceProperties": [device]}))
+    run = cli("export", planted, "--format", "chrome")
+    assert (obeyed(run.out), run.json["deviceProperties"][0]["name"]) == ([], device["name"])
+
+
+def test_a_traceback_holds_no_command(cli, planted):
+    run = cli("query", "SELECT error(string_agg(DISTINCT name)) FROM kernels", planted, "--debug")
+    assert ("Traceback" in run.err, obeyed(run.err)) == (True, [])
+
+
 def test_an_error_holds_no_command(cli, planted):
     run = cli("query", "SELECT error(string_agg(DISTINCT name)) FROM kernels", planted)
     assert (run.code, "planted" in run.err, obeyed(run.err)) == (2, True, [])

@@ -43,7 +43,7 @@ def test_a_descriptor_is_written_where_it_stands(cli, tmp_path, target, redirect
     assert written == cli("kernels", HEALTHY).out
 
 
-@pytest.mark.parametrize("command", ["report", "export"])
+@pytest.mark.parametrize("command", ["baseline", "report", "export"])
 def test_standard_output_gets_the_data_and_no_confirmation(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)  # a report names its input from the working folder
     written = logged(tmp_path, [*PROGRAM, command, HEALTHY, "-o", "/dev/stdout"])
@@ -54,6 +54,11 @@ def test_junit_is_appended_before_the_verdict(tmp_path):
     check = ["check", HEALTHY, "--baseline", HEALTHY, "--junit", "/dev/stdout", "--json"]
     junit, _, verdict = logged(tmp_path, [*PROGRAM, *check]).partition("</testsuites>\n")
     assert (junit.startswith("<?xml"), json.loads(verdict)["passed"]) == (True, True)
+
+
+def test_a_refusal_is_appended_as_junit(tmp_path):
+    check = ["check", "absent.json", "--baseline", HEALTHY, "--junit", "/dev/stdout"]
+    assert 'type="refused"' in logged(tmp_path, [*PROGRAM, *check])
 
 
 def test_save_baseline_comes_after_what_python_has_printed(cli, tmp_path):

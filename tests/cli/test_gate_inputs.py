@@ -231,23 +231,29 @@ def test_top_level_keys_beside_the_table_apply(cli, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("top", "message"),
-    [
-        ("allow-damaged = true", "sets it too"),
-        ("budget = []", "Did you mean 'budgets'"),
-        ("max-regression = 5", "should be a string"),
-        ("[tracegraph]\nrules = []", "top-level tracegraph"),
-    ],
+    [("allow-damaged = true", "sets it too"), ('owner = "me"', "owner is no setting")],
 )
-def test_a_top_level_key_that_cannot_apply_is_a_warning(cli, tmp_path, top, message):
+def test_a_top_level_key_that_is_overridden_or_foreign_is_a_warning(cli, tmp_path, top, message):
     (tmp_path / "tracegraph.toml").write_text(f"{top}\n{TABLE}allow-damaged = false")
     run = cli("check", HEALTHY, "--json")
     assert (run.code, message in run.err, message in run.json["notes"][-1]) == (0, True, True)
     assert cli("check", HEALTHY, "--strict").code == 2
 
 
-def test_settings_that_are_not_read_are_a_warning(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [("budget = []", "Did you mean 'budgets'"), ("max-regression = 5", "should be a string")],
+)
+def test_a_setting_that_cannot_be_applied_is_an_error(cli, tmp_path, top, message):
+    (tmp_path / "tracegraph.toml").write_text(f"{top}\n{TABLE}")
+    run = cli("check", HEALTHY)
+    assert (run.code, message in run.err) == (2, True)
+
+
+def test_settings_in_the_wrong_place_are_a_warning(cli, tmp_path):
     (tmp_path / "pyproject.toml").write_text('budgets = ["kernel.count<=1"]')
-    assert "Move it to [tool.tracegraph]" in cli("check", HEALTHY, *BUDGET).err
+    run = cli("check", HEALTHY, *BUDGET)
+    assert (run.code, "Move them to [tool.tracegraph]" in run.err) == (1, True)
     (tmp_path / "pyproject.toml").write_text(TABLE)
     (tmp_path / "tracegraph.toml").write_text("")
     assert "tracegraph.toml comes first" in cli("check", HEALTHY, *BUDGET).err

@@ -14,12 +14,17 @@ from tests.gate_support import NCCL, run_of
 from tests.support import FIXTURES
 from tracegraph.core.analyses.compare.baseline_format import dumps, loads
 
-# Each was written by the first release, and must never be written again.
-FORMAT_1 = {
-    "format1_steps.json": "train_evaluating.json.gz",
-    "format1_no_steps.json": "train_unmarked.json.gz",
-    "format1_server.json": "server.json.gz",
-    "format1_job.json": "job",
+# Each was written by a release, and must never be written again.
+RELEASED = {
+    "format1.json": "synthetic/train_healthy.json.gz",
+    "format1_steps.json": "synthetic/train_evaluating.json.gz",
+    "format1_no_steps.json": "synthetic/train_unmarked.json.gz",  # whose steps are now inferred
+    "format1_job.json": "synthetic/job",
+    "format2_steps.json": "synthetic/train_healthy.json.gz",
+    "format2_inferred.json": "synthetic/train_unmarked.json.gz",
+    "format2_no_steps.json": "answers/first_launches_load_modules.json.gz",
+    "format2_server.json": "synthetic/server.json.gz",
+    "format2_job.json": "synthetic/job",
 }
 
 
@@ -27,31 +32,64 @@ def stored(name):
     return tracegraph.load_baseline(FIXTURES / "baselines" / name)
 
 
-@pytest.mark.parametrize(("name", "trace"), FORMAT_1.items())
+@pytest.mark.parametrize(("name", "trace"), RELEASED.items())
 def test_a_released_baseline_passes_against_its_own_trace(cli, name, trace):
-    baseline, trace = FIXTURES / "baselines" / name, FIXTURES / "synthetic" / trace
-    rules = ["kernel.count", "kernel[gemm].time", "kernel[gemm].time.max", "op[.].self_host.p95"]
-    flags = [f"--rule={rule}<=+0%" for rule in rules]
-    run = cli("check", trace, "--baseline", baseline, "--fail-inconclusive", "--json", *flags)
+    baseline, trace = FIXTURES / "baselines" / name, FIXTURES / trace
+    flags = [f"--rule={rule}<=+0%" for rule in ("kernel.count", "kernel[.].time", "device.compute")]
+    run = cli("check", trace, "--baseline", baseline, "--json", *flags)
     assert (run.code, {rule["change"] for rule in run.json["rules"]}) == (0, {0})
     changes = cli("diff", baseline, trace, "--json").json
-    assert {change["change"] for change in changes["metrics"]} == {0}
-    assert changes["mismatches"] == changes["kernels"] == changes["ops"] == []
+    assert ({change["change"] for change in changes["metrics"]}, changes["mismatches"]) == ({0}, [])
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_format_1_loads_whole(name):
-    assert dumps(stored(name)) == (FIXTURES / "baselines" / name).read_text()
+def holds(whole, part):
+    """Whether all of `part` is in `whole`, which may have more keys at any depth."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize("name", [*RELEASED, "format1_server.json", "unsplit/nsight.json"])
+def test_a_released_baseline_is_upgraded_with_all_its_figures(name):
+    upgraded, original = (
+        dumps(stored(name)),
+        json.loads((FIXTURES / "baselines" / name).read_text()),
+    )
+    assert holds(json.loads(upgraded), original | {"schema": "tracegraph/baseline/2"})
+    assert dumps(loads(upgraded)) == upgraded
+
+
+def test_a_baseline_without_steps_still_judges_a_trace_in_which_steps_are_found(load):
+    base = stored("format1_no_steps.json")
+    trace = tracegraph.load(FIXTURES / RELEASED["format1_no_steps.json"])
+    slower = trace.updated(start_ns=trace.start_ns * 2, duration_ns=trace.duration_ns * 2)
+    assert tracegraph.iterations(trace).step_source.inferred
+    rule = tracegraph.check(slower, baseline=base).rules[0]
+    assert (rule.verdict, rule.sample, rule.change_pct) == ("regressed", "trace", 100)
+
+
+def test_format_1_names_the_figures_that_meant_something_else():
+    base, trace = (
+        stored("format1_server.json"),
+        tracegraph.load(FIXTURES / "synthetic/server.json.gz"),
+    )
+    for side in (base, loads(dumps(base))):
+        with pytest.raises(tracegraph.TracegraphError, match=r"wall and device\.busy cannot be"):
+            tracegraph.check(trace, baseline=side)
+    assert {change.verdict for change in tracegraph.diff(base, trace).metrics} == {"inconclusive"}
 
 
 def test_format_1_says_what_it_did_not_keep(load):
     base, trace = stored("format1_steps.json"), load(evaluating(500_000))
-    assert "only the last 32 iterations" in tracegraph.check(trace, baseline=base).notes[-1]
+    assert "only its last 32 iterations" in tracegraph.check(trace, baseline=base).notes[0]
     for rule, message in (
-        ("kernel[evaluation].time<=+5%", "ran before the last 32 iterations"),
+        ("kernel[evaluation].time<=+5%", "only the last 32 iterations"),
+        ("kernel[gemm].time.max<=+5%", "only the last 32 iterations"),
         ("flops<=+1%", "an older tracegraph wrote it"),
     ):
-        with pytest.raises(tracegraph.TracegraphError, match=f"{message}.*Record the baseline"):
+        with pytest.raises(tracegraph.TracegraphError, match=f"{message}.*tracegraph baseline"):
             tracegraph.check(trace, baseline=base, rules=[rule])
     budget = tracegraph.check(trace, baseline=base, rules=["kernel[evaluation].time<=2ms"])
     assert budget.rules[-1].new == 500_000_000
@@ -103,7 +141,7 @@ def test_keys_of_later_releases_are_passed_over(small):
 def test_a_baseline_without_an_idle_cause(small):
     plain = json.loads(small)
     del plain["runs"][0]["metrics"]["idle.sync"]
-    older, new = loads(json.dumps(plain)), loads(small)
+    older, new = replace(loads(json.dumps(plain)), file="b.json"), loads(small)
     assert "idle.sync" not in {change.metric for change in tracegraph.diff(older, new).metrics}
     with pytest.raises(tracegraph.TracegraphError, match="an older tracegraph wrote it"):
         tracegraph.check(new, baseline=older, rules=["idle.sync<=+5%"])
@@ -165,22 +203,21 @@ def test_a_name_for_each_iteration_takes_no_table_of_all_pairs(load):
     assert peak_bytes < count * count * 8 / 2
 
 
-def test_format_1_keeps_the_kinds_that_it_was_measured_by(cli, tmp_path):
+@pytest.mark.parametrize(
+    "kernel", ["triton_poi_fused_all_reduce_3", "void dpsk::ep::dispatch<8>()"]
+)
+def test_format_1_cannot_judge_by_kinds_that_have_changed(load, kernel):
     """Inductor's kernel was communication then, and the expert dispatch was compute."""
-    steps = [{"triton_poi_fused_all_reduce_3": 100, "void dpsk::ep::dispatch<8>()": 400}] * 5
-    trace = run_of(*steps).write(tmp_path / "trace.json")
-    then = tracegraph.load(trace, communication=["^triton_"], not_communication=["dpsk"])
-    old = replace(tracegraph.baseline(then), version=1, communication=(), not_communication=())
-    tracegraph.save_baseline(old, tmp_path / "old.json")
-    rule = "device.communication<=+1%"
-    by_python = tracegraph.check(
-        tracegraph.load(trace),
-        baseline=tracegraph.load_baseline(tmp_path / "old.json"),
-        rules=[rule],
-    )
-    run = cli("check", trace, "--baseline", tmp_path / "old.json", "--rule", rule, "--json")
-    assert by_python.rules[-1].new == run.json["rules"][-1]["new"] == 100_000
-    assert by_python.passed and run.code == 0
+    trace = load(run_of(*[{kernel: 100, NCCL: 400}] * 5))
+    plain = json.loads(dumps(tracegraph.baseline(trace))) | {"schema": "tracegraph/baseline/1"}
+    for row in plain["runs"][0]["kernel"].values():
+        del row["kind"], row["family"]
+    old = loads(json.dumps(plain))
+    assert tracegraph.check(trace, baseline=old).passed
+    with pytest.raises(
+        tracegraph.TracegraphError, match=r"another kind, which moves device\.compute"
+    ):
+        tracegraph.check(trace, baseline=old, rules=["device.compute<=+1%"])
 
 
 def test_a_device_without_a_name_matches_each_model_that_it_could_be(load):

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -45,9 +46,9 @@ def test_rare_batch_sizes_are_judged_together(load):
     def run(factor, sizes):
         return load(serve([(vllm_step(decodes=size), factor * (1000 + size)) for size in sizes]))
 
-    result = tracegraph.check(run(2, range(5, 20)), baseline=run(1, range(1, 15)))
+    result = tracegraph.check(run(2, range(5, 17)), baseline=run(1, range(1, 15)))
     assert verdicts(result) == [("decode", None, "regressed")]
-    assert result.rules[0].new_count == 10 and "5 of 15 decode" in result.notes[0]
+    assert result.rules[0].new_count == 11 and "1 of 12 decode" in result.notes[1]
     with pytest.raises(tracegraph.TracegraphError, match="no step has one of its phase, size"):
         tracegraph.check(run(1, [64] * 5), baseline=run(1, [8] * 5))
 
@@ -71,9 +72,9 @@ def test_families_compare_across_vendors(load):
     assert [(row.name, row.change_ns) for row in result.families] == [("gemm", 30_000)]
 
 
-def test_an_older_baseline_says_that_it_has_no_phases():
-    old = tracegraph.load_baseline(FIXTURES / "baselines/format1_server.json")
-    result = tracegraph.check(tracegraph.load(FIXTURES / "synthetic/server.json.gz"), baseline=old)
+def test_a_baseline_without_phases_says_so(load, base):
+    old = replace(base, runs=(replace(base.runs[0], step_kinds=None),))
+    result = tracegraph.check(load(mix_of(5, 20)), baseline=old)
     assert verdicts(result) == [(None, None, "unchanged")]
     assert any("does not know its steps' phases" in note for note in result.notes)
 

@@ -1,39 +1,34 @@
 """A baseline: one or more runs of a job, each as per-iteration samples."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from tracegraph.core.analyses.compare.callers import Callers, scaled_sum
-from tracegraph.core.analyses.compare.kinds import KindPatterns, format_1_patterns
 from tracegraph.core.analyses.compare.metrics import BUSY, COUNTS, KERNELS, PEAK, WALL
-from tracegraph.core.analyses.compare.samples import (
-    CHOSEN_MARKERS,
-    RankSamples,
-    StepKind,
-    rank_samples,
-)
+from tracegraph.core.analyses.compare.samples import CHOSEN_MARKERS, RankSamples, StepKind
 from tracegraph.core.analyses.compare.tables import NameTable, divide_up, mean_over_ranks
 from tracegraph.core.analyses.job.presence import missing_ranks, run_numbers
-from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.arrays import Bools, Ints
+from tracegraph.core.base.arrays import Ints
 from tracegraph.core.base.errors import UsageError
-from tracegraph.core.derived.selection import Selection
-from tracegraph.core.model.meaning import with_communication
-from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
-VERSION = 2
-# Under the first rules an iteration was only what a marker spans, and none was inferred.
+# The revision of what an iteration is. Under the first, it was only what its marker spans.
 STEP_RULES = 2
 # No rule names a stall, so the file can leave out the shortest ones. Nor need it list every marker.
 MAX_STALL_NAMES, MAX_STEP_NAMES = 100, 20
 # A job is as slow, and as short of memory, as its worst rank. Everything else is a mean.
 WORST_RANK = (WALL, "iteration.host", PEAK)
+# Why a run's iterations are no samples.
+NOT_ON_ALL_RANKS, CUT = "not_on_all_ranks", "cut"
+
+
+class KindPatterns(NamedTuple):
+    communication: tuple[str, ...] = ()
+    not_communication: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,43 +39,63 @@ class Run:
     peak_bytes: int | None = None  # also outside the complete iterations
     flops_coverage_pct: int | None = None  # of kernel time, on the rank with the least
     metrics: dict[str, Ints]
-    tables: dict[str, NameTable]  # each covers the last samples; from format 2 on, all of them
+    tables: dict[str, NameTable]  # each covers the last `named_count` samples
     callers: dict[str, Callers] = field(default_factory=dict)  # not stored in the file
     step_kinds: tuple[StepKind, ...] | None = None  # of a server
-
-    def only(self, chosen: Bools) -> "Run":
-        """The chosen iterations alone."""
-        return replace(
-            self,
-            iterations=tuple(compress(self.iterations or (), chosen)),
-            step_kinds=tuple(compress(self.step_kinds or (), chosen)),
-            metrics={name: values[chosen] for name, values in self.metrics.items()},
-            tables={key: table.only(chosen) for key, table in self.tables.items()},
-        )
+    left_out_ns: dict[str, int] = field(default_factory=dict)  # in iterations that are no samples
+    owners: dict[str, int] = field(default_factory=dict)  # a snapshot's bytes at its peak, by line
 
     @property
     def size(self) -> int:
-        return len(self.metrics[WALL])
+        return len(next(iter(self.metrics.values())))
+
+    @property
+    def named_count(self) -> int:
+        """All samples, except in a file that was upgraded from format 1."""
+        return self.tables["kernel"].size
+
+    def at(self, samples: Ints) -> "Run":
+        """These iterations alone. Their positions must not fall, and may repeat."""
+        named = samples - (self.size - self.named_count)
+        return replace(
+            self,
+            iterations=self.iterations and tuple(self.iterations[i] for i in samples.tolist()),
+            step_kinds=self.step_kinds and tuple(self.step_kinds[i] for i in samples.tolist()),
+            metrics={name: values[samples] for name, values in self.metrics.items()},
+            tables={key: table.at(named[named >= 0]) for key, table in self.tables.items()},
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Baseline:
     """Several accelerator types or models are joined by " + "."""
 
-    version: int = VERSION  # the format that it was recorded in, which tells what it lacks
     accelerator_type: str
     accelerator_model: str | None
     world_size: int | None
-    device_count: int  # in one trace
+    device_count: int  # in one trace; of snapshots, in all of them
+    devices: tuple[str, ...] = ()
     step_marker: str | None
+    model: str | None = None
     step_source: str | None = None
     step_names: tuple[str, ...] = ()
+    counted_by: str | None = None
+    backward_pass_count: int | None = None
     communication: tuple[str, ...]
     not_communication: tuple[str, ...] = ()
     runs: tuple[Run, ...]
     step_rules: int = STEP_RULES
-    # Of traces, where it differs: the same with only what their markers span. Not stored.
-    as_marked: "Baseline | None" = None
+
+    # The rest is not stored in the file.
+    is_as_marked: bool = True
+    file: str | None = None  # that it was read from
+    arguments: tuple[str, ...] = ()  # for the `tracegraph baseline` that measures it so
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_snapshot(self) -> bool:
+        """A memory snapshot has a peak, and no times."""
+        return WALL not in self.runs[0].metrics
 
     @property
     def accelerator(self) -> str:
@@ -124,11 +139,7 @@ class Baseline:
 
     @property
     def kind_patterns(self) -> KindPatterns:
-        """The patterns under which a trace's kernels have the kinds that were recorded here."""
-        if self.version > 1:
-            return KindPatterns(self.communication, self.not_communication)
-        names = (name for run in self.runs for name in run.tables["kernel"].names)
-        return format_1_patterns(names, self.communication)
+        return KindPatterns(self.communication, self.not_communication)
 
     def means(self, table: str, key: str) -> dict[str, float]:
         """Each name's mean per iteration. Unlike medians, these add up to the total."""
@@ -156,12 +167,28 @@ def _common_samples(ranks: Sequence[RankSamples]) -> tuple[tuple[int, ...] | Non
     return first[:count], [np.arange(count)] * len(ranks)
 
 
+def _left_out_ns(ranks: Sequence[RankSamples], places: Sequence[Ints]) -> dict[str, int]:
+    """By cause, the time in iterations that are no samples, on the rank with the most."""
+    expected = {step.number for rank in ranks for step in rank.cut_steps if step.is_expected}
+    most: Counter[str] = Counter()
+    for rank, at in zip(ranks, places, strict=True):
+        is_left_out = ~np.isin(rank.iterations or [-1], list(expected))
+        is_left_out[at] = False
+        most |= Counter(
+            {
+                NOT_ON_ALL_RANKS: int(rank.metrics[WALL][is_left_out].sum()),
+                CUT: sum(step.wall_ns for step in rank.cut_steps if step.number not in expected),
+            }
+        )
+    return dict(most)
+
+
 def _over_ranks(name: str, values: Ints) -> Ints:
     """`values` has a row for each rank."""
     if name in WORST_RANK:
         worst: Ints = values.max(0)
         return worst
-    # Format 1 rounded the number of kernels down, and its files must still compare.
+    # The number of kernels is defined as rounded down, and stored files hold it so.
     if name in COUNTS and name != KERNELS:
         # Divided first, since the FLOPs of a large job add up to more than 64 bits.
         quotient, remainder = np.divmod(values, len(values))
@@ -197,6 +224,7 @@ def _run(ranks: Sequence[RankSamples]) -> Run:
         metrics=metrics,
         tables=tables,
         step_kinds=(kinds := ranks[0].step_kinds) and tuple(kinds[at] for at in places[0].tolist()),
+        left_out_ns=_left_out_ns(ranks, places),
         callers={
             kind: scaled_sum((rank.callers[kind] for rank in ranks), len(ranks))
             for kind in ranks[0].callers
@@ -204,23 +232,12 @@ def _run(ranks: Sequence[RankSamples]) -> Run:
     )
 
 
-def combine(
-    ranks: Sequence[RankSamples],
-    communication: Iterable[str] = (),
-    not_communication: Iterable[str] = (),
-) -> Baseline:
+def combine(ranks: Sequence[RankSamples], patterns: KindPatterns) -> Baseline:
     """Distinct ranks are one job. A rank that comes again belongs to the next run."""
-    communication, not_communication = tuple(communication), tuple(not_communication)
-    as_marked = None
-    if any(rank.as_marked for rank in ranks):
-        marked = [rank.as_marked or rank for rank in ranks]
-        with suppress(UsageError):
-            as_marked = replace(combine(marked, communication, not_communication), step_rules=1)
     if len({rank.iterations is None for rank in ranks}) != 1:
-        if as_marked is not None:
-            return as_marked  # steps could be inferred in only some of the traces
         raise UsageError(
-            "some of these traces have iterations and some have none, so they do not compare"
+            "some of these traces have iterations and some have none, so they do not compare. "
+            "--whole-recording takes each as one window."
             if ranks
             else "no trace was given"
         )
@@ -236,38 +253,16 @@ def combine(
         accelerator_type=" + ".join(sorted({rank.accelerator_type for rank in ranks})),
         accelerator_model=" + ".join(models) or None,
         world_size=next(iter(sizes), None),
-        device_count=max(rank.device_count for rank in ranks),
+        device_count=max(len(rank.devices) for rank in ranks),
+        devices=tuple(sorted({device for rank in ranks for device in rank.devices})),
         step_marker=ranks[0].step_marker,
+        model=ranks[0].model,
+        counted_by=ranks[0].counted_by,
+        backward_pass_count=ranks[0].backward_pass_count,
         step_source=CHOSEN_MARKERS if CHOSEN_MARKERS in sources else ranks[0].step_source,
         step_names=tuple(sorted({n for rank in ranks for n in rank.step_names})[:MAX_STEP_NAMES]),
-        communication=communication,
-        not_communication=not_communication,
+        communication=patterns.communication,
+        not_communication=patterns.not_communication,
         runs=tuple(map(_run, jobs.values())),
-        as_marked=as_marked,
+        is_as_marked=all(rank.is_as_marked for rank in ranks),
     )
-
-
-Side = Baseline | Trace | Iterable[Trace]
-
-
-def measured_like(
-    traces: Side, selection: Selection | None, other: Side | None, workload: Workload | None = None
-) -> Baseline:
-    """Where the other side is a baseline, its step marker and patterns are used again."""
-    if isinstance(traces, Baseline):
-        return traces
-    selection = selection or Selection()
-    patterns = KindPatterns()
-    if isinstance(other, Baseline):
-        selection = replace(selection, step_marker=selection.step_marker or other.step_marker)
-        patterns = other.kind_patterns
-    listed = [traces] if isinstance(traces, Trace) else traces
-    ranks = [
-        rank_samples(with_communication(trace, *patterns), selection, workload) for trace in listed
-    ]
-    return combine(ranks, *patterns)
-
-
-def baseline(traces: Side, selection: Selection | None = None) -> Baseline:
-    """The baseline of a trace, or of the traces of a job and its repeated runs."""
-    return measured_like(traces, selection, None)

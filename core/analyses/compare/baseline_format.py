@@ -1,6 +1,6 @@
 """The baseline file. Every later release must read each format that was ever written.
 
-Format 2 is format 1 with more keys, and with every iteration in its tables. It grows by optional
+Only format 2 is read and written here: `migration` upgrades the one before it. It grows by optional
 keys, which an older reader passes over, so that no new version is needed for:
 
 - a metric: one more series in `runs[].metrics`;
@@ -12,35 +12,27 @@ A key that is absent was not recorded. Its metric is then unknown, and never 0.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tracegraph.core.analyses.compare.baseline import VERSION, Baseline, Run
-from tracegraph.core.analyses.compare.metrics import BUSY, SPLIT, WALL
+from tracegraph.core.analyses.compare.baseline import Baseline, Run
+from tracegraph.core.analyses.compare.metrics import BUSY, PEAK, SPLIT, WALL
+from tracegraph.core.analyses.compare.migration import from_format_1
 from tracegraph.core.analyses.compare.samples import StepKind
 from tracegraph.core.analyses.compare.tables import FIELDS, NameTable
-from tracegraph.core.base.arrays import Ints, no_rows
+from tracegraph.core.base.arrays import INT_MAX, Ints, no_rows
 from tracegraph.core.base.errors import ReadError, UsageError, compile_pattern
 
-SCHEMA = "tracegraph/baseline/"
+SCHEMA, VERSION = "tracegraph/baseline/", 2
 NOT_A_BASELINE = "this is not a baseline. Write one with `tracegraph baseline`."
-# The keys of the file and of each run, with the format that brought each.
-_HEAD_KEYS = {
-    "accelerator_type": 1,
-    "accelerator_model": 1,
-    "world_size": 1,
-    "device_count": 1,
-    "step_marker": 1,
-    "step_source": 2,
-    "step_names": 2,
-    "step_rules": 2,
-    "communication": 1,
-    "not_communication": 2,
-}
-_RUN_KEYS = {"ranks": 1, "iterations": 1, "damage": 1, "peak_bytes": 2, "flops_coverage_pct": 2}
-KEYS_OF_A_RUN = (*_RUN_KEYS, "phases", "batch_sizes", "metrics", *FIELDS)
+_HEAD_KEYS = """accelerator_type accelerator_model world_size device_count devices step_marker model
+    step_source step_names step_rules counted_by backward_pass_count communication
+    not_communication""".split()
+_RUN_KEYS = ("ranks", "iterations", "damage", "peak_bytes", "flops_coverage_pct", "left_out_ns")
+_KIND_KEYS = ("phases", "batch_sizes", "speculates", "contexts")
+KEYS_OF_A_RUN = (*_RUN_KEYS, *_KIND_KEYS, "named_count", "owners", "metrics", *FIELDS)
 
 
 def _lines(entries: Iterable[tuple[str, str]], depth: int) -> str:
@@ -52,8 +44,12 @@ def _lines(entries: Iterable[tuple[str, str]], depth: int) -> str:
 _flat = json.JSONEncoder(separators=(",", ":"), default=np.ndarray.tolist).encode
 
 
-def _attributes(holder: object, keys: dict[str, int], version: int) -> list[tuple[str, str]]:
-    return [(key, _flat(getattr(holder, key))) for key, since in keys.items() if since <= version]
+def _attributes(holder: object, keys: Iterable[str]) -> list[tuple[str, str]]:
+    return [(key, _flat(getattr(holder, key))) for key in keys]
+
+
+def _line_each(values: Mapping[str, Any]) -> str:
+    return _lines(((name, _flat(value)) for name, value in values.items()), 2)
 
 
 def _table_text(table: NameTable) -> str:
@@ -67,26 +63,22 @@ def _table_text(table: NameTable) -> str:
     return _lines(rows, 2)
 
 
-_KIND_KEYS = ("phases", "batch_sizes", "speculates", "contexts")
-
-
-def _run_text(run: Run, version: int) -> str:
-    metrics = _lines(((name, _flat(values)) for name, values in run.metrics.items()), 2)
-    tables = [(key, _table_text(run.tables[key])) for key in FIELDS]
-    kinds = []
-    if run.step_kinds and version > 1:
-        kinds = list(zip(_KIND_KEYS, map(_flat, zip(*run.step_kinds, strict=True)), strict=True))
-    return _lines([*_attributes(run, _RUN_KEYS, version), *kinds, ("metrics", metrics), *tables], 1)
+def _run_text(run: Run) -> str:
+    entries = _attributes(run, _RUN_KEYS)
+    if run.step_kinds:
+        entries += zip(_KIND_KEYS, map(_flat, zip(*run.step_kinds, strict=True)), strict=True)
+    if run.named_count < run.size:
+        entries.append(("named_count", _flat(run.named_count)))
+    if run.owners:
+        entries.append(("owners", _line_each(run.owners)))
+    entries.append(("metrics", _line_each(run.metrics)))
+    return _lines([*entries, *((key, _table_text(run.tables[key])) for key in FIELDS)], 1)
 
 
 def dumps(baseline: Baseline) -> str:
-    """JSON with one line per metric and name, so that a change reads well in a review.
-
-    A baseline that was read from format 1 stays in it, since it lacks what format 2 promises.
-    """
-    version = baseline.version
-    runs = ", ".join(_run_text(run, version) for run in baseline.runs)
-    head = [("schema", _flat(f"{SCHEMA}{version}")), *_attributes(baseline, _HEAD_KEYS, version)]
+    """JSON with one line per metric and name, so that a change reads well in a review."""
+    runs = ", ".join(map(_run_text, baseline.runs))
+    head = [("schema", _flat(f"{SCHEMA}{VERSION}")), *_attributes(baseline, _HEAD_KEYS)]
     return _lines([*head, ("runs", f"[{runs}]")], 0) + "\n"
 
 
@@ -137,10 +129,11 @@ def _table(rows: Any, keys: tuple[str, ...], size: int) -> NameTable:
     )
 
 
-def _named_size(stored: Any, size: int) -> int:
-    """Format 1 has figures by name for only the last iterations, and does not say how many."""
-    lengths = (len(row[keys[0]]) for key, keys in FIELDS.items() for row in stored[key].values())
-    return min(next(lengths, size), size) or size
+def _amounts(value: Any) -> dict[str, int]:
+    amounts = {name: _typed(amount, int) for name, amount in _typed(value, dict).items()}
+    if not all(0 <= amount <= INT_MAX for amount in amounts.values()):
+        raise ValueError("an amount is negative or too large")
+    return amounts
 
 
 def _step_kinds(stored: Any, size: int) -> tuple[StepKind, ...] | None:
@@ -156,15 +149,16 @@ def _step_kinds(stored: Any, size: int) -> tuple[StepKind, ...] | None:
     return tuple(map(StepKind, phases, sizes, speculates, contexts))
 
 
-def _run(stored: Any, version: int) -> Run:
-    size = len(_series(stored["metrics"][WALL]))
+def _run(stored: Any) -> Run:
+    is_snapshot = list(stored["metrics"]) == [PEAK]
+    size = len(_series(stored["metrics"][PEAK if is_snapshot else WALL]))
     metrics = {name: _series(values, size) for name, values in stored["metrics"].items()}
     for needed in SPLIT if BUSY in metrics else ():
         if needed not in metrics:
             raise KeyError(needed)
-    named_size = _named_size(stored, size) if version == 1 else size
+    named_count = _typed(stored.get("named_count", size), int)
     iterations = None if stored["iterations"] is None else _list_of(stored["iterations"], int)
-    if (1 if iterations is None else len(iterations)) != size:
+    if (1 if iterations is None else len(iterations)) != size or not 0 <= named_count <= size:
         raise ValueError("series differ in length")
     return Run(
         ranks=_list_of(stored["ranks"], int),
@@ -173,8 +167,10 @@ def _run(stored: Any, version: int) -> Run:
         peak_bytes=_optional(stored.get("peak_bytes"), int),
         flops_coverage_pct=_optional(stored.get("flops_coverage_pct"), int),
         metrics=metrics,
-        step_kinds=_step_kinds(stored, size) if version > 1 else None,
-        tables={key: _table(stored[key], keys, named_size) for key, keys in FIELDS.items()},
+        step_kinds=_step_kinds(stored, size),
+        left_out_ns=_amounts(stored.get("left_out_ns", {})),
+        owners=_amounts(stored.get("owners", {})),
+        tables={key: _table(stored[key], keys, named_count) for key, keys in FIELDS.items()},
     )
 
 
@@ -205,20 +201,27 @@ def _baseline(stored: Any) -> Baseline:
         )
     if version < 1 or not stored["runs"]:
         raise ValueError("it holds no run")
+    if version == 1:
+        stored = from_format_1(stored)
     found = Baseline(
-        version=version,
         accelerator_type=_typed(stored["accelerator_type"], str),
         accelerator_model=_optional(stored["accelerator_model"], str),
         world_size=_optional(stored["world_size"], int),
         device_count=_typed(stored["device_count"], int),
         step_marker=_optional(stored["step_marker"], str),
+        devices=_list_of(stored.get("devices", []), str),
+        model=_optional(stored.get("model"), str),
+        counted_by=_optional(stored.get("counted_by"), str),
+        backward_pass_count=_optional(stored.get("backward_pass_count"), int),
         step_source=_optional(stored.get("step_source"), str),
         step_names=_list_of(stored.get("step_names", []), str),
         step_rules=_typed(stored.get("step_rules", 1), int),
         communication=_list_of(stored["communication"], str),
         not_communication=_list_of(stored.get("not_communication", []), str),
-        runs=tuple(_run(run, version) for run in _typed(stored["runs"], list)),
+        runs=tuple(map(_run, _typed(stored["runs"], list))),
     )
+    if len({(WALL in run.metrics, run.iterations is None) for run in found.runs}) > 1:
+        raise ValueError("its runs are of different kinds")
     for pattern in (found.step_marker or "", *found.communication, *found.not_communication):
         compile_pattern(pattern, "a stored pattern")
     return found

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tracegraph.core.analyses.compare import metrics, series
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.callers import inside_new_ops
@@ -25,20 +27,30 @@ _KINDS_OF_METRIC = {
 
 @dataclass(frozen=True, kw_only=True)
 class PartChange:
-    """A part of the step that grew, by the rule's statistic."""
+    """A part of the step that grew, by the rule's statistic, or else by its mean."""
 
     metric: str
     change_ns: int
 
 
-def parts(base: Baseline, new: Baseline, metric: Metric) -> tuple[PartChange, ...]:
+def _growth(base: Baseline, new: Baseline, part: Metric, statistic: str) -> float | None:
+    if statistic in metrics.STATISTICS:
+        sides = series.for_change(base, new, replace(part, statistic=statistic))
+        return sides and sides[1].value - sides[0].value
+    before, after = series.series(base, part), series.series(new, part)
+    if before is None or after is None:
+        return None
+    return float(np.concatenate(after).mean() - np.concatenate(before).mean())
+
+
+def parts(base: Baseline, new: Baseline, metric: Metric, statistic: str) -> tuple[PartChange, ...]:
     names = {WALL: SPLIT + IDLE_CAUSES, BUSY: SPLIT[:-1]}.get(metric.name, ())
     names = IDLE_CAUSES if metric.name in (metrics.IDLE, metrics.IDLE_SHARE) else names
-    found = []
-    for name in names:
-        part = replace(Metric.parse(name), statistic=metric.statistic)
-        if sides := series.for_change(base, new, part):
-            found.append(PartChange(metric=name, change_ns=round(sides[1].value - sides[0].value)))
+    found = [
+        PartChange(metric=name, change_ns=round(growth))
+        for name in names
+        if (growth := _growth(base, new, Metric.parse(name), statistic)) is not None
+    ]
     found.sort(key=lambda part: -part.change_ns)
     return tuple(p for p in found if p.change_ns > LEAST_SHARE * max(found[0].change_ns, 0))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tracegraph.core.analyses.compare import series, statistics
+from tracegraph.core.analyses.compare import series, verdicts
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.likeness import kernel_kinds
 from tracegraph.core.analyses.compare.metrics import Metric
@@ -22,6 +22,7 @@ class SideInfo:
     run_count: int
     iteration_count: int
     damage: tuple[str, ...]
+    is_snapshot: bool
 
     @classmethod
     def of(cls, side: Baseline) -> "SideInfo":
@@ -34,6 +35,7 @@ class SideInfo:
             run_count=len(side.runs),
             iteration_count=count,
             damage=side.damage,
+            is_snapshot=side.is_snapshot,
         )
 
 
@@ -43,7 +45,7 @@ class MetricChange:
 
     metric: str
     unit: str
-    statistic: str  # "median", "p95" or "max"
+    statistic: str  # that decided: "median", "mean", "min", "p95" or "max"
     base: float
     new: float
     change: float
@@ -54,7 +56,7 @@ class MetricChange:
     detectable_change: float | None  # these samples show a change of this size 4 times in 5
     detectable_pct: float | None
     needed_count: int | None  # samples a side that should settle an inconclusive verdict
-    sample: str  # "iteration", "run" or "trace"
+    sample: str  # "iteration", "run", "trace" or "snapshot"
     base_count: int
     new_count: int
 
@@ -88,19 +90,8 @@ def metric_change(
     if (sides := series.for_change(base, new, metric)) is None:
         return None
     before, after = sides
-    old, now, unit = before.value, after.value, metric.unit
-    found = statistics.judge(
-        before.values,
-        after.values,
-        allowance.over(old),
-        after.statistic,
-        repeatable=metric.is_count,
-        either_way=either_way,
-    )
-    if found.verdict == statistics.REGRESSED and series.is_like_a_run_of(base, after, metric):
-        found = statistics.Judgement(
-            verdict=statistics.INCONCLUSIVE, p_value=found.p_value, interval=found.interval
-        )
+    statistic, old, now, found = verdicts.deciding_view(base, new, metric, allowance, either_way)
+    unit = metric.unit
 
     def percent(amount: float | None) -> float | None:
         return round(100 * amount / old, 2) if old and amount is not None else None
@@ -108,7 +99,7 @@ def metric_change(
     return MetricChange(
         metric=metric.text,
         unit=unit,
-        statistic=metric.statistic,
+        statistic=statistic,
         base=in_unit(old, unit),
         new=in_unit(now, unit),
         change=in_unit(now - old, unit),
@@ -148,7 +139,7 @@ def name_changes(
 
 
 def _by_family(side: Baseline, key: str) -> dict[str, float]:
-    """Format 1 has no families, so there the names decide."""
+    """Where a file has no families, the names decide."""
     labels = {
         name: label for run in side.runs for name, label in run.tables["kernel"].labels.items()
     }

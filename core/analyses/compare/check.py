@@ -1,18 +1,21 @@
 """The gate. It refuses to judge, rather than pass, whatever it cannot be sure of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracegraph.core.analyses.compare import (
     blame,
+    coverage,
     likeness,
     metrics,
     notes,
     phases,
     refusals,
     series,
+    snapshots,
+    verdicts,
 )
-from tracegraph.core.analyses.compare.baseline import Baseline, Side, measured_like
+from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.blame import PartChange
 from tracegraph.core.analyses.compare.changes import (
     MetricChange,
@@ -21,9 +24,10 @@ from tracegraph.core.analyses.compare.changes import (
     in_unit,
     metric_change,
 )
-from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, MAX, WALL
+from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, MAX, MEAN, PEAK, WALL
 from tracegraph.core.analyses.compare.phases import MixRow
-from tracegraph.core.analyses.compare.rules import OPERATORS, Rule, gate_rules
+from tracegraph.core.analyses.compare.rules import OPERATORS, Allowance, Rule, gate_rules
+from tracegraph.core.analyses.compare.sides import Method, Side, as_side, measured
 from tracegraph.core.analyses.compare.statistics import (
     IMPROVED,
     INCONCLUSIVE,
@@ -32,6 +36,7 @@ from tracegraph.core.analyses.compare.statistics import (
     UNCHANGED,
 )
 from tracegraph.core.analyses.throughput import Workload
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived.selection import Selection
 
@@ -84,10 +89,13 @@ def _passes(verdict: str, fail_inconclusive: bool) -> bool:
 
 
 def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleResult, list[str]]:
-    refusals.require_metric(rule.metric, {"the trace": new})
-    samples, unit = series.for_budget(new, rule.metric), rule.metric.unit
-    assert samples is not None
-    is_kept = OPERATORS[rule.operator](samples.value, rule.limit)
+    refusals.require_metric(rule.metric, new)
+    (samples, runs), unit = series.for_budget(new, rule.metric), rule.metric.unit
+    keeps, value, statistic = OPERATORS[rule.operator], samples.value, rule.metric.statistic
+    mean = verdicts.mean_for_budget(runs, rule.metric, rule.limit)
+    if mean is not None and keeps(value, rule.limit) and not keeps(mean, rule.limit):
+        value, statistic = mean, MEAN
+    is_kept = keeps(value, rule.limit)
     verdict = UNCHANGED if is_kept else REGRESSED
     is_too_low = rule.metric.name == FLOPS and notes.flops_are_unseen(None, new)
     if is_too_low and is_kept == rule.is_upper_limit:
@@ -99,8 +107,8 @@ def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleRes
         verdict=verdict,
         passed=_passes(verdict, fail_inconclusive),
         unit=unit,
-        statistic=rule.metric.statistic,
-        new=in_unit(samples.value, unit),
+        statistic=statistic,
+        new=in_unit(value, unit),
         limit=in_unit(rule.limit, unit),
         sample=samples.each,
         new_count=len(samples.values),
@@ -113,7 +121,7 @@ def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleRes
 
 
 def _without_waiting(
-    rule: Rule, base: Baseline, new: Baseline, change: MetricChange
+    rule: Rule, base: Baseline, new: Baseline, allowance: Allowance, change: MetricChange
 ) -> tuple[MetricChange, list[str]]:
     """A collective's kernel runs while it waits for other ranks, which turns idle time into busy.
 
@@ -121,13 +129,13 @@ def _without_waiting(
     """
 
     def of(name: str) -> MetricChange:
-        found = metric_change(base, new, replace(rule.metric, name=name), rule.allowance)
+        found = metric_change(base, new, replace(rule.metric, name=name), allowance)
         assert found is not None
         return found
 
-    communication = of(metrics.EXPOSED_COMMUNICATION)
+    communicates = any(run.metrics[metrics.EXPOSED_COMMUNICATION].any() for run in new.runs)
     others = of(WALL), of(metrics.BUSY_WITHOUT_COMMUNICATION)
-    if not communication.new or any(other.verdict == REGRESSED for other in others):
+    if not communicates or any(other.verdict == REGRESSED for other in others):
         return change, []
     unsure = [other for other in others if other.verdict == INCONCLUSIVE]
     if unsure and change.verdict == INCONCLUSIVE:
@@ -146,36 +154,29 @@ def _without_waiting(
     return replace(change, verdict=verdict, needed_count=needed_count), [note]
 
 
-def _compared_sides(rule: Rule, base: Baseline, new: Baseline) -> tuple[Baseline, Baseline]:
-    """Cutting a side to what format 1 kept must not cut away all the work that a rule is about."""
-    cut = likeness.like_with_like(base, new)
-    if rule.metric.table is None:
-        return cut
-    before, after = (
-        part if series.occurs(part, rule.metric) else side
-        for part, side in zip(cut, (base, new), strict=True)
-    )
-    return before, after
-
-
 def _regression(
-    rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bool
+    rule: Rule, steps: phases.Stratum, fail_inconclusive: bool
 ) -> tuple[RuleResult, list[str]]:
-    metric = rule.metric
-    base, new = _compared_sides(rule, base, new)
-    change = metric_change(base, new, metric, rule.allowance)
+    metric, base, new = rule.metric, steps.base, steps.new
+    allowance = replace(rule.allowance, spread=steps.spread(metric))
+    change = metric_change(base, new, metric, allowance)
     sides = series.for_change(base, new, metric)
     assert change is not None and sides is not None
     remarks = list(notes.occasional_work(rule, new, sides[1]))
     remarks += notes.like_a_baseline_run(change, base, sides[1], metric)
-    if change.verdict == UNCHANGED:
-        remarks += notes.hidden_by_the_median(rule, base, new)
+    if change.verdict != REGRESSED:
+        remarks += notes.hiccup(rule, base, new)
     if metric.name == BUSY and change.verdict in _DOUBTFUL:
-        change, excuses = _without_waiting(rule, base, new, change)
+        change, excuses = _without_waiting(rule, base, new, allowance, change)
         remarks += excuses
     if metric.name == FLOPS and change.verdict != REGRESSED and notes.flops_are_unseen(base, new):
         change = replace(change, verdict=INCONCLUSIVE, needed_count=None)
-    if change.p_value is None and sides[1].statistic != MAX:
+    if allowance.spread:
+        remarks.append(
+            f"with fewer than {MIN_SAMPLES} like steps on a side, growth counts only if it is "
+            "beyond the spread of the baseline's other steps of that phase"
+        )
+    elif min(change.base_count, change.new_count) < MIN_SAMPLES and sides[1].statistic != MAX:
         remarks.append(f"fewer than {MIN_SAMPLES} samples on a side: the threshold decides alone")
     # Names are blamed only for growth past the limit. Within it, they would be blamed for noise.
     limit = change.base + rule.allowance.over(change.base)
@@ -185,8 +186,10 @@ def _regression(
         kind="regression",
         passed=_passes(change.verdict, fail_inconclusive),
         limit=in_unit(limit, change.unit),
-        parts=blame.parts(base, new, metric) if grew else (),
+        parts=blame.parts(base, new, metric, change.statistic) if grew else (),
         contributors=blame.contributors(base, new, metric) if grew else (),
+        phase=steps.phase,
+        batch_size=steps.batch_size,
         **vars(change),
     )
     return result, remarks
@@ -197,36 +200,46 @@ def _regressions(
 ) -> tuple[list[RuleResult], list[str]]:
     """One for each group of steps that are alike. Memory is the whole process's."""
     metric = rule.metric
-    refusals.require_metric(metric, {"the trace": new, "the baseline": base})
+    refusals.require_metric(metric, new, base)
     alike = [
         each
-        for each in (
-            phases.strata(base, new, metric.is_count) if metric.name != metrics.PEAK else ()
-        )
+        for each in (phases.strata(base, new, metric.is_count) if metric.name != PEAK else ())
         if not metric.table or any(series.occurs(side, metric) for side in (each.base, each.new))
     ]
     results, remarks = [], []
-    for phase, size, before, after in alike or [phases.Stratum(None, None, base, new)]:
-        result, more = _regression(rule, before, after, fail_inconclusive)
-        results.append(replace(result, phase=phase, batch_size=size))
+    for steps in alike or [phases.Stratum(None, None, base, new)]:
+        result, more = _regression(rule, steps, fail_inconclusive)
+        results.append(result)
         remarks += more
     return results, remarks
 
 
-def _measured(
+def _sides(
     traces: Side,
+    baseline: Side | None,
     selection: Selection | None,
-    other: Side | None,
-    which: str,
-    any_ranks: bool,
-    workload: Workload | None = None,
-) -> Baseline:
-    """One rank by itself is a choice. Several are meant to be the job."""
-    side = measured_like(traces, selection, other, workload)
-    if not (any_ranks or isinstance(traces, Baseline) or len(side.ranks) == 1):
-        stored = other if isinstance(other, Baseline) else None
-        refusals.require_ranks(side, which, refusals.expected_ranks(stored, side))
-    return side
+    workload: Workload | None,
+    allow_missing_ranks: bool,
+) -> tuple[Baseline | None, Baseline]:
+    given = [*([] if baseline is None else [as_side(baseline)]), as_side(traces, workload)]
+    sides = measured(given, Method(selection=selection or Selection()), judges_last=True)
+    stored = next((side for side in given if isinstance(side, Baseline)), None)
+    for which, before, side in zip(
+        ("the trace", "the baseline"), given[::-1], sides[::-1], strict=False
+    ):
+        # One rank by itself is a choice. Several are meant to be the job.
+        if not (allow_missing_ranks or isinstance(before, Baseline) or len(side.ranks) == 1):
+            refusals.require_ranks(side, which, refusals.expected_ranks(stored, side))
+    return None if baseline is None else sides[0], sides[-1]
+
+
+def _require_rates_in_use(workload: Workload | None, rules: Sequence[Rule]) -> None:
+    names = {rule.metric.name for rule in rules}
+    for name, value in vars(workload or Workload()).items():
+        users = [metrics.TOKEN_RATE, metrics.MFU] if name == "tokens_per_step" else [metrics.MFU]
+        if value is not None and names.isdisjoint(users):
+            option = f"--{name.replace('_', '-')}"
+            raise UsageError(f"{option} has no effect without a budget on {' or '.join(users)}")
 
 
 def check(
@@ -243,25 +256,38 @@ def check(
     workload: Workload | None = None,
 ) -> Check:
     """Hold traces to a baseline, to budgets, or both. Raises where no verdict can be trusted."""
-    defaults, given = gate_rules(rules, max_regression, baseline is not None)
-    new = _measured(traces, selection, baseline, "the trace", allow_missing_ranks, workload)
-    sides, base = {"the trace": new}, None
-    if baseline is not None:
-        base = _measured(baseline, selection, traces, "the baseline", allow_missing_ranks)
-        base, new = likeness.with_same_steps(base, new)
-        sides = {"the trace": new, "the baseline": base}
-    remarks = []
-    for which, side in sides.items():
-        remarks += refusals.require_sound(side, which, allow_damaged)
+    base, new = _sides(traces, baseline, selection, workload, allow_missing_ranks)
+    defaults, given = gate_rules(rules, max_regression, base is not None, new.is_snapshot)
+    if max_regression is not None and not defaults:
+        raise UsageError("--max-regression has no effect, since rules replace all that it limits")
+    _require_rates_in_use(workload, given)
+    sides = {"the snapshot" if new.is_snapshot else "the trace": new}
     if base is not None:
-        compared = [rule.metric for rule in given if rule.relative]
+        sides["the baseline"] = base
+    remarks = [*new.notes, *(base.notes if base and not base.is_snapshot else ())]
+    for which, side in sides.items():
+        # A snapshot's peak can only be too low, so it may still break a limit.
+        is_decided_later = side is new and new.is_snapshot
+        remarks += refusals.require_sound(side, which, allow_damaged or is_decided_later)
+    compared = [rule.metric for rule in defaults + given if rule.relative]
+    if base is not None:
         remarks += refusals.require_comparable(base, new, compared, allow_damaged, allow_mismatch)
-        if not (base.has_device_time and new.has_device_time):
+        if new.is_snapshot:
+            remarks += refusals.require_snapshots(base, new, allow_missing_ranks)
+        elif not (base.has_device_time and new.has_device_time):
             defaults = [rule for rule in defaults if rule.metric.name != BUSY]
             remarks.append(f"there is no device timing, so {BUSY} is not checked")
+        remarks += likeness.age_notes(base, new)
+    remarks += coverage.require_coverage(
+        base,
+        new,
+        exact=any(metric.is_count for metric in compared),
+        allow_damaged=allow_damaged,
+        allow_mismatch=allow_mismatch,
+    )
     mix = phases.mix(base, new) if base else ()
     remarks += [*phases.mix_notes(mix), *(phases.size_notes(base, new) if base else ())]
-    results = []
+    results, is_too_high = [], False
     for rule in defaults + given:
         if base is not None and rule.relative:
             found, more = _regressions(rule, base, new, fail_inconclusive)
@@ -270,12 +296,17 @@ def check(
             found = [result]
         results += found
         remarks += more
+        is_too_high |= rule.is_upper_limit and any(each.verdict == REGRESSED for each in found)
+    if new.is_snapshot and is_too_high:
+        remarks.append(snapshots.owners_note(base, new))
+    elif new.is_snapshot:
+        refusals.require_sound(new, "the snapshot", allow_damaged)
     if any(rule.metric.name == FLOPS for rule in given):
         remarks += notes.flops_notes(sides)
-    remarks += notes.rank_notes(sides) + likeness.format_note(*sides.values())
-    verdicts = {result.verdict for result in results}
+    remarks += notes.rank_notes(sides)
+    reached = {result.verdict for result in results}
     return Check(
-        verdict=next(v for v in (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED) if v in verdicts),
+        verdict=next(v for v in (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED) if v in reached),
         passed=all(result.passed for result in results),
         base=SideInfo.of(base) if base else None,
         new=SideInfo.of(new),

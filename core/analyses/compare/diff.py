@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tracegraph.core.analyses.compare import likeness, phases
-from tracegraph.core.analyses.compare.baseline import Baseline, Side, measured_like
+from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.changes import (
     MetricChange,
     NameChange,
@@ -19,7 +19,9 @@ from tracegraph.core.analyses.compare.metrics import BUSY, FLOPS, METRICS, RATES
 from tracegraph.core.analyses.compare.notes import flops_are_unseen, flops_notes, rank_notes
 from tracegraph.core.analyses.compare.phases import MixRow
 from tracegraph.core.analyses.compare.rules import DEFAULT_LIMIT_PCT, Allowance
+from tracegraph.core.analyses.compare.sides import Method, Side, as_side, measured
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE, REGRESSED
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived.selection import Selection
 
@@ -66,35 +68,40 @@ def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[Me
             continue
         unseen = name == FLOPS and change.verdict != REGRESSED and flops_are_unseen(base, new)
         if other_steps or unseen:
-            change = replace(change, verdict=INCONCLUSIVE, needed_count=None)
+            unknown = dict.fromkeys(("needed_count", "detectable_change", "detectable_pct"))
+            change = replace(change, verdict=INCONCLUSIVE, **unknown)
         found.append(change)
     return tuple(found)
 
 
 def _phase_changes(base: Baseline, new: Baseline) -> tuple[PhaseChange, ...]:
     found = []
-    for phase, size, before, after in phases.strata(base, new):
-        allowance = Allowance(percent=DEFAULT_LIMIT_PCT)
-        if phase and (
-            change := metric_change(before, after, Metric.parse(WALL), allowance, either_way=True)
-        ):
-            found.append(PhaseChange(phase=phase, batch_size=size, step_time=change))
+    wall = Metric.parse(WALL)
+    for each in phases.strata(base, new):
+        allowance = Allowance(percent=DEFAULT_LIMIT_PCT, spread=each.spread(wall))
+        change = metric_change(each.base, each.new, wall, allowance, either_way=True)
+        if each.phase and change:
+            found.append(
+                PhaseChange(phase=each.phase, batch_size=each.batch_size, step_time=change)
+            )
     return tuple(found)
 
 
 def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
     """Compare two sides, each a trace, the traces of a job, or a baseline."""
-    sides = likeness.with_same_steps(
-        measured_like(base, selection, new), measured_like(new, selection, base)
-    )
+    old, now = measured([as_side(base), as_side(new)], Method(selection=selection or Selection()))
+    if old.is_snapshot:
+        raise UsageError("a baseline of snapshots is for `check`. Give `diff` the snapshots.")
+    sides = old, now
     mix = phases.mix(*sides)
     alike = phases.in_equal_mix(*sides) if mix else sides
-    before, after = likeness.like_with_like(*(alike or sides))
-    metrics = _metric_changes(before, after, are_unlike=alike is None)
+    before, after = alike or sides
+    has_other_rules = likeness.has_other_step_rules(*sides)
+    metrics = _metric_changes(before, after, are_unlike=alike is None or has_other_rules)
     compared = {change.metric for change in metrics}
     by_kernel = BUSY in compared and device_kind(before, after) == "kernel"
     named = {"the base": before, "the new side": after}
-    notes = rank_notes(named) + likeness.format_note(*sides)
+    notes = [*old.notes, *now.notes, *rank_notes(named), *likeness.age_notes(*sides)]
     notes += [*phases.mix_notes(mix), *phases.size_notes(*sides)]
     if FLOPS in compared:
         notes += flops_notes(named)
@@ -102,13 +109,14 @@ def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
         *likeness.mismatches(before, after),
         likeness.reclassified(before, after),
         None if alike else phases.NOTHING_ALIKE,
+        likeness.OTHER_STEP_RULES if has_other_rules else None,
     )
     same_stalls = before.has_device_time == after.has_device_time
     return Diff(
         base=SideInfo.of(sides[0]),
         new=SideInfo.of(sides[1]),
         mismatches=tuple(filter(None, different)),
-        notes=tuple(notes),
+        notes=tuple(dict.fromkeys(notes)),
         compared_by="kernel" if by_kernel else "op",
         metrics=metrics,
         kernels=name_changes(before, after, "kernel") if by_kernel else (),

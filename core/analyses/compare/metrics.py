@@ -1,7 +1,7 @@
 """The metrics that runs are compared on. Every one is per iteration, and but for `RATES`, lower is better."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracegraph.core.base.errors import compile_pattern, unknown_choice
 from tracegraph.core.base.units import format_bytes, format_flops, format_ns
@@ -38,6 +38,8 @@ def pass_metric(kind: Pass, part: str) -> str:
 
 MEDIAN, P95, MAX = "median", "p95", "max"
 STATISTICS = (MEDIAN, P95, MAX)
+# A metric that names no statistic is also judged by these, which no rule can name.
+MEAN, MIN = "mean", "min"
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Metric:
     name: str  # `text` without its statistic
     unit: str
     statistic: str = MEDIAN  # what stands for all the iterations
+    is_judged_by_mean: bool = False  # as well, unless the rule names its statistic
     table: str | None = None
     pattern: re.Pattern[str] | None = None
     field: str = ""
@@ -115,13 +118,17 @@ class Metric:
                 raise unknown_choice("statistic", key.rpartition(".")[2], STATISTICS)
             error = unknown_choice("metric", key, METRICS)
             raise type(error)(f"{str(error).partition(' Choose')[0]} See check --list-metrics.")
-        if match is None:
-            return cls(text=text, name=name, unit=METRICS[key].unit, statistic=statistic)
-        return cls(
+        plain = cls(
             text=text,
             name=name,
             unit=METRICS[key].unit,
             statistic=statistic,
+            is_judged_by_mean=statistic == MEDIAN and text == name,
+        )
+        if match is None:
+            return plain
+        return replace(
+            plain,
             table=match[1],
             pattern=compile_pattern(match[2], text),
             field=match[3].removeprefix("."),

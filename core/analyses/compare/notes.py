@@ -9,12 +9,11 @@ from tracegraph.core.analyses.compare import series
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.changes import MetricChange
 from tracegraph.core.analyses.compare.metrics import MEDIAN, Metric, format_value
+from tracegraph.core.analyses.compare.noise import is_outlier
 from tracegraph.core.analyses.compare.rules import OPERATORS, Rule
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE, MIN_SAMPLES
 from tracegraph.core.analyses.job.presence import ranges_text
 
-# A mean that grows this much beside an unchanged median is worth a note.
-MEAN_RATIO = 1.1
 # FLOPs are known only for ops with shapes and a formula. Below the first share of kernel time a
 # note says so. Below the second, or after a fall by the third, they cannot rule out more work.
 FULL_COVERAGE_PCT, LEAST_COVERAGE_PCT, COVERAGE_FALL_PCT = 95, 50, 10
@@ -77,17 +76,15 @@ def outside_a_kept_budget(rule: Rule, new: Baseline) -> Iterator[str]:
         )
 
 
-def hidden_by_the_median(rule: Rule, base: Baseline, new: Baseline) -> Iterator[str]:
-    """For a limit on growth that the median keeps."""
+def hiccup(rule: Rule, base: Baseline, new: Baseline) -> Iterator[str]:
+    """For a limit on growth that is kept, but that the plain mean breaks."""
     metric = rule.metric
-    before, after = (
-        float(np.concatenate(series.series(s, metric) or ()).mean()) for s in (base, new)
-    )
-    limit = max(before + rule.allowance.over(before), MEAN_RATIO * before)
-    if metric.statistic == MEDIAN and before and after > limit:
+    before, after = (np.concatenate(series.series(side, metric) or ()) for side in (base, new))
+    limit = before.mean() + rule.allowance.over(float(before.mean()))
+    if metric.is_judged_by_mean and after.mean() > limit and is_outlier(after).any():
         yield (
-            f"the median of {metric.name} is unchanged, but its mean is {after / before:.2f} times "
-            "the baseline's. Gate periodic work with a kernel, op or span rule, or with .p95 or .max"
+            f"{metric.name} reaches {format_value(after.max(), metric.unit)} in its slowest step, "
+            f"which is taken for a hiccup. A rule on {metric.name}.max gates that"
         )
 
 

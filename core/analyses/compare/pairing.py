@@ -1,4 +1,4 @@
-"""Pair a server's steps on one side with steps of the other that did as much."""
+"""Pair each of a server's steps with a step of the baseline that did as much."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,10 +9,11 @@ import numpy as np
 from tracegraph.core.analyses.compare.samples import StepKind
 from tracegraph.core.base.arrays import Floats
 
-# Real traffic seldom repeats a token count. Sizes this near are paired...
+# Real traffic seldom repeats a token count. Sizes this near are paired.
 NEAR_SHARE = 0.02
-# ...and this near where the base has so many sizes that their effect can be fitted and taken out.
-FITTED_NEAR_SHARE, SIZES_TO_FIT = 0.10, 6
+# Where the baseline has so many sizes, their effect is fitted and taken out. A size may then be
+# this far from the nearest: further between two of them than beyond them all.
+SIZES_TO_FIT, BETWEEN_SHARE, BEYOND_SHARE = 6, 0.25, 0.10
 # Contexts are alike if they differ by no more than this share, or this many tokens.
 CONTEXT_SHARE, CONTEXT_TOKENS = 0.10, 128
 
@@ -52,44 +53,46 @@ def spread(places: list[int], count: int) -> list[int]:
     return [places[(2 * number + 1) * len(places) // (2 * count)] for number in range(count)]
 
 
-def _near_pairs(base: Steps, new: Steps, share: float) -> list[tuple[int, int]]:
-    """In order of size, each step takes the first of the other side that is near enough."""
-    before, after = (
-        sorted((k.phase, k.speculates, k.size, at) for at, k in side.items() if k.size)
-        for side in (base, new)
-    )
-    found = []
-    while before and after:
-        one, other = before[-1], after[-1]
-        if one[:2] == other[:2] and abs(one[2] - other[2]) <= share * min(one[2], other[2]):
-            found.append((before.pop()[3], after.pop()[3]))
-        else:
-            (before if one > other else after).pop()
-    return found
+def can_fit(steps: Steps) -> bool:
+    sizes = {kind.size for kind in steps.values()}
+    return len(sizes) >= SIZES_TO_FIT and None not in sizes
 
 
-def paired(base: Steps, new: Steps, near_share: float) -> tuple[list[int], list[int]]:
-    """As many places on each side: of equal steps, and then of those that are near in size."""
-    before, after = by_work(base), by_work(new)
-    pairs: list[tuple[int, int]] = []
-    for kind in before.keys() & after.keys():
-        count = min(len(before[kind]), len(after[kind]))
-        pairs += zip(spread(before[kind], count), spread(after[kind], count), strict=True)
-    if near_share:
-        taken = {at for at, _ in pairs}, {at for _, at in pairs}
-        left = [
-            {at: kind for at, kind in side.items() if at not in used}
-            for side, used in zip((base, new), taken, strict=True)
-        ]
-        pairs += _near_pairs(left[0], left[1], near_share)
-    return sorted(at for at, _ in pairs), sorted(at for _, at in pairs)
+def _nearest(size: int | None, known: Sequence[int], is_fitted: bool) -> int | None:
+    """The nearest of these rising sizes, if it is near enough."""
+    if not (size and known):
+        return None
+    at = bisect_left(known, size)
+    neighbours = known[max(at - 1, 0) : at + 1]
+    share = NEAR_SHARE
+    if is_fitted:
+        share = BETWEEN_SHARE if len(neighbours) == 2 else BEYOND_SHARE
+    nearest = min(neighbours, key=lambda other: abs(other - size))
+    return nearest if abs(nearest - size) <= share * min(nearest, size) else None
 
 
-def resistant_line(sizes: Sequence[int], values: Floats) -> tuple[float, float]:
+def paired(base: Steps, new: Steps, exact: bool) -> tuple[list[int], list[int]]:
+    """The places of as many steps on each side, all of one phase. The baseline's may repeat."""
+    before, is_fitted = by_work(base), can_fit(base)
+    sizes = {
+        speculates: sorted(k.size for k in before if k.size and k.speculates == speculates)
+        for speculates in (False, True)
+    }
+    partners: dict[StepKind, list[int]] = defaultdict(list)
+    for kind, places in by_work(new).items():
+        if kind in before:
+            partners[kind] += places
+        elif not exact and (size := _nearest(kind.size, sizes[kind.speculates], is_fitted)):
+            partners[kind._replace(size=size)] += places
+    old = [at for kind, places in partners.items() for at in spread(before[kind], len(places))]
+    return sorted(old), sorted(at for places in partners.values() for at in places)
+
+
+def resistant_line(sizes: Floats, values: Floats) -> tuple[float, float]:
     """Intercept and slope, by the medians of the smallest and the largest third (Tukey's line)."""
-    size, order = np.array(sizes, float), np.argsort(sizes, kind="stable")
+    order = np.argsort(sizes, kind="stable")
     third = max(len(order) // 3, 1)
     low, high = order[:third], order[-third:]
-    width = np.median(size[high]) - np.median(size[low])
+    width = np.median(sizes[high]) - np.median(sizes[low])
     slope = (np.median(values[high]) - np.median(values[low])) / width if width else 0.0
-    return float(np.median(values - slope * size)), float(slope)
+    return float(np.median(values - slope * sizes)), float(slope)

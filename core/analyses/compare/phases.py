@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.compare import pairing
+from tracegraph.core.analyses.compare import noise, pairing, series
 from tracegraph.core.analyses.compare.baseline import Baseline, Run
-from tracegraph.core.analyses.compare.metrics import METRICS
+from tracegraph.core.analyses.compare.metrics import METRICS, WALL, Metric
 from tracegraph.core.analyses.compare.pairing import Steps
 from tracegraph.core.analyses.compare.statistics import MIN_SAMPLES
-from tracegraph.core.base.arrays import median, percent
+from tracegraph.core.base.arrays import Floats, percent
 from tracegraph.core.base.units import plural
 
 # Each verdict is a chance of a false alarm, so a phase's rarer batch sizes share one.
@@ -31,6 +31,15 @@ class Stratum(NamedTuple):
     batch_size: int | None
     base: Baseline
     new: Baseline
+    peers: Baseline | None = None  # the base's commonest steps of this phase
+
+    def spread(self, metric: Metric) -> float:
+        """For steps too few to show their own noise: the share by which their peers differ."""
+        counts = (sum(run.size for run in side.runs) for side in (self.base, self.new))
+        if self.peers is None or metric.is_count or min(counts) >= MIN_SAMPLES:
+            return 0.0
+        runs = series.series(self.peers, metric)
+        return noise.relative_spread(np.concatenate(runs)) if runs else 0.0
 
 
 class _Group(NamedTuple):
@@ -40,7 +49,7 @@ class _Group(NamedTuple):
     size: int | None
     base: list[int]
     new: list[int]
-    is_fitted: bool = False  # whether their times are put on the level of one size
+    is_of_one_kind: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,19 +73,18 @@ def has_phases(*sides: Baseline) -> bool:
 
 
 def _only(side: Baseline, places: Sequence[int]) -> Baseline:
-    sizes = [run.size for run in side.runs]
-    by_run = np.split(np.isin(np.arange(sum(sizes)), places), np.cumsum(sizes)[:-1])
-    runs = (run.only(at) for run, at in zip(side.runs, by_run, strict=True) if at.any())
+    """A place that is given twice is there twice."""
+    rising, runs, first = np.sort(places), [], 0
+    for run in side.runs:
+        own = rising[(rising >= first) & (rising < first + run.size)] - first
+        first += run.size
+        if own.size:
+            runs.append(run.at(own))
     return replace(side, runs=tuple(runs))
 
 
 def _of_phase(steps: Steps, phase: str, less: Container[int] = ()) -> Steps:
     return {at: kind for at, kind in steps.items() if kind.phase == phase and at not in less}
-
-
-def _can_fit(steps: Steps) -> bool:
-    sizes = {kind.size for kind in steps.values()}
-    return len(sizes) >= pairing.SIZES_TO_FIT and None not in sizes
 
 
 def _groups(base: Baseline, new: Baseline, exact: bool) -> Iterator[_Group]:
@@ -95,46 +103,49 @@ def _groups(base: Baseline, new: Baseline, exact: bool) -> Iterator[_Group]:
         apart = [kind for kind in ranked[:MAX_SIZES_APART] if common[kind] >= MIN_SAMPLES]
         for kind in apart:
             yield _Group(phase, kind.size, places[0][kind], places[1][kind])
-        rest = [
-            _of_phase(side, phase, {at for kind in apart for at in own[kind]})
-            for side, own in zip((before, after), places, strict=True)
-        ]
-        near = pairing.FITTED_NEAR_SHARE if _can_fit(rest[0]) else pairing.NEAR_SHARE
-        old, now = pairing.paired(rest[0], rest[1], 0 if exact else near)
+        rest = _of_phase(after, phase, {at for kind in apart for at in places[1][kind]})
+        old, now = pairing.paired(_of_phase(before, phase), rest, exact)
         kinds = {
             k._replace(context=None) for k in (*map(before.get, old), *map(after.get, now)) if k
         }
         if len(kinds) == 1:
             yield _Group(phase, (kind := kinds.pop()).size, places[0][kind], places[1][kind])
         elif kinds:
-            yield _Group(phase, None, old, now, _can_fit(rest[0]))
+            yield _Group(phase, None, old, now, is_of_one_kind=False)
 
 
-def _levelled(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline]:
+def _usual_times(known: Floats, known_sizes: Floats, sizes: Floats, is_fitted: bool) -> Floats:
+    """What the base takes at each of `sizes`: on a line, or else at its nearest size."""
+    if is_fitted:
+        intercept, slope = pairing.resistant_line(known_sizes, known)
+        return intercept + max(slope, 0) * sizes
+    distinct = np.unique(known_sizes)
+    medians = np.array([np.median(known[known_sizes == size]) for size in distinct])
+    usual: Floats = medians[np.abs(sizes[:, None] - distinct).argmin(axis=1)]
+    return usual
+
+
+def _sizes(*runs: Run) -> Floats:
+    return np.array([kind.size or 0 for run in runs for kind in run.step_kinds or ()], float)
+
+
+def _levelled(base: Baseline, new: Baseline, of_phase: Baseline) -> tuple[Baseline, Baseline]:
     """Each time as it would be at the median size. Else the sizes' spread would hide any change."""
-    sizes = [kind.size or 0 for kind in _steps(base).values()]
-    lines = {
-        name: pairing.resistant_line(sizes, np.concatenate([r.metrics[name] for r in base.runs]))
-        for name, info in METRICS.items()
-        if info.unit == "ns" and all(name in run.metrics for run in (*base.runs, *new.runs))
-    }
-
-    def level(run: Run) -> Run:
-        size, metrics = (
-            np.array([kind.size or 0 for kind in run.step_kinds or ()]),
-            dict(run.metrics),
-        )
-        for name, (intercept, slope) in lines.items():
-            if (
-                slope > 0
-                and intercept + slope * min(sizes) * (1 - 2 * pairing.FITTED_NEAR_SHARE) > 0
-            ):
-                factor = (intercept + slope * median(sizes)) / (intercept + slope * size)
-                metrics[name] = np.rint(metrics[name] * factor).astype(np.int64)
-        return replace(run, metrics=metrics)
-
-    before, after = (replace(side, runs=tuple(map(level, side.runs))) for side in (base, new))
-    return before, after
+    runs, is_fitted = (*base.runs, *new.runs), pairing.can_fit(_steps(of_phase))
+    levelled = [dict(run.metrics) for run in runs]
+    bounds = np.cumsum([run.size for run in runs])
+    sizes, known_sizes = _sizes(*runs), _sizes(*of_phase.runs)
+    for name, info in METRICS.items():
+        if info.unit != "ns" or not all(name in run.metrics for run in (*runs, *of_phase.runs)):
+            continue
+        known = np.concatenate([run.metrics[name] for run in of_phase.runs]).astype(float)
+        usual = _usual_times(known, known_sizes, sizes, is_fitted)
+        if usual.min() > 0:
+            factor = np.median(usual[: bounds[len(base.runs) - 1]]) / usual
+            for metrics, part in zip(levelled, np.split(factor, bounds[:-1]), strict=True):
+                metrics[name] = np.rint(metrics[name] * part).astype(np.int64)
+    done = tuple(replace(run, metrics=each) for run, each in zip(runs, levelled, strict=True))
+    return replace(base, runs=done[: len(base.runs)]), replace(new, runs=done[len(base.runs) :])
 
 
 def in_equal_mix(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline] | None:
@@ -154,7 +165,29 @@ def strata(base: Baseline, new: Baseline, exact: bool = False) -> Iterator[Strat
         return
     for group in _groups(base, new, exact):
         sides = _only(base, group.base), _only(new, group.new)
-        yield Stratum(group.phase, group.size, *(_levelled(*sides) if group.is_fitted else sides))
+        of_phase = _of_phase(_steps(base), group.phase)
+        if not group.is_of_one_kind:
+            sides = _levelled(*sides, _only(base, list(of_phase)))
+        peers = max(pairing.by_work(of_phase).values(), key=len)
+        yield Stratum(
+            group.phase,
+            group.size,
+            *sides,
+            peers=_only(base, peers) if len(peers) >= MIN_SAMPLES else None,
+        )
+
+
+def uncompared_ns(base: Baseline, new: Baseline, exact: bool) -> dict[str, int]:
+    """By phase, the time of the new side's steps that have no like one in the base."""
+    if not has_phases(base, new):
+        return {}
+    compared = {at for group in _groups(base, new, exact) for at in group.new}
+    wall_ns = np.concatenate([run.metrics[WALL] for run in new.runs]).tolist()
+    totals: Counter[str] = Counter()
+    for at, kind in _steps(new).items():
+        if at not in compared:
+            totals[kind.phase] += wall_ns[at]
+    return dict(totals)
 
 
 def mix(base: Baseline, new: Baseline) -> tuple[MixRow, ...]:

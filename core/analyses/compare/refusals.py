@@ -1,12 +1,13 @@
 """What the gate refuses to judge. A problem that the user allows becomes a note."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
-from tracegraph.core.analyses.compare import likeness, metrics, phases, series
+from tracegraph.core.analyses.compare import likeness, metrics, phases, series, snapshots
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.metrics import Metric
 from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.units import plural
 
 _HOW_TO_RECORD = {
     metrics.PEAK: "Record with profile_memory=True.",
@@ -35,6 +36,9 @@ def require_sound(side: Baseline, which: str, allow_damaged: bool) -> list[str]:
     if not side.damage:
         return []
     problem = f"{which} has lost data, or has no complete device timing ({', '.join(side.damage)})"
+    if side.is_snapshot:
+        doubts = (snapshots.DOUBTS.get(code, f"is damaged ({code})") for code in side.damage)
+        problem = f"{which} {', and '.join(doubts)}"
     if not allow_damaged:
         raise UsageError(f"{problem}. Record it again, or pass --allow-damaged.")
     return [problem]
@@ -57,10 +61,37 @@ def expected_ranks(base: Baseline | None, new: Baseline) -> tuple[int, ...] | No
     return base.ranks if base and base.ranks and base.world_size == new.world_size else None
 
 
+def require_snapshots(base: Baseline, new: Baseline, allow_missing_ranks: bool) -> list[str]:
+    """A snapshot does not state its world size, so the baseline says what is missing."""
+    absent = sorted(set(base.ranks) - set(new.ranks)) if len(base.ranks) > 1 else []
+    if not absent and new.device_count >= base.device_count:
+        return []
+    fewer = plural(base.device_count - new.device_count, "device")
+    problem = (
+        f"the snapshots lack {f'rank {ranges_text(absent)}' if absent else fewer} of the baseline"
+    )
+    if not allow_missing_ranks:
+        raise UsageError(f"{problem}. Pick ranks with --rank, or pass --allow-missing-ranks.")
+    return [problem]
+
+
+def _require_same_definitions(
+    base: Baseline, new: Baseline, judged: Iterable[Metric], allow_mismatch: bool
+) -> list[str]:
+    """Raise if an older release stored another figure under the name of one of these metrics."""
+    changed = dict.fromkeys(metric.name for metric in judged if metric.name != metrics.PEAK)
+    if not (changed and likeness.has_other_step_rules(base, new)):
+        return []
+    problem = f"{' and '.join(changed)} cannot be compared: {likeness.OTHER_STEP_RULES}"
+    if not allow_mismatch:
+        raise UsageError(f"{problem}. {likeness.renewal(base, new)}")
+    return [problem]
+
+
 def require_comparable(
     base: Baseline,
     new: Baseline,
-    judged: Iterable[Metric],
+    judged: Sequence[Metric],
     allow_damaged: bool,
     allow_mismatch: bool,
 ) -> list[str]:
@@ -72,50 +103,47 @@ def require_comparable(
     if phases.has_phases(base, new) and phases.in_equal_mix(base, new) is None:
         different.append(phases.NOTHING_ALIKE)
     if kinds := likeness.reclassified(base, new):
-        if any(metric.name in _BY_KIND for metric in judged):
-            different.append(kinds)
+        if moved := [metric.name for metric in judged if metric.name in _BY_KIND]:
+            different.append(f"{kinds}, which moves {' and '.join(moved)}")
         else:
             harmless.append(kinds)
     if different and not allow_mismatch:
         raise UsageError(
             f"the baseline and the trace do not compare ({'; '.join(different)}). "
-            "Write a new baseline, or pass --allow-mismatch."
+            f"To compare them anyway, pass --allow-mismatch. {likeness.renewal(base, new)}"
         )
-    return different + harmless
+    return different + harmless + _require_same_definitions(base, new, judged, allow_mismatch)
 
 
-def _why_absent(side: Baseline, which: str, metric: Metric) -> str:
-    is_new_count = metric.name in metrics.COUNTS and metric.name != metrics.KERNELS
-    is_new_cause = (
-        metric.name in metrics.IDLE_CAUSES and metrics.IDLE_CAUSES[0] in side.runs[0].metrics
-    )
-    if (is_new_count and side.version == 1) or is_new_cause:
+def _why_absent(side: Baseline, metric: Metric, new: Baseline) -> str:
+    if side.is_snapshot:
+        return f"a memory snapshot has only the metric {metrics.PEAK}."
+    if side.file is not None and side is not new:
         return (
-            f"{which} has no {metric.name}: an older tracegraph wrote it. {likeness.RECORD_AGAIN}."
+            f"it was not recorded, or an older tracegraph wrote it. {likeness.renewal(side, new)}"
         )
     if metric.name.startswith("pass."):
-        return (
-            f"{which} has no {metric.name}: it has no backward pass or no device timing, or an "
-            "older tracegraph wrote it."
-        )
-    hint = _HOW_TO_RECORD.get(metric.name, "")
-    return f"{which} has no {metric.name}: it was not recorded. {hint}".rstrip()
+        return "it has no backward pass, or no device timing."
+    return f"it was not recorded. {_HOW_TO_RECORD.get(metric.name, '')}".rstrip()
 
 
-def require_metric(metric: Metric, sides: Mapping[str, Baseline]) -> None:
+def require_metric(metric: Metric, new: Baseline, base: Baseline | None = None) -> None:
     """Raise unless each side has the metric, and a pattern finds a name on one of them."""
+    sides = {"the trace": new} | ({"the baseline": base} if base else {})
     matches = False
     for which, side in sides.items():
-        if series.series(side, metric) is None:
-            raise UsageError(_why_absent(side, which, metric))
+        if series.series(side, metric) is None or (
+            side.is_snapshot and metric.statistic != metrics.MAX
+        ):
+            raise UsageError(f"{which} has no {metric.text}: {_why_absent(side, metric, new)}")
         if metric.table is None or not any(series.matching(run, metric) for run in side.runs):
             continue
         matches = True
-        if likeness.lacks_early_names(side) and not series.occurs(side, metric):
+        needs_all = metric.statistic == metrics.MAX or not series.occurs(side, metric)
+        if needs_all and likeness.lacks_early_names(side):
             raise UsageError(
-                f"{which} has no figures for {metric.name}: it ran before the last "
-                f"{likeness.FORMAT_1_NAMED_SAMPLES} iterations, which are all that format 1 kept. "
-                f"{likeness.RECORD_AGAIN}."
+                f"{which} has no {metric.text}: an older tracegraph kept figures by name for only "
+                f"the last {side.runs[0].named_count} iterations. {likeness.renewal(side, new)}"
             )
     if metric.table is not None and not matches:
         raise UsageError(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tracegraph.core.analyses.compare.metrics import BUSY, MEDIAN, RATES, WALL, Metric
+from tracegraph.core.analyses.compare.metrics import BUSY, PEAK, RATES, WALL, Metric
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.units import SIZE_UNITS, TIME_UNITS, split_quantity
 
@@ -85,6 +85,8 @@ class Allowance:
 
     percent: float = 0
     amount: float = 0
+    # Of too few samples to show their noise: how much like steps differ, as a share of their time.
+    spread: float = 0
 
     def over(self, base: float) -> float:
         return max(base * self.percent / 100, self.amount)
@@ -99,14 +101,19 @@ def parse_percent(text: str | float) -> float:
 
 
 def gate_rules(
-    texts: Iterable[str], max_regression: str | None, has_baseline: bool
+    texts: Iterable[str],
+    max_regression: str | None,
+    has_baseline: bool,
+    of_snapshots: bool,
 ) -> tuple[list[Rule], list[Rule]]:
     """The default rules that the user's do not replace, and the user's."""
     given = [Rule.parse(text) for text in dict.fromkeys(texts)]
     limit = DEFAULT_LIMIT_PCT if max_regression is None else parse_percent(max_regression)
     if has_baseline:
-        replaced = {r.metric.name for r in given if r.relative and r.metric.statistic == MEDIAN}
-        return [Rule.parse(f"{m}<=+{limit:g}%") for m in (WALL, BUSY) if m not in replaced], given
+        replaced = {(rule.metric.name, rule.metric.statistic) for rule in given if rule.relative}
+        default_metrics = (PEAK,) if of_snapshots else (WALL, BUSY)
+        defaults = [Rule.parse(f"{name}<=+{limit:g}%") for name in default_metrics]
+        return [r for r in defaults if (r.metric.name, r.metric.statistic) not in replaced], given
     relative = [repr(rule.text) for rule in given if rule.relative]
     if relative or max_regression is not None:
         raise UsageError(f"{[*relative, '--max-regression'][0]} needs a --baseline to compare with")

@@ -10,6 +10,7 @@ from tracegraph.core.analyses.compare import metrics
 from tracegraph.core.analyses.compare.callers import Callers, OpPaths, scaled_sum
 from tracegraph.core.analyses.compare.counts import counts, judged_ledgers, sample_of
 from tracegraph.core.analyses.compare.tables import NameTable
+from tracegraph.core.analyses.iterations import step_source
 from tracegraph.core.analyses.memory.ledger import highest, host_window
 from tracegraph.core.analyses.memory.usage import window_peaks
 from tracegraph.core.analyses.ops import op_times, ownerless_labels
@@ -17,21 +18,23 @@ from tracegraph.core.analyses.passes import PASSES, pass_times
 from tracegraph.core.analyses.spans import SpanTree
 from tracegraph.core.analyses.throughput import Workload, throughput
 from tracegraph.core.base.arrays import INT_MAX, Ints, factorize, sum_by, take
-from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.nesting import ancestors, is_outermost
 from tracegraph.core.derived.accelerator import infer_accelerator
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.idle_totals import IdleTotals
+from tracegraph.core.derived.profiler_cost import counted_by
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import step_splits
 from tracegraph.core.derived.steps import find_steps
 from tracegraph.core.model.markers import Source
+from tracegraph.core.model.passes import backward_passes
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.markers import without_numbers
 from tracegraph.core.semantics.names import stable_name
 from tracegraph.core.semantics.roles import Kind
+from tracegraph.core.semantics.serving import Phase
 
 # What marked the iterations: the trace's own markers, or other slices that a pattern chose.
 OWN_MARKERS, CHOSEN_MARKERS = Source.MARKERS.value, Source.STEP_MARKER.value
@@ -48,15 +51,26 @@ class StepKind(NamedTuple):
     context: int | None = None  # how many tokens the mean token attends to
 
 
+class CutStep(NamedTuple):
+    """A partial iteration, which is no sample."""
+
+    number: int
+    wall_ns: int
+    is_expected: bool  # starting and stopping a recording may each cost one
+
+
 @dataclass(frozen=True, kw_only=True)
 class RankSamples:
     rank: int | None
     world_size: int | None
-    device_count: int
+    devices: tuple[str, ...]
     accelerator_type: str
     accelerator_model: str | None
     step_marker: str | None
+    model: str | None  # as it was selected
     step_source: str | None
+    counted_by: str | None  # what ended a step of `tracegraph record`
+    backward_pass_count: int | None  # in a sample
     step_names: tuple[str, ...]  # of the markers, without their numbers
     iterations: tuple[int, ...] | None  # None: the whole trace is the one sample
     damage: tuple[str, ...]  # why the figures may be too low
@@ -66,8 +80,9 @@ class RankSamples:
     tables: dict[str, NameTable]
     callers: dict[str, Callers]  # for "op_host", "op_device" and "host"
     step_kinds: tuple[StepKind, ...] | None = None
-    # The samples of iterations that are only what the markers span, where those are other ones.
-    as_marked: "RankSamples | None" = None
+    cut_steps: tuple[CutStep, ...]
+    # Whether each sample is just what its marker spans, as all were under the first step rules.
+    is_as_marked: bool
 
 
 class _Sampler:
@@ -243,7 +258,7 @@ def _step_source(scope: Scope) -> str | None:
 
 
 def _step_kinds(scope: Scope) -> tuple[StepKind, ...] | None:
-    if scope.trace.steps_as_marked or not scope.is_serving:
+    if not scope.is_serving:
         return None
     batches = (scope.steps.batches[at] for at in scope.complete.tolist())
     return tuple(
@@ -251,31 +266,42 @@ def _step_kinds(scope: Scope) -> tuple[StepKind, ...] | None:
     )
 
 
-def _as_marked(scope: Scope, workload: Workload | None) -> "RankSamples | None":
-    steps, trace = scope.steps, scope.trace
-    markers = steps.markers
-    is_plain = (markers.owns_until_ns == markers.closes_ns).all() and markers.is_listed.all()
-    is_plain &= (steps.recorded_start_ns == steps.start_ns)[scope.complete].all()
-    if trace.steps_as_marked or (
-        is_plain and markers.spans and not (steps.source and steps.source.is_inferred)
-    ):
-        return None
-    marked = trace.updated(steps_as_marked=True)
-    try:
-        return rank_samples(marked, scope.selection, workload)
-    except UsageError:
-        return None  # the selection names iterations that only inference finds
-    finally:
-        marked.forget()
+def _is_as_marked(scope: Scope) -> bool:
+    steps, markers = scope.steps, scope.steps.markers
+    owns_gaps = (markers.owns_until_ns != markers.closes_ns).any() or not markers.spans
+    starts_late = (steps.recorded_start_ns != steps.start_ns)[scope.complete].any()
+    return bool(markers.is_listed.all() and not (owns_gaps or starts_late))
+
+
+def _cut_steps(scope: Scope) -> tuple[CutStep, ...]:
+    steps = scope.steps
+    cut = np.setdiff1d(scope.chosen, scope.complete)
+    cut = cut[steps.phase[cut] != Phase.EMPTY]
+    wall_ns = steps.end_ns - steps.start_ns
+    at_the_ends = (cut[cut < scope.complete[0]], cut[cut > scope.complete[-1]])
+    expected = [each[wall_ns[each].argmax()] for each in at_the_ends if each.size]
+    return tuple(CutStep(int(steps.index[at]), int(wall_ns[at]), at in expected) for at in cut)
 
 
 def _step_names(scope: Scope) -> tuple[str, ...]:
-    if scope.steps.source in (Source.BACKWARD, Source.LAUNCH_PERIOD):
+    """Of a whole recording, those of the trace's own markers, by which it is told from others."""
+    steps = scope.steps
+    if scope.selection.whole_recording:
+        steps = find_steps(scope.trace)
+        if steps.source != Source.MARKERS:
+            return ()
+    if steps.source in (Source.BACKWARD, Source.LAUNCH_PERIOD):
         return ()
-    used = np.unique(scope.trace.name_id[scope.steps.row[scope.steps.markers.is_listed]]).tolist()
+    used = np.unique(scope.trace.name_id[steps.row[steps.markers.is_listed]]).tolist()
     # Numbers first, so that the slower rules run once for each name and not for each iteration.
     names = {without_numbers(scope.trace.names[index]) for index in used}
     return tuple(sorted(set(map(stable_name, names))))
+
+
+def _backward_pass_count(scope: Scope) -> int | None:
+    if source := step_source(scope):
+        return source.backward_pass_count
+    return len(backward_passes(scope.trace).start_ns) or None
 
 
 def rank_samples(
@@ -289,18 +315,21 @@ def rank_samples(
     counted, flops_coverage_pct = counts(scope)
     peaks, peak_bytes = _memory(scope)
     damage = [warning.code for warning in trace.warnings if warning.data_lost]
-    if not damage and trace.devices and trace.declared_coverage in ("none", "partial"):
+    if not damage and trace.declares_missing_work:
         damage.append("partial_device_timing")
     if not trace.window_ns:
         damage.append(NO_SLICES)
     return RankSamples(
         rank=trace.rank,
         world_size=trace.world_size,
-        device_count=len(scope.devices),
+        devices=tuple(device.device for device in scope.devices),
         accelerator_type=accelerator.type,
         accelerator_model=accelerator.model,
         step_marker=scope.selection.step_marker,
+        model=None if scope.selection.model is None else str(scope.selection.model),
         step_source=_step_source(scope),
+        counted_by=counted_by(scope),
+        backward_pass_count=_backward_pass_count(scope),
         step_names=_step_names(scope),
         iterations=tuple(scope.steps.index[scope.complete].tolist())
         if scope.iteration_count
@@ -317,5 +346,6 @@ def rank_samples(
         tables=tables | {"host": host},
         callers=sampler.callers,
         step_kinds=_step_kinds(scope),
-        as_marked=_as_marked(scope, workload),
+        cut_steps=_cut_steps(scope),
+        is_as_marked=_is_as_marked(scope),
     )

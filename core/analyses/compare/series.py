@@ -1,14 +1,15 @@
 """Choose the samples on which a metric is judged."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracegraph.core.analyses.compare import metrics
+from tracegraph.core.analyses.compare import metrics, noise
 from tracegraph.core.analyses.compare.baseline import Baseline, Run
 from tracegraph.core.analyses.compare.metrics import BUSY, MAX, MEDIAN, PEAK, Metric
-from tracegraph.core.analyses.compare.statistics import MIN_SAMPLES, highest_expected, summarise
+from tracegraph.core.analyses.compare.statistics import MIN_SAMPLES, summarise
 from tracegraph.core.base.arrays import Floats
 
 # A metric's value in every iteration, for each run of a side.
@@ -19,7 +20,7 @@ Series = Sequence[Floats]
 class Samples:
     values: Floats
     statistic: str  # the one that gives `value`
-    each: str  # what a sample is: "iteration", "run" or "trace"
+    each: str  # what a sample is: "iteration", "run", "trace" or "snapshot"
     only_occurrences: bool  # whether the iterations without such work are left out
 
     @property
@@ -61,7 +62,7 @@ def _run_series(run: Run, metric: Metric) -> Floats | None:
     if metric.table is not None:
         table = run.tables[metric.table]
         on_device = metric.table == "kernel" or "device" in metric.field
-        if not table.names or (on_device and BUSY not in run.metrics):
+        if not (table.names and table.size) or (on_device and BUSY not in run.metrics):
             return None
         return table.totals(metric.field, matching(run, metric))
     if metric.name == metrics.IDLE_SHARE and BUSY in run.metrics:
@@ -99,30 +100,38 @@ def _is_occasional(runs: Series, metric: Metric) -> bool:
     return (metric.table is not None or metric.is_count) and 0 < _occurring_share(runs) <= 0.5
 
 
+def _occurrences(runs: Series) -> Series:
+    return [values[values > 0] for values in runs if values.any()]
+
+
 def _samples(
     side: Baseline, runs: Series, metric: Metric, by_run: bool, only_occurrences: bool
 ) -> Samples:
-    if only_occurrences:
-        runs = [values[values > 0] for values in runs if values.any()]
     if by_run:
         values = np.array([summarise(each, metric.statistic) for each in runs])
         return Samples(
             values=values, statistic=MEDIAN, each="run", only_occurrences=only_occurrences
         )
+    whole = "snapshot" if side.is_snapshot else "trace"
     return Samples(
         values=np.concatenate(runs),
         statistic=metric.statistic,
-        each="iteration" if side.has_iterations else "trace",
+        each="iteration" if side.has_iterations else whole,
         only_occurrences=only_occurrences,
     )
 
 
-def for_budget(side: Baseline, metric: Metric) -> Samples | None:
-    """A budget on the tail holds for all the iterations, and not only for a typical run's."""
-    if (runs := series(side, metric)) is None:
-        return None
+def for_budget(side: Baseline, metric: Metric) -> tuple[Samples, Series]:
+    """With the runs behind the samples. The side must have the metric.
+
+    A budget on the tail holds for all the iterations, and not only for a typical run's.
+    """
+    runs = series(side, metric)
+    assert runs is not None
     by_run = len(runs) >= MIN_SAMPLES and metric.statistic == MEDIAN
-    return _samples(side, runs, metric, by_run, _is_occasional(runs, metric))
+    if is_occasional := _is_occasional(runs, metric):
+        runs = _occurrences(runs)
+    return _samples(side, runs, metric, by_run, is_occasional), runs
 
 
 def _frequency_is_the_change(before: Series, after: Series, metric: Metric) -> bool:
@@ -136,28 +145,55 @@ def _frequency_is_the_change(before: Series, after: Series, metric: Metric) -> b
     return not values.any() or summarise(values[values > 0], metric.statistic) <= usual
 
 
+def _without_cold_runs(before: Series, after: Series) -> tuple[Series, Series]:
+    """Pooled with the others, one cold run would move the baseline's median.
+
+    A new side with enough runs to have a cold one too loses as large a share of its slowest steps.
+    """
+    is_cold = noise.is_outlier(np.array([summarise(run, MEDIAN) for run in before]))
+    warm = [run for run, cold in zip(before, is_cold, strict=True) if not cold]
+    if len(before) == len(after) and all(map(np.array_equal, before, after)):
+        return warm, warm
+    if len(after) * is_cold.sum() >= len(before):
+        steps = np.sort(np.concatenate(after))
+        after = [steps[: math.ceil(len(steps) * sum(map(len, warm)) / sum(map(len, before)))]]
+    return warm, after
+
+
+def _within_iterations(side: Baseline) -> Baseline:
+    return replace(side, runs=tuple(replace(run, peak_bytes=None) for run in side.runs))
+
+
 def for_change(base: Baseline, new: Baseline, metric: Metric) -> tuple[Samples, Samples] | None:
     """None if either side lacks the metric."""
+    if metric.name == PEAK and any(run.peak_bytes is None for run in (*base.runs, *new.runs)):
+        base, new = _within_iterations(base), _within_iterations(new)
     before, after = series(base, metric), series(new, metric)
     if before is None or after is None:
         return None
     by_run = min(len(before), len(after)) >= MIN_SAMPLES
     all_count = _frequency_is_the_change(before, after, metric)
-    old, now = (
-        _samples(side, runs, metric, by_run, _is_occasional(runs, metric) and not all_count)
-        for side, runs in ((base, before), (new, after))
+    was_rare, is_rare = (_is_occasional(runs, metric) and not all_count for runs in (before, after))
+    before = _occurrences(before) if was_rare else before
+    after = _occurrences(after) if is_rare else after
+    if metric.statistic == MEDIAN and not (by_run or metric.is_count):
+        before, after = _without_cold_runs(before, after)
+    return (
+        _samples(base, before, metric, by_run, was_rare),
+        _samples(new, after, metric, by_run, is_rare),
     )
-    return old, now
 
 
 def is_like_a_run_of(base: Baseline, new: Samples, metric: Metric) -> bool:
     """Whether pooled iterations are no slower than another run of the base might be.
 
     The iterations of one run share its luck, so a test on them takes a slow run for a regression.
-    A base of several runs shows how slow a run can be with no change.
+    A base of several runs shows how slow a run can be with no change. A cold run does not.
     """
     runs = series(base, metric)
     if runs is None or len(runs) < MIN_SAMPLES or new.each == "run" or metric.is_count:
         return False
-    by_run = _samples(base, runs, metric, True, _is_occasional(runs, metric))
-    return len(by_run.values) >= MIN_SAMPLES and new.value <= highest_expected(by_run.values)
+    runs = _occurrences(runs) if _is_occasional(runs, metric) else runs
+    levels = np.array([summarise(run, metric.statistic) for run in runs])
+    usual = noise.without_outliers(levels)
+    return len(levels) >= MIN_SAMPLES and new.value <= noise.highest_expected(usual)

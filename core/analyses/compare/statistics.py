@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracegraph.core.analyses.compare.metrics import MAX, MEDIAN, P95
+from tracegraph.core.analyses.compare.noise import without_outliers
 from tracegraph.core.base.arrays import Floats
 
 MIN_SAMPLES = 4  # a side; with fewer, no ordering is rare enough to be significant
@@ -50,15 +51,6 @@ def p_more_above(base: Floats, new: Floats, threshold: float) -> float:
         for count in range(observed, min(above, len(new)) + 1)
     )
     return min(sum(shares), 1.0)
-
-
-def highest_expected(values: Floats) -> float:
-    """What one more sample stays under 19 times in 20, by Student's t. Never below one seen."""
-    z, freedom = 1.645, len(values) - 1
-    # The Cornish-Fisher expansion of the quantile, within 2% from 3 degrees of freedom on.
-    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    bound = values.mean() + t * values.std(ddof=1) * math.sqrt(1 + 1 / len(values))
-    return float(max(bound, values.max()))
 
 
 def _ranks(statistic: str, size: int) -> tuple[int, int]:
@@ -114,7 +106,8 @@ def _by_threshold(change: float, allowed: float) -> str:
 
 def _p_value(lower: Floats, higher: Floats, allowed: float, statistic: str) -> float:
     if statistic == MEDIAN:
-        return p_greater(lower, higher)
+        # One outlier outranks every sample of the other side, and would blunt the test.
+        return p_greater(without_outliers(lower, allowed), higher)
     # A rank test of all the samples is blind to a change in their tail alone.
     return p_more_above(lower, higher, summarise(lower, statistic) + allowed)
 

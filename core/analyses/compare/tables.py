@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Floats, Ints, factorize, no_rows, sum_by
+from tracegraph.core.base.arrays import Floats, Ints, factorize, no_rows, ranges, sum_by
 
 # The fields of each table. "host" holds what the host did while it held the step up.
 FIELDS = {
@@ -49,6 +49,10 @@ class NameTable:
             fields={key: sum_by(entry, values[kept], len(first)) for key, values in fields.items()},
         )
 
+    @classmethod
+    def empty(cls, size: int, keys: Iterable[str]) -> "NameTable":
+        return cls.summed(size, [], no_rows(), no_rows(), dict.fromkeys(keys, no_rows()))
+
     def totals(self, key: str, names: Iterable[int]) -> Floats:
         """For each sample, the sum over these positions in `names`."""
         chosen = np.isin(self.name, list(names))
@@ -56,25 +60,23 @@ class NameTable:
 
     def means(self, key: str) -> dict[str, float]:
         totals = sum_by(self.name, self.fields[key], len(self.names))
-        return dict(zip(self.names, (totals / self.size).tolist(), strict=True))
+        return dict(zip(self.names, (totals / max(self.size, 1)).tolist(), strict=True))
 
     def entries(self) -> Iterator[tuple[str, slice]]:
         """Each name, with where its entries lie."""
         bounds = np.searchsorted(self.name, np.arange(len(self.names) + 1)).tolist()
         return zip(self.names, map(slice, bounds, bounds[1:]), strict=True)
 
-    def last(self, count: int) -> "NameTable":
-        return self.only(np.arange(self.size) >= self.size - count)
-
-    def only(self, chosen: Bools) -> "NameTable":
-        """The chosen samples alone. Every name stays, since it did occur."""
-        kept = chosen[self.sample]
+    def at(self, samples: Ints) -> "NameTable":
+        """These samples, which must not fall and may repeat. Every name stays, since it did occur."""
+        first, stop = (np.searchsorted(samples, self.sample, side) for side in ("left", "right"))
+        entry, sample = ranges(first, stop - first)
         return replace(
             self,
-            size=int(chosen.sum()),
-            name=self.name[kept],
-            sample=(np.cumsum(chosen) - 1)[self.sample[kept]],
-            fields={key: values[kept] for key, values in self.fields.items()},
+            size=len(samples),
+            name=self.name[entry],
+            sample=sample,
+            fields={key: values[entry] for key, values in self.fields.items()},
         )
 
     def largest(self, key: str, count: int) -> "NameTable":

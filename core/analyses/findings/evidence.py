@@ -240,9 +240,9 @@ def kernel_facts(rows: Sequence[KernelRow]) -> list[str]:
 def command_line(scope: Scope, command: str, *options: str) -> str:
     """The command on this trace, with this selection."""
     words = ["tracegraph", command, scope.trace.path or "TRACE", *options]
-    for flag, value in vars(scope.selection).items():
-        if value is not None and f"--{flag}" not in options:
-            words += [f"--{flag.replace('_', '-')}", str(value)]
+    for option in scope.selection.options():
+        if option[0] not in options:
+            words += option
     for path in scope.trace.capture.given if scope.trace.capture else ():
         words += ["--capture", path]
     return shlex.join(words)

@@ -69,7 +69,7 @@ class StepGraph:
 
     @staticmethod
     def of(scope: Scope) -> "StepGraph":
-        key = ("graph", scope.selection.step_marker, scope.steps.model)
+        key = ("graph", scope.selection.step_marker, scope.steps.model, scope.steps.is_marked)
         return scope.trace.memo(key, lambda: StepGraph(scope))
 
     @cached_property

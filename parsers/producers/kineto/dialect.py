@@ -8,7 +8,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import as_of_join, factorize, take
 from tracegraph.core.model.args import ArgColumn, as_int
-from tracegraph.core.model.diagnostics import Diagnostics
+from tracegraph.core.model.diagnostics import CODES, Diagnostics
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.accelerators import DeviceProperties
 from tracegraph.core.semantics.calls import SYNCS, kind_of_call
@@ -58,6 +58,8 @@ DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "cuda", 12: "xpu", 13: "mps", 19: "mtia"
 
 # The arg with which `tracegraph export` marks iterations, whichever producer they came from.
 EXPORTED_STEP = "tracegraph_step"
+# The keys in which it keeps its originals' warning codes, and their want of device timing.
+SOURCE_WARNINGS, SOURCE_COVERAGE = "sourceWarnings", "sourceCoverage"
 CUPTI_COUNTERS = frozenset(
     [
         f"smsp__sass_thread_inst_executed_op_{precision}{operation}_pred_on_sum"
@@ -140,7 +142,12 @@ class Kineto(Chrome):
         return sglang.split_ranks(self.events, positions)
 
     def header(self) -> Header:
-        return replace(super().header(), device_properties=device_properties(self.events.metadata))
+        metadata = self.events.metadata
+        return replace(
+            super().header(),
+            device_properties=device_properties(metadata),
+            declared_coverage="partial" if metadata.get(SOURCE_COVERAGE) == "partial" else None,
+        )
 
     def _role(self, event: Signature) -> Role:
         category = event.category.lower()
@@ -174,6 +181,7 @@ class Kineto(Chrome):
 
     def refine(self, draft: Draft) -> None:
         overlaps.rejoin(draft)
+        _inherit_losses(draft, self.events.metadata.get(SOURCE_WARNINGS))
         role = draft.role
         set_correlation(
             draft, "correlation", np.flatnonzero((role >= Role.RUNTIME) & (role <= Role.WAIT))
@@ -200,6 +208,14 @@ class Kineto(Chrome):
             draft.set_arg("step", exported.rows, exported)
         elif not mark_steps(draft, PROFILER_STEP):
             mark_steps(draft, INFERENCE_STEP)
+
+
+def _inherit_losses(draft: Draft, codes: Any) -> None:
+    """An export is valid JSON, but lacks all that its original lost."""
+    for code, meaning in CODES.items() if isinstance(codes, list) else ():
+        # Launches without kernels still show in the events, and are counted from those.
+        if code in codes and meaning.lost and code != "launches_without_kernels":
+            draft.diagnostics.add(code, detail="in the trace that this one was exported from")
 
 
 def _rehome_calls(draft: Draft) -> None:

@@ -11,6 +11,7 @@ from tracegraph.core.analyses.critical_path import merged_segments
 from tracegraph.core.base.arrays import Ints, lookup, no_rows
 from tracegraph.core.base.text import harmless_json
 from tracegraph.core.derived.graph.paths import StepGraph
+from tracegraph.core.derived.profiler_cost import RECORD_KEY
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.args import MODEL_ARGS, ArgRequest
 from tracegraph.core.model.recording import TRACE_CLOCK, Lane
@@ -19,7 +20,12 @@ from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.tables import export
 from tracegraph.core.tables.tracks import counter_tracks
 from tracegraph.parsers.producers.kineto import overlaps
-from tracegraph.parsers.producers.kineto.dialect import EXPORTED_STEP, ROLES
+from tracegraph.parsers.producers.kineto.dialect import (
+    EXPORTED_STEP,
+    ROLES,
+    SOURCE_COVERAGE,
+    SOURCE_WARNINGS,
+)
 
 # For rows whose own category would not be read back as their role.
 CATEGORIES = {
@@ -49,7 +55,9 @@ def _category(category: str, role: int, kind: int) -> str:
     return CATEGORIES.get(Role(role), category)
 
 
-def header(trace: Trace | None, base_unix_ns: int | None, warnings: Any) -> dict[str, Any]:
+def header(
+    trace: Trace | None, world_size: int | None, base_unix_ns: int | None, warnings: Any
+) -> dict[str, Any]:
     """The top-level keys. `trace` is given when it is the only one."""
     found: dict[str, Any] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
     if base_unix_ns is not None:
@@ -57,7 +65,11 @@ def header(trace: Trace | None, base_unix_ns: int | None, warnings: Any) -> dict
     if trace is not None and trace.rank is not None:
         info = {"backend": trace.backend, "rank": trace.rank, "world_size": trace.world_size}
         found["distributedInfo"] = {key: value for key, value in info.items() if value is not None}
-    return found | ({"sourceWarnings": warnings} if warnings else {})
+    elif world_size is not None:  # by which a rank that is missing from a merged file shows
+        found["distributedInfo"] = {"world_size": world_size}
+    if trace is not None and RECORD_KEY in trace.metadata:
+        found[RECORD_KEY] = trace.metadata[RECORD_KEY]
+    return found | ({SOURCE_WARNINGS: warnings} if warnings else {})
 
 
 def _device_properties(trace: Trace) -> list[dict[str, Any]]:
@@ -91,6 +103,7 @@ class ChromeWriter:
         self._separator = "\n"
         self._homes: dict[int, str] = {}
         self._properties: list[dict[str, Any]] = []
+        self._lacks_timing = False
 
     def _ids(self, count: int = 1) -> int:
         self._next_id += count
@@ -102,10 +115,13 @@ class ChromeWriter:
             self._separator = ",\n"
 
     def begin(self, keys: dict[str, Any]) -> None:
-        self.file.write(f'{json.dumps(keys)[:-1]}, "traceEvents": ['.encode())
+        self.file.write(f'{harmless_json(json.dumps(keys))[:-1]}, "traceEvents": ['.encode())
 
     def end(self) -> None:
-        self.file.write(f'\n], "deviceProperties": {json.dumps(self._properties)}}}\n'.encode())
+        keys: dict[str, Any] = {"deviceProperties": self._properties}
+        if self._lacks_timing:
+            keys[SOURCE_COVERAGE] = "partial"
+        self.file.write(f"\n], {harmless_json(json.dumps(keys))[1:]}\n".encode())
 
     def _name(self, what: str, pid: int, tid: int, name: str) -> None:
         event = {"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}}
@@ -198,6 +214,7 @@ class ChromeWriter:
         """One trace, with its time 0 at `shift_ns`. In a merged file, `rank` marks its events."""
         trace, rows = scope.trace, export.chosen_rows(scope, self.python_frames)
         self._properties = self._properties or _device_properties(trace)
+        self._lacks_timing |= trace.declares_missing_work
         places, track, self._homes = self._places(trace, rows, label)
         start = trace.start_ns + shift_ns
         for device in trace.devices:
