@@ -113,6 +113,10 @@ def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligne
             f"{count} of the traces share no collective with the rest, and keep their own clock",
         )
     warnings = sorted({warning.code for entry in entries for warning in entry.warnings})
+    if traces.batch.failed or any(
+        pipeline.lost_traces(request.found, traces.batch, request.reading)
+    ):
+        warnings.append("lost_trace")
     world_size = max(entry.world_size or 0 for entry in entries) or None
     with _opened(request.target) as file:
         writer = ChromeWriter(

@@ -29,6 +29,7 @@ from tracegraph.parsers.io.options import ReadOptions, Split
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.producers.registry import holds_trace
 from tracegraph.parsers.run.batch import Batch, Entry, map_traces
+from tracegraph.parsers.run.reading import rank_in_name
 from tracegraph.parsers.sidecars.registry import SidecarAnalyses
 
 if TYPE_CHECKING:
@@ -222,6 +223,20 @@ def report_problems(batch: Batch[R]) -> Batch[R]:
     if not batch.failed:
         raise UsageError("no trace was found. Expected files such as *.pt.trace.json.gz.")
     raise typer.Exit(EXIT_ERROR)
+
+
+def lost_traces(found: Discovery, batch: Batch[Any], reading: Reading) -> Iterator[tuple[str, str]]:
+    """The skipped files that lie where a trace should be, each with why it is none."""
+    wanted, present = wanted_ranks(reading), {entry.rank for entry in batch.entries}
+    sources = {source.path: source for source in found.sources}
+    for path, why in batch.skipped:
+        rank = rank_in_name(path)
+        if wanted is not None and rank is not None and rank not in wanted:
+            continue
+        is_only_file_of_rank = rank is not None and rank not in present
+        head = sources[path].head(sniff.HEAD_BYTES) if path in sources else b""
+        if sniff.should_be_a_trace(path, head, why, is_only_file_of_rank):
+            yield path, why
 
 
 def finish(reading: Reading, *batches: Batch[Any]) -> None:

@@ -18,12 +18,10 @@ from tracegraph.core.analyses.compare.snapshots import of_snapshots
 from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.errors import ReadError, UsageError
 from tracegraph.core.derived.selection import Selection
-from tracegraph.parsers.io import sniff
 from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.io.pipes import peekable
 from tracegraph.parsers.io.sources import STDIN, Source
 from tracegraph.parsers.run.batch import Batch
-from tracegraph.parsers.run.reading import rank_in_name
 from tracegraph.parsers.sidecars.baselines import is_baseline, no_such_baseline, read_baseline
 from tracegraph.parsers.sidecars.config import Config
 
@@ -164,21 +162,11 @@ class SideReader:
         )
 
     def _require_no_lost_trace(self, found: Discovery, batch: Batch[RankSamples]) -> None:
-        """Other commands pass over what is no trace. Here that must not be where one should be."""
         for entry in batch.entries:
             if NO_SLICES in entry.result.damage:
                 raise ReadError(f"{entry.path}: it has no slices to compare. Record it again.")
-        wanted = pipeline.wanted_ranks(self.reading)
-        present = {entry.rank for entry in batch.entries}
-        sources = {source.path: source for source in found.sources}
-        for path, why in batch.skipped:
-            rank = rank_in_name(path)
-            if wanted is not None and rank is not None and rank not in wanted:
-                continue
-            is_only_file_of_rank = rank is not None and rank not in present
-            head = sources[path].head(sniff.HEAD_BYTES) if path in sources else b""
-            if sniff.should_be_a_trace(path, head, why, is_only_file_of_rank):
-                raise ReadError(f"{path}: {why} Without it, the comparison would be incomplete.")
+        for path, why in pipeline.lost_traces(found, batch, self.reading):
+            raise ReadError(f"{path}: {why} Without it, the comparison would be incomplete.")
 
     def warnings_dict(self) -> dict[str, Any]:
         return pipeline.warnings_dict(*self._batches.values())

@@ -60,6 +60,7 @@ def _gate(
     sides: "SideReader", new: "Side", baseline: str | None, limit: str | None, rules: list[str]
 ) -> _Gate:
     """The flags with the config file, which may serve both a job's traces and its snapshots."""
+    from tracegraph.cli import streams
     from tracegraph.core.analyses.compare.metrics import PEAK
     from tracegraph.core.analyses.compare.rules import Rule, gate_rules
     from tracegraph.core.base.errors import UsageError
@@ -69,6 +70,8 @@ def _gate(
         raise UsageError("--baseline is empty")
     config, notes = sides.config, []
     path = baseline or config.baseline
+    for target in sides.targets:
+        streams.check_target(target, filter(None, [config.baseline]))
     base = None if path is None else sides.open([path], is_baseline_option=True)
     stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
     if new.is_snapshot:

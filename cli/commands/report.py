@@ -40,4 +40,6 @@ def report(
         base_files = None if base is None else base.found
         snapshots.report(new.found, filters, reading, output, baseline, base_files)
     else:
-        raise UsageError(f"{baseline}: a memory snapshot compares only with a snapshot")
+        raise UsageError(
+            f"{baseline}: a report compares a snapshot only with a snapshot itself, not a baseline"
+        )

@@ -83,7 +83,7 @@ def metric_name(change: MetricChange) -> str:
 def _certainty(change: MetricChange | RuleResult) -> str:
     samples = f"{change.base_count} against {plural(change.new_count, change.sample)}"
     if change.statistic == MEAN:
-        return f"{samples}; means without each run's hiccups, since the medians do not show this"
+        return f"{samples}; judged by their means, with an allowance for hiccups"
     if change.statistic == MIN:
         return f"{samples}; they scatter widely, but noise cannot slow even the quickest so much"
     if change.interval is None and change.statistic == MAX and change.sample != "run":

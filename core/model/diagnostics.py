@@ -42,6 +42,7 @@ CODES = {
     ),
     "failed_capture": Code(True, "the producer says that the capture failed or overflowed"),
     "lost_packets": Code(True, "the tracing service lost packets, so events are missing"),
+    "lost_trace": Code(True, "one of the job's traces could not be read"),
     # Doubtful: kept as recorded.
     "kernel_overrun": Code(
         False, "a kernel's recorded duration runs over later kernels of its stream"

@@ -6,7 +6,7 @@ from tracegraph.core.base.arrays import Bools, Ints, distinct, groups, no_rows
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.omissions import cut_by_stop, graph_holes, lost_launches
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.calls import CallKind
+from tracegraph.core.semantics.calls import SYNCS, CallKind
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
 from tracegraph.parsers.build.times import MAX_DURATION_NS, NO_TIME
@@ -72,7 +72,7 @@ def _only_the_end_is_cut(trace: Trace, lost: Ints) -> bool:
     if first_ns >= (1 - TAIL_SHARE) * trace.window_ns:
         return True
     # A call that waits for queued work returns only once that has run, so its record was lost.
-    syncs = trace.calls(CallKind.DEVICE_SYNC, CallKind.STREAM_SYNC, CallKind.BLOCKING_FREE)
+    syncs = trace.calls(*SYNCS, CallKind.COPY, CallKind.BLOCKING_FREE)
     if ((trace.start_ns[syncs] > first_ns) & (trace.duration_ns[syncs] > 0)).any():
         return False
     return bool((trace.end_ns[trace.arg("step").rows] <= first_ns).any())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from tracegraph.core.analyses.job.presence import run_numbers
 from tracegraph.core.base.errors import NotATraceError, TracegraphError
@@ -49,7 +49,7 @@ class Batch(Generic[R]):
     other_ranks: list[int | None] = field(default_factory=list)  # found, but not asked for
 
     def mapped(self, function: Callable[[R], S]) -> "Batch[S]":
-        entries = [Entry(**vars(e) | {"result": function(e.result)}) for e in self.entries]
+        entries = [replace(cast(Entry[S], e), result=function(e.result)) for e in self.entries]
         return Batch(entries, self.skipped, self.failed, self.other_ranks)
 
     @classmethod

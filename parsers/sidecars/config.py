@@ -1,6 +1,7 @@
 """The gate's settings, from `tracegraph.toml` or `[tool.tracegraph]` in `pyproject.toml`."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ KEYS = {
     "communication": list,
     "not-communication": list,
 }
+# Other tools have rules and baselines too, but not these.
 _ONLY_OURS = ("budgets", "max-regression", "fail-inconclusive", "step-marker")
 OWN_TABLE = "tool.tracegraph"
 # A name this like one of ours, by difflib's measure, is a typo: one or two letters differ.
@@ -88,21 +90,26 @@ def _is_ours(key: str) -> bool:
     return bool(difflib.get_close_matches(key.replace("_", "-"), KEYS, 1, NEAR_RATIO))
 
 
-def _misplaced_tables(data: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
-    """Tables that are meant for tracegraph, as [tracegraph] and [tools.tracegraph] are."""
-    for key, table in data.items():
-        name = above + key
-        if not isinstance(table, dict) or name == OWN_TABLE:
-            continue
-        is_named_for_us = difflib.get_close_matches(key.lower(), ["tracegraph"], 1, NEAR_RATIO)
-        # Other tools have rules and baselines too, but not these keys.
-        has_our_keys = not above and any(each.replace("_", "-") in _ONLY_OURS for each in table)
-        if (has_our_keys and all(map(_is_ours, table))) or (
-            is_named_for_us and any(map(_is_ours, table))
-        ):
-            yield name, table
-        elif not above:
-            yield from _misplaced_tables(table, f"{name}.")
+def _tables(data: dict[str, Any], above: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """All tables but tracegraph's own, at any depth, each with its dotted name."""
+    for key, value in data.items():
+        name = above + (f'"{key}"' if "." in key else key)
+        for table in value if isinstance(value, list) else [value]:
+            if isinstance(table, dict) and name != OWN_TABLE:
+                yield name, table
+                yield from _tables(table, f"{name}.")
+
+
+def _is_misplaced(name: str, table: dict[str, Any]) -> bool:
+    """Whether a table is meant for tracegraph, as [tracegraph] and [tools.tracegraph] are."""
+    words = re.split(r'[."_]', name.lower())
+    is_named_for_us = difflib.get_close_matches("tracegraph", words, 1, NEAR_RATIO)
+    has_only_our_keys = _own_keys(table) and all(map(_is_ours, table))
+    return bool(has_only_our_keys or (is_named_for_us and any(map(_is_ours, table))))
+
+
+def _own_keys(table: dict[str, Any]) -> list[str]:
+    return [key for key in table if key.replace("_", "-") in _ONLY_OURS]
 
 
 class _Place(NamedTuple):
@@ -117,8 +124,12 @@ class _Place(NamedTuple):
 def _places(path: Path, data: dict[str, Any], warnings: list[str]) -> Iterator[_Place]:
     """The most binding first."""
     table, is_shared = _own_table(data), path.name == "pyproject.toml"
-    misplaced = dict(_misplaced_tables(data))
-    holders = {name.partition(".")[0] for name in misplaced}
+    misplaced = [(name, each) for name, each in _tables(data) if _is_misplaced(name, each)]
+    holders = {key for key in data if any(name.strip('"').startswith(key) for name, _ in misplaced)}
+    for name, each in _tables(data):
+        strays = [name] if name in _ONLY_OURS else [f"{key} in [{name}]" for key in _own_keys(each)]
+        if not _is_misplaced(name, each):
+            warnings += [f"{path}: {key} is ignored. Set it in [{OWN_TABLE}]." for key in strays]
     top_level = {key: value for key, value in data.items() if key not in holders}
     if table is not None:
         yield _Place(path, f"[{OWN_TABLE}]", _settings(table))
@@ -132,7 +143,7 @@ def _places(path: Path, data: dict[str, Any], warnings: list[str]) -> Iterator[_
         top_level = {k: v for k, v in top_level.items() if _is_ours(k) and not isinstance(v, dict)}
     if top_level:
         yield _Place(path, "the top level", _settings(top_level), is_shared and table is None)
-    for name, values in misplaced.items():
+    for name, values in misplaced:
         yield _Place(path, f"[{name}]", _settings(values), is_misplaced=True)
 
 

@@ -81,7 +81,11 @@ def test_a_limit_that_nothing_uses_is_refused(cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["pyproject.toml", "tracegraph.toml"])
 @pytest.mark.parametrize(
-    "table", ["tracegraph", "tools.tracegraph", "tool.trace-graph", "tool.Tracegraph", "gate"]
+    "table",
+    [
+        *("tracegraph", "tools.tracegraph", "tool.trace-graph", "tool.Tracegraph", "gate"),
+        *('"tool.tracegraph"', "tracegraph.check", "tool.poetry.tracegraph"),
+    ],
 )
 def test_a_misplaced_table_is_not_dropped(cli, tmp_path, name, table):
     (tmp_path / name).write_text(
@@ -91,6 +95,14 @@ def test_a_misplaced_table_is_not_dropped(cli, tmp_path, name, table):
     assert (run.code, f"[{table}] apply, but are misplaced" in run.err) == (1, True)
     assert cli("check", HEALTHY, "--baseline", HEALTHY, "--strict").code == 2
     assert "also an input" in cli("check", HEALTHY, "--baseline", HEALTHY, "-o", name).err
+
+
+@pytest.mark.parametrize(
+    "text", ['[project]\nname = "x"\nbudgets = ["flops<=1"]', "[budgets]\nflops = 1"]
+)
+def test_a_setting_in_another_tools_table_is_a_warning(cli, tmp_path, text):
+    (tmp_path / "pyproject.toml").write_text(text)
+    assert "is ignored. Set it in [tool.tracegraph]" in cli("check", HEALTHY, *BUDGET).err
 
 
 def test_other_tools_settings_are_left_alone(cli, tmp_path):
@@ -110,6 +122,14 @@ def test_a_chrome_export_keeps_the_damage(cli, tmp_path):
         assert (run.code, "lost data" in run.err, "truncated" in run.err) == (2, True, True)
     cli("export", FIXTURES / "malformed/bare_inf.json", "-o", "repaired.json")
     assert cli("check", "repaired.json", *BUDGET, "--strict").code == 0
+
+
+def test_a_merged_export_keeps_that_a_rank_was_broken(cli, tmp_path):
+    job = shutil.copytree(JOB, tmp_path / "job")
+    (job / "rank3.json.gz").write_text("<html>403</html>")
+    cli("export", job, "-o", "merged.json")
+    run = cli("check", "merged.json", *BUDGET)
+    assert (run.code, "lost_trace" in run.err) == (2, True)
 
 
 def test_a_merged_export_shows_the_rank_that_it_lacks(cli):
@@ -214,6 +234,7 @@ def test_nor_is_any_other_input(cli, tmp_path):
         ["info", npu, "-o", npu / "profiler_info_5.json"],
         ["info", npu, "-o", npu / STEADY.name],
         ["check", HEALTHY, "-o", "b.json"],
+        ["check", HEALTHY, "--baseline", HEALTHY, "-o", "b.json"],
         ["check", HEALTHY, "--junit", "tracegraph.toml"],
         ["baseline", "b.json", "-o", "b.json"],
         ["diff", "b.json", HEALTHY, "-o", "b.json"],

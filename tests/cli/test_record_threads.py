@@ -69,3 +69,8 @@ def test_training_takes_over_from_a_thread_that_evaluates(record):
 def test_a_profiler_that_cannot_be_reached_is_an_error_and_no_crash(record):
     run = record(THREADS, IMPATIENT, evaluating("time.sleep(60)"), loop())
     assert run.code == 2 and "can be stopped only by the thread" in run.err and not files()
+
+
+def test_a_thread_for_each_step_is_named_as_the_cause(record):
+    run = record(THREADS, "for _ in range(60): start(train, 1).join()")
+    assert run.code == 2 and "each ran on another thread" in run.err

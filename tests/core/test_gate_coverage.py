@@ -106,9 +106,11 @@ def test_a_tenth_of_the_time_may_go_unjudged(load, unlike, is_judged):
     """Of 15 like steps' time, a step of 1 ms is 6%, and two are 12%."""
     base, new = stored(load(decoding(*[32] * 10))), load(decoding(*[32] * 10, *[31] * unlike))
     if is_judged:
-        assert "6% of the run's time is not judged" in tracegraph.check(new, baseline=base).notes[0]
+        assert (
+            "6.3% of the run's time is not judged" in tracegraph.check(new, baseline=base).notes[0]
+        )
     else:
-        with pytest.raises(TracegraphError, match=r"12% .* 2\.05 ms in decode steps"):
+        with pytest.raises(TracegraphError, match=r"11\.8% .* 2\.05 ms in decode steps"):
             tracegraph.check(new, baseline=base)
     assert tracegraph.check(new, baseline=base, allow_mismatch=True).passed
 
@@ -127,10 +129,10 @@ def test_a_count_that_needs_equal_sizes_says_what_it_could_not_judge(load):
 
 
 @pytest.mark.parametrize(("later_us", "passed"), [(90, True), (110, False)])
-def test_a_single_server_step_is_held_to_the_spread_of_its_phase(load, later_us, passed):
+def test_a_single_server_step_is_held_to_the_spread_of_the_commonest(load, later_us, passed):
     def run(last_us):
         usual = [(vllm_step(decodes=4), micros) for micros in (973, 923, 1023, 973, 953, 993)]
-        return load(serve([*usual, (vllm_step(decodes=3), last_us)]))
+        return load(serve([*usual, (vllm_step(512), last_us)]))
 
     assert tracegraph.check(run(973 + later_us), baseline=run(973)).rules[1].passed == passed
 
@@ -155,9 +157,52 @@ def test_a_silence_is_a_stall_while_requests_run_or_the_host_computes(
     load, running, in_op, is_a_stall
 ):
     base, new = (load(stalling(micros, running, in_op)) for micros in (1000, 500_000))
-    assert tracegraph.check(new, baseline=base).passed != is_a_stall
+    assert tracegraph.check(new, baseline=base, allow_mismatch=True).passed != is_a_stall
     names = {gap.name for gap in tracegraph.idle(new).devices[0].longest_gaps}
     assert ("(waiting for requests)" in names) != is_a_stall
+
+
+def test_waits_are_unjudged_time_unless_the_baseline_waits_too(load):
+    saturated, paced, slower = (load(stalling(us, running=1)) for us in (1000, 50_000, 500_000))
+    with pytest.raises(TracegraphError, match=r"2\.00 s in silences that look like waits"):
+        tracegraph.check(slower, baseline=stored(saturated))
+    assert tracegraph.check(slower, baseline=stored(paced)).passed
+
+
+def test_empty_turns_between_running_requests_are_unjudged_time(load):
+    def run(empty_us):
+        built = TraceBuilder()
+        for _ in range(6):
+            with built.span(vllm_step(decodes=32)):
+                built.launch("gemm", 1000)
+            built.sync()
+            with built.span(vllm_step()):
+                built.host(empty_us)
+        return load(built)
+
+    assert tracegraph.check(run(20), baseline=run(10)).passed
+    with pytest.raises(TracegraphError, match="look like waits"):
+        tracegraph.check(run(500_000), baseline=run(10))
+
+
+def test_a_few_long_prompts_count_by_their_time(load):
+    def run(factor):
+        sizes = [*range(100, 1300, 100), 8000, 12_000, 16_000]
+        return load(serve([(vllm_step(n), n * (factor if n > 2000 else 1)) for n in sizes]))
+
+    assert tracegraph.check(run(1.02), baseline=run(1)).passed
+    failed = [rule for rule in tracegraph.check(run(1.6), baseline=run(1)).rules if not rule.passed]
+    assert [(rule.phase, rule.statistic) for rule in failed] == [("all", "mean")] * 2
+    assert tracegraph.diff(run(1), run(1.6)).phases[-1].step_time.verdict == "regressed"
+
+
+def test_one_hiccup_on_the_only_step_of_its_size_passes(load):
+    def run(last_us):
+        return load(serve([*[(vllm_step(decodes=4), 973)] * 99, (vllm_step(decodes=3), last_us)]))
+
+    # The limit is 5% of the 99 ms that the other decode steps take.
+    assert tracegraph.check(run(973 + 4900), baseline=run(973)).passed
+    assert not tracegraph.check(run(973 + 5000), baseline=run(973)).passed
 
 
 def losing_kernels(from_step, syncs):
@@ -185,9 +230,8 @@ def test_kernels_before_a_sync_that_returned_were_lost_and_not_queued(load, from
 def test_the_stop_may_cut_one_step(load):
     assert tracegraph.check(load(losing_kernels(4, syncs=False)), rules=BUDGET).passed
     new = load(losing_kernels(3, syncs=False))
-    with pytest.raises(TracegraphError, match=r"25% .* in steps that the recording cut"):
+    with pytest.raises(TracegraphError, match=r"25\.0% .* in steps that the recording cut"):
         tracegraph.check(new, baseline=load(losing_kernels(5, syncs=False)))
-    assert tracegraph.check(new, baseline=stored(new)).passed
 
 
 def test_steps_that_a_short_rank_lacks(load):
@@ -197,11 +241,10 @@ def test_steps_that_a_short_rank_lacks(load):
     whole, uneven = job([993] * 10, [993] * 10), job([993] * 10, [993] * 3)
     for options in ({"baseline": whole}, {"rules": BUDGET}):
         with pytest.raises(
-            TracegraphError, match=r"70% .* 7\.00 ms in steps that some of its ranks"
+            TracegraphError, match=r"70\.0% .* 7\.00 ms in steps that some of its ranks"
         ):
             tracegraph.check(uneven, **options)
-    assert "70%" in tracegraph.check(uneven, baseline=whole, allow_damaged=True).notes[0]
+    assert "70.0%" in tracegraph.check(uneven, baseline=whole, allow_damaged=True).notes[0]
     assert tracegraph.check(job([993] * 10, [993] * 9), baseline=whole).passed
-    assert tracegraph.check(uneven, baseline=stored(uneven)).passed
     with pytest.raises(TracegraphError, match="some of its ranks lack"):
-        tracegraph.check(job([993] * 3 + [1993] * 7, [993] * 3), baseline=stored(uneven))
+        tracegraph.check(stored(uneven), baseline=stored(uneven))

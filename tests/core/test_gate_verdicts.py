@@ -77,15 +77,17 @@ def slowed(count, factor, every):
 @pytest.mark.parametrize(
     ("new", "expected"),
     [
-        # Of 34 slow steps, one is taken out and one is shortened by six steps' time.
-        (slowed(100, 10, 3), ("regressed", "mean", 100, 100 + (32 * 900 + 300) / 100)),
-        (slowed(100, 1.3, 3), ("regressed", "mean", 100, 100 + 32 * 30 / 100)),
+        (slowed(100, 10, 3), ("regressed", "mean", 100, 406)),
+        # Of 34 slow steps two are hiccups, so the others must add 5%: 15.6% each.
+        (slowed(100, 1.16, 3), ("regressed", "mean", 100, 105.44)),
         (slowed(100, 1.1, 3), ("unchanged", "median", 100, 100)),
         (slowed(100, 2, 100), ("unchanged", "median", 100, 100)),
-        (slowed(100, 500, 100), ("unchanged", "median", 100, 100)),
+        (slowed(100, 270, 100), ("unchanged", "median", 100, 100)),
+        (slowed(100, 272, 100), ("regressed", "mean", 100, 371)),
         (slowed(100, 10, 50), ("inconclusive", "mean", 100, 109)),
-        (slowed(100, 10, 34), ("regressed", "mean", 100, 112)),
-        (slowed(5, 10, 3), ("regressed", "mean", 100, 160)),
+        (slowed(100, 10, 34), ("regressed", "mean", 100, 127)),
+        # The second is forgiven six steps' time, and what remains of it must add 5%.
+        (slowed(5, 7.5, 3), ("regressed", "mean", 100, 360)),
         (slowed(5, 7, 3), ("inconclusive", "median", 100, 100)),
     ],
 )
@@ -96,13 +98,25 @@ def test_a_slow_minority_fails_and_a_hiccup_does_not(new, expected):
 def test_a_hiccup_in_the_baseline_excuses_one_of_its_size():
     base = [100] * 19 + [2100]
     assert wall([100] * 18 + [2100] * 2, base)[0] == "inconclusive"
-    assert wall([100] * 17 + [2100] * 3, base) == ("regressed", "mean", 100, 100 + 1400 / 20)
+    assert wall([100] * 17 + [2100] * 3, base) == ("regressed", "mean", 200, 400)
+    assert wall([100] * 15 + [300] * 5, base) == ("regressed", "mean", 100, 120)  # without hiccups
     assert wall([100] * 76 + [2100] * 4, base)[0] == "inconclusive"  # as often, for longer
 
 
 def test_periodic_steps_count_on_both_sides():
     assert wall(slowed(100, 3, 4), slowed(100, 3, 4), fail_inconclusive=True)[0] == "unchanged"
     assert wall(slowed(100, 6, 4), slowed(100, 3, 4))[:2] == ("regressed", "mean")
+
+
+def test_heavy_steps_on_a_period_are_no_noise_and_no_hiccups():
+    assert wall(slowed(30, 12, 10), slowed(30, 6, 10)) == ("regressed", "mean", 150, 210)
+    assert wall(slowed(30, 6.5, 10), slowed(30, 6, 10))[0] != "regressed"
+    assert wall([1200, *slowed(30, 6, 10)[1:]], slowed(30, 6, 10))[0] != "regressed"
+
+
+@pytest.mark.parametrize(("run_count", "verdict"), [(3, "unchanged"), (4, "regressed")])
+def test_a_slow_step_in_each_of_four_runs_is_no_hiccup(run_count, verdict):
+    assert wall([slowed(20, 5, 20)] * run_count, [[100] * 20] * run_count)[0] == verdict
 
 
 def test_a_rule_that_names_the_median_is_judged_by_it_alone():

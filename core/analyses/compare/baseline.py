@@ -43,6 +43,7 @@ class Run:
     callers: dict[str, Callers] = field(default_factory=dict)  # not stored in the file
     step_kinds: tuple[StepKind, ...] | None = None  # of a server
     left_out_ns: dict[str, int] = field(default_factory=dict)  # in iterations that are no samples
+    waiting_ns: int | None = None  # of a server, between its steps
     owners: dict[str, int] = field(default_factory=dict)  # a snapshot's bytes at its peak, by line
 
     @property
@@ -224,6 +225,7 @@ def _run(ranks: Sequence[RankSamples]) -> Run:
         metrics=metrics,
         tables=tables,
         step_kinds=(kinds := ranks[0].step_kinds) and tuple(kinds[at] for at in places[0].tolist()),
+        waiting_ns=ranks[0].waiting_ns,
         left_out_ns=_left_out_ns(ranks, places),
         callers={
             kind: scaled_sum((rank.callers[kind] for rank in ranks), len(ranks))

@@ -30,7 +30,7 @@ NOT_A_BASELINE = "this is not a baseline. Write one with `tracegraph baseline`."
 _HEAD_KEYS = """accelerator_type accelerator_model world_size device_count devices step_marker model
     step_source step_names step_rules counted_by backward_pass_count communication
     not_communication""".split()
-_RUN_KEYS = ("ranks", "iterations", "damage", "peak_bytes", "flops_coverage_pct", "left_out_ns")
+_RUN_KEYS = "ranks iterations damage peak_bytes flops_coverage_pct left_out_ns waiting_ns".split()
 _KIND_KEYS = ("phases", "batch_sizes", "speculates", "contexts")
 KEYS_OF_A_RUN = (*_RUN_KEYS, *_KIND_KEYS, "named_count", "owners", "metrics", *FIELDS)
 
@@ -169,6 +169,7 @@ def _run(stored: Any) -> Run:
         metrics=metrics,
         step_kinds=_step_kinds(stored, size),
         left_out_ns=_amounts(stored.get("left_out_ns", {})),
+        waiting_ns=_optional(stored.get("waiting_ns"), int),
         owners=_amounts(stored.get("owners", {})),
         tables={key: _table(stored[key], keys, named_count) for key, keys in FIELDS.items()},
     )

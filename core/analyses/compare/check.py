@@ -158,13 +158,13 @@ def _regression(
     rule: Rule, steps: phases.Stratum, fail_inconclusive: bool
 ) -> tuple[RuleResult, list[str]]:
     metric, base, new = rule.metric, steps.base, steps.new
-    allowance = replace(rule.allowance, spread=steps.spread(metric))
+    allowance = steps.allowance(metric, rule.allowance)
     change = metric_change(base, new, metric, allowance)
     sides = series.for_change(base, new, metric)
     assert change is not None and sides is not None
     remarks = list(notes.occasional_work(rule, new, sides[1]))
     remarks += notes.like_a_baseline_run(change, base, sides[1], metric)
-    if change.verdict != REGRESSED:
+    if change.verdict != REGRESSED and not allowance.spread:
         remarks += notes.hiccup(rule, base, new)
     if metric.name == BUSY and change.verdict in _DOUBTFUL:
         change, excuses = _without_waiting(rule, base, new, allowance, change)
@@ -174,7 +174,7 @@ def _regression(
     if allowance.spread:
         remarks.append(
             f"with fewer than {MIN_SAMPLES} like steps on a side, growth counts only if it is "
-            "beyond the spread of the baseline's other steps of that phase"
+            "beyond the spread of the baseline's commonest steps"
         )
     elif min(change.base_count, change.new_count) < MIN_SAMPLES and sides[1].statistic != MAX:
         remarks.append(f"fewer than {MIN_SAMPLES} samples on a side: the threshold decides alone")
@@ -211,6 +211,12 @@ def _regressions(
         result, more = _regression(rule, steps, fail_inconclusive)
         results.append(result)
         remarks += more
+    is_a_time = metric.is_judged_by_mean and metric.unit == "ns" and metric.table is None
+    has_failed = any(result.verdict == REGRESSED for result in results)
+    if is_a_time and not has_failed and (together := phases.all_steps(base, new)):
+        result, _ = _regression(rule, together, fail_inconclusive)
+        if result.verdict == REGRESSED:
+            results.append(result)
     return results, remarks
 
 
@@ -242,6 +248,35 @@ def _require_rates_in_use(workload: Workload | None, rules: Sequence[Rule]) -> N
             raise UsageError(f"{option} has no effect without a budget on {' or '.join(users)}")
 
 
+def _require_evidence(
+    base: Baseline | None,
+    new: Baseline,
+    rules: Sequence[Rule],
+    allow_damaged: bool,
+    allow_mismatch: bool,
+    allow_missing_ranks: bool,
+) -> list[str]:
+    """Raise unless the sides are sound and alike, and nearly all of the run can be judged."""
+    compared = [rule.metric for rule in rules if rule.relative]
+    # A snapshot's peak can only be too low, so it may still break a limit. A pass is refused later.
+    which = "the snapshot" if new.is_snapshot else "the trace"
+    remarks = [*new.notes, *refusals.require_sound(new, which, allow_damaged or new.is_snapshot)]
+    if base is not None:
+        remarks += refusals.require_sound(base, "the baseline", allow_damaged)
+        remarks += refusals.require_comparable(base, new, compared, allow_damaged, allow_mismatch)
+        if new.is_snapshot:
+            remarks += refusals.require_snapshots(base, new, allow_missing_ranks)
+        else:
+            remarks += [*base.notes, *likeness.age_notes(base, new)]
+    return remarks + coverage.require_coverage(
+        base,
+        new,
+        exact=any(metric.is_count for metric in compared),
+        allow_damaged=allow_damaged,
+        allow_mismatch=allow_mismatch,
+    )
+
+
 def check(
     traces: Side,
     selection: Selection | None = None,
@@ -261,30 +296,12 @@ def check(
     if max_regression is not None and not defaults:
         raise UsageError("--max-regression has no effect, since rules replace all that it limits")
     _require_rates_in_use(workload, given)
-    sides = {"the snapshot" if new.is_snapshot else "the trace": new}
-    if base is not None:
-        sides["the baseline"] = base
-    remarks = [*new.notes, *(base.notes if base and not base.is_snapshot else ())]
-    for which, side in sides.items():
-        # A snapshot's peak can only be too low, so it may still break a limit.
-        is_decided_later = side is new and new.is_snapshot
-        remarks += refusals.require_sound(side, which, allow_damaged or is_decided_later)
-    compared = [rule.metric for rule in defaults + given if rule.relative]
-    if base is not None:
-        remarks += refusals.require_comparable(base, new, compared, allow_damaged, allow_mismatch)
-        if new.is_snapshot:
-            remarks += refusals.require_snapshots(base, new, allow_missing_ranks)
-        elif not (base.has_device_time and new.has_device_time):
-            defaults = [rule for rule in defaults if rule.metric.name != BUSY]
-            remarks.append(f"there is no device timing, so {BUSY} is not checked")
-        remarks += likeness.age_notes(base, new)
-    remarks += coverage.require_coverage(
-        base,
-        new,
-        exact=any(metric.is_count for metric in compared),
-        allow_damaged=allow_damaged,
-        allow_mismatch=allow_mismatch,
+    remarks = _require_evidence(
+        base, new, defaults + given, allow_damaged, allow_mismatch, allow_missing_ranks
     )
+    if base and not (new.is_snapshot or (base.has_device_time and new.has_device_time)):
+        defaults = [rule for rule in defaults if rule.metric.name != BUSY]
+        remarks.append(f"there is no device timing, so {BUSY} is not checked")
     mix = phases.mix(base, new) if base else ()
     remarks += [*phases.mix_notes(mix), *(phases.size_notes(base, new) if base else ())]
     results, is_too_high = [], False
@@ -301,6 +318,7 @@ def check(
         remarks.append(snapshots.owners_note(base, new))
     elif new.is_snapshot:
         refusals.require_sound(new, "the snapshot", allow_damaged)
+    sides = {"the trace": new} | ({"the baseline": base} if base else {})
     if any(rule.metric.name == FLOPS for rule in given):
         remarks += notes.flops_notes(sides)
     remarks += notes.rank_notes(sides)

@@ -68,23 +68,29 @@ def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[Me
             continue
         unseen = name == FLOPS and change.verdict != REGRESSED and flops_are_unseen(base, new)
         if other_steps or unseen:
-            unknown = dict.fromkeys(("needed_count", "detectable_change", "detectable_pct"))
-            change = replace(change, verdict=INCONCLUSIVE, **unknown)
+            change = replace(change, verdict=INCONCLUSIVE, needed_count=None)
+            change = replace(change, detectable_change=None, detectable_pct=None)
         found.append(change)
     return tuple(found)
 
 
-def _phase_changes(base: Baseline, new: Baseline) -> tuple[PhaseChange, ...]:
-    found = []
+def _phase_change(steps: phases.Stratum) -> PhaseChange:
     wall = Metric.parse(WALL)
-    for each in phases.strata(base, new):
-        allowance = Allowance(percent=DEFAULT_LIMIT_PCT, spread=each.spread(wall))
-        change = metric_change(each.base, each.new, wall, allowance, either_way=True)
-        if each.phase and change:
-            found.append(
-                PhaseChange(phase=each.phase, batch_size=each.batch_size, step_time=change)
-            )
-    return tuple(found)
+    allowance = steps.allowance(wall, Allowance(percent=DEFAULT_LIMIT_PCT))
+    change = metric_change(steps.base, steps.new, wall, allowance, either_way=True)
+    assert change is not None
+    return PhaseChange(phase=steps.phase, batch_size=steps.batch_size, step_time=change)
+
+
+def _phase_changes(base: Baseline, new: Baseline) -> tuple[PhaseChange, ...]:
+    """All steps together are listed where only they show a regression."""
+    changes = [_phase_change(steps) for steps in phases.strata(base, new) if steps.phase]
+    has_regressed = any(change.step_time.verdict == REGRESSED for change in changes)
+    if not has_regressed and (together := phases.all_steps(base, new)):
+        change = _phase_change(together)
+        if change.step_time.verdict == REGRESSED:
+            changes.append(change)
+    return tuple(changes)
 
 
 def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:

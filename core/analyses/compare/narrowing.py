@@ -30,7 +30,7 @@ def _keeping(side: Baseline, is_kept: Callable[[Run], list[bool]]) -> Baseline |
             runs.append(run)
         elif kept.size:
             # What lay outside the samples may lie outside the selection.
-            runs.append(replace(run.at(kept), peak_bytes=None, left_out_ns={}))
+            runs.append(replace(run.at(kept), peak_bytes=None, left_out_ns={}, waiting_ns=None))
     return replace(side, runs=tuple(runs)) if runs else None
 
 

@@ -20,6 +20,11 @@ OUTLIER_SHARE_OF_TWO = 0.25
 # Beside its slowest step, a run may lose this many steps' time in one more. Where a tenth of all
 # steps stall, 7% of five-step runs have two stalls, and a smaller figure would fail too many.
 SECOND_HICCUP_STEPS = 6
+# Hiccups excuse no run that takes this many times as long. Two stalls in five steps seldom reach it.
+MOST_HICCUP_RATIO = 3.7
+# Heavy steps are a pattern, and no hiccups, if they come this often at one distance, and each is
+# this much slower than three quarters of the others. Longer periods are not looked for.
+LEAST_PERIODS, HEAVY_RATIO, LONGEST_PERIOD = 3, 1.25, 1000
 Z_95 = 1.645
 
 
@@ -83,3 +88,16 @@ def less_hiccups(run: Floats, hiccups: Sequence[float]) -> Floats:
 def usual_hiccups(typical_step: float) -> list[float]:
     """What any run is forgiven: its slowest step, however slow, and a second short stall."""
     return [math.inf, SECOND_HICCUP_STEPS * typical_step]
+
+
+def period_of_heavy_steps(run: Floats) -> int | None:
+    """The least distance at which a heavy step recurs, as an evaluation or an update does."""
+    if not (run > HEAVY_RATIO * lower_median(run)).any():
+        return None
+    for period in range(2, min(len(run) // LEAST_PERIODS, LONGEST_PERIOD) + 1):
+        rounds = run[: len(run) // period * period].reshape(-1, period)
+        heavy = int(rounds.min(axis=0).argmax())
+        least = rounds[:, heavy].min()
+        if least > HEAVY_RATIO * np.percentile(np.delete(rounds, heavy, axis=1), 75):
+            return period
+    return None

@@ -9,7 +9,7 @@ from tracegraph.core.analyses.compare import series
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.changes import MetricChange
 from tracegraph.core.analyses.compare.metrics import MEDIAN, Metric, format_value
-from tracegraph.core.analyses.compare.noise import is_outlier
+from tracegraph.core.analyses.compare.noise import without_outliers
 from tracegraph.core.analyses.compare.rules import OPERATORS, Rule
 from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE, MIN_SAMPLES
 from tracegraph.core.analyses.job.presence import ranges_text
@@ -81,10 +81,10 @@ def hiccup(rule: Rule, base: Baseline, new: Baseline) -> Iterator[str]:
     metric = rule.metric
     before, after = (np.concatenate(series.series(side, metric) or ()) for side in (base, new))
     limit = before.mean() + rule.allowance.over(float(before.mean()))
-    if metric.is_judged_by_mean and after.mean() > limit and is_outlier(after).any():
+    if metric.is_judged_by_mean and after.mean() > limit >= without_outliers(after).mean():
         yield (
-            f"{metric.name} reaches {format_value(after.max(), metric.unit)} in its slowest step, "
-            f"which is taken for a hiccup. A rule on {metric.name}.max gates that"
+            f"the mean of {metric.name} is past the limit only through steps that are taken for "
+            f"hiccups. A rule on {metric.name}.max gates those"
         )
 
 

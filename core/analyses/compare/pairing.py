@@ -8,12 +8,15 @@ import numpy as np
 
 from tracegraph.core.analyses.compare.samples import StepKind
 from tracegraph.core.base.arrays import Floats
+from tracegraph.core.semantics.serving import Phase
 
 # Real traffic seldom repeats a token count. Sizes this near are paired.
 NEAR_SHARE = 0.02
 # Where the baseline has so many sizes, their effect is fitted and taken out. A size may then be
 # this far from the nearest: further between two of them than beyond them all.
-SIZES_TO_FIT, BETWEEN_SHARE, BEYOND_SHARE = 6, 0.25, 0.10
+SIZES_TO_FIT, BETWEEN_SHARE, BEYOND_SHARE = 6, 1.0, 0.25
+# Decode is padded to the sizes of its graphs, so its time rises in jumps that no line follows.
+DECODE_SHARE = 0.1
 # Contexts are alike if they differ by no more than this share, or this many tokens.
 CONTEXT_SHARE, CONTEXT_TOKENS = 0.10, 128
 
@@ -53,19 +56,22 @@ def spread(places: list[int], count: int) -> list[int]:
     return [places[(2 * number + 1) * len(places) // (2 * count)] for number in range(count)]
 
 
-def can_fit(steps: Steps) -> bool:
+def _can_fit(steps: Steps) -> bool:
     sizes = {kind.size for kind in steps.values()}
     return len(sizes) >= SIZES_TO_FIT and None not in sizes
 
 
-def _nearest(size: int | None, known: Sequence[int], is_fitted: bool) -> int | None:
+def _nearest(kind: StepKind, known: Sequence[int], is_fitted: bool) -> int | None:
     """The nearest of these rising sizes, if it is near enough."""
-    if not (size and known):
+    if not ((size := kind.size) and known):
         return None
     at = bisect_left(known, size)
     neighbours = known[max(at - 1, 0) : at + 1]
-    share = NEAR_SHARE
-    if is_fitted:
+    if not is_fitted:
+        share = NEAR_SHARE
+    elif kind.phase == Phase.DECODE.label:
+        share = DECODE_SHARE
+    else:
         share = BETWEEN_SHARE if len(neighbours) == 2 else BEYOND_SHARE
     nearest = min(neighbours, key=lambda other: abs(other - size))
     return nearest if abs(nearest - size) <= share * min(nearest, size) else None
@@ -73,7 +79,7 @@ def _nearest(size: int | None, known: Sequence[int], is_fitted: bool) -> int | N
 
 def paired(base: Steps, new: Steps, exact: bool) -> tuple[list[int], list[int]]:
     """The places of as many steps on each side, all of one phase. The baseline's may repeat."""
-    before, is_fitted = by_work(base), can_fit(base)
+    before, is_fitted = by_work(base), _can_fit(base)
     sizes = {
         speculates: sorted(k.size for k in before if k.size and k.speculates == speculates)
         for speculates in (False, True)
@@ -82,7 +88,7 @@ def paired(base: Steps, new: Steps, exact: bool) -> tuple[list[int], list[int]]:
     for kind, places in by_work(new).items():
         if kind in before:
             partners[kind] += places
-        elif not exact and (size := _nearest(kind.size, sizes[kind.speculates], is_fitted)):
+        elif not exact and (size := _nearest(kind, sizes[kind.speculates], is_fitted)):
             partners[kind._replace(size=size)] += places
     old = [at for kind, places in partners.items() for at in spread(before[kind], len(places))]
     return sorted(old), sorted(at for places in partners.values() for at in places)

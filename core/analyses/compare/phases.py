@@ -7,18 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.compare import noise, pairing, series
-from tracegraph.core.analyses.compare.baseline import Baseline, Run
-from tracegraph.core.analyses.compare.metrics import METRICS, WALL, Metric
+from tracegraph.core.analyses.compare import levelling, noise, pairing, series
+from tracegraph.core.analyses.compare.baseline import Baseline
+from tracegraph.core.analyses.compare.metrics import WALL, Metric
 from tracegraph.core.analyses.compare.pairing import Steps
+from tracegraph.core.analyses.compare.rules import Allowance
 from tracegraph.core.analyses.compare.statistics import MIN_SAMPLES
-from tracegraph.core.base.arrays import Floats, percent
+from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import plural
 
 # Each verdict is a chance of a false alarm, so a phase's rarer batch sizes share one.
 MAX_SIZES_APART = 3
 # The mix has changed if a phase's share of the steps moved by this many percentage points.
 CHANGED_MIX_PCT = 5
+ALL_PHASES = "all"
 NOTHING_ALIKE = (
     "different batches: no step has one of its phase, size and context on the other side"
 )
@@ -31,15 +33,26 @@ class Stratum(NamedTuple):
     batch_size: int | None
     base: Baseline
     new: Baseline
-    peers: Baseline | None = None  # the base's commonest steps of this phase
+    peers: Baseline | None = None  # the base's commonest steps, of this phase if it has enough
 
-    def spread(self, metric: Metric) -> float:
-        """For steps too few to show their own noise: the share by which their peers differ."""
-        counts = (sum(run.size for run in side.runs) for side in (self.base, self.new))
+    def allowance(self, metric: Metric, limit: Allowance) -> Allowance:
+        """Steps that are too few to show their own noise may differ as much as their peers do."""
+        limit = replace(limit, is_of_whole_run=self.phase in (None, ALL_PHASES))
+        counts = [sum(run.size for run in side.runs) for side in (self.base, self.new)]
         if self.peers is None or metric.is_count or min(counts) >= MIN_SAMPLES:
-            return 0.0
-        runs = series.series(self.peers, metric)
-        return noise.relative_spread(np.concatenate(runs)) if runs else 0.0
+            return limit
+        if not (of_peers := series.series(self.peers, metric)):
+            return limit
+        peers, own = (
+            np.concatenate(of_peers),
+            np.concatenate(series.series(self.base, metric) or ()),
+        )
+        spread = noise.relative_spread(peers)
+        is_among_peers = _steps(self.peers)[0].phase == self.phase
+        if counts[1] == 1 and is_among_peers and own.any():
+            # A hiccup is none the worse for falling on the only step of its size.
+            spread = max(spread, limit.percent / 100 * float(peers.sum() / own.mean()))
+        return replace(limit, spread=spread)
 
 
 class _Group(NamedTuple):
@@ -114,40 +127,6 @@ def _groups(base: Baseline, new: Baseline, exact: bool) -> Iterator[_Group]:
             yield _Group(phase, None, old, now, is_of_one_kind=False)
 
 
-def _usual_times(known: Floats, known_sizes: Floats, sizes: Floats, is_fitted: bool) -> Floats:
-    """What the base takes at each of `sizes`: on a line, or else at its nearest size."""
-    if is_fitted:
-        intercept, slope = pairing.resistant_line(known_sizes, known)
-        return intercept + max(slope, 0) * sizes
-    distinct = np.unique(known_sizes)
-    medians = np.array([np.median(known[known_sizes == size]) for size in distinct])
-    usual: Floats = medians[np.abs(sizes[:, None] - distinct).argmin(axis=1)]
-    return usual
-
-
-def _sizes(*runs: Run) -> Floats:
-    return np.array([kind.size or 0 for run in runs for kind in run.step_kinds or ()], float)
-
-
-def _levelled(base: Baseline, new: Baseline, of_phase: Baseline) -> tuple[Baseline, Baseline]:
-    """Each time as it would be at the median size. Else the sizes' spread would hide any change."""
-    runs, is_fitted = (*base.runs, *new.runs), pairing.can_fit(_steps(of_phase))
-    levelled = [dict(run.metrics) for run in runs]
-    bounds = np.cumsum([run.size for run in runs])
-    sizes, known_sizes = _sizes(*runs), _sizes(*of_phase.runs)
-    for name, info in METRICS.items():
-        if info.unit != "ns" or not all(name in run.metrics for run in (*runs, *of_phase.runs)):
-            continue
-        known = np.concatenate([run.metrics[name] for run in of_phase.runs]).astype(float)
-        usual = _usual_times(known, known_sizes, sizes, is_fitted)
-        if usual.min() > 0:
-            factor = np.median(usual[: bounds[len(base.runs) - 1]]) / usual
-            for metrics, part in zip(levelled, np.split(factor, bounds[:-1]), strict=True):
-                metrics[name] = np.rint(metrics[name] * part).astype(np.int64)
-    done = tuple(replace(run, metrics=each) for run, each in zip(runs, levelled, strict=True))
-    return replace(base, runs=done[: len(base.runs)]), replace(new, runs=done[len(base.runs) :])
-
-
 def in_equal_mix(base: Baseline, new: Baseline) -> tuple[Baseline, Baseline] | None:
     """Both sides with as many steps of each kind. None if they have no kind in common."""
     old, now = [], []
@@ -163,18 +142,30 @@ def strata(base: Baseline, new: Baseline, exact: bool = False) -> Iterator[Strat
     if not has_phases(base, new):
         yield Stratum(None, None, base, new)
         return
+    steps = _steps(base)
+    commonest = max(pairing.by_work(steps).values(), key=len)
     for group in _groups(base, new, exact):
         sides = _only(base, group.base), _only(new, group.new)
-        of_phase = _of_phase(_steps(base), group.phase)
         if not group.is_of_one_kind:
-            sides = _levelled(*sides, _only(base, list(of_phase)))
-        peers = max(pairing.by_work(of_phase).values(), key=len)
+            sides = levelling.scaled(*sides, base)
+        of_phase = max(pairing.by_work(_of_phase(steps, group.phase)).values(), key=len)
+        peers = next((at for at in (of_phase, commonest) if len(at) >= MIN_SAMPLES), None)
         yield Stratum(
-            group.phase,
-            group.size,
-            *sides,
-            peers=_only(base, peers) if len(peers) >= MIN_SAMPLES else None,
+            group.phase, group.size, *sides, None if peers is None else _only(base, peers)
         )
+
+
+def all_steps(base: Baseline, new: Baseline) -> Stratum | None:
+    """Every step that has a like one, weighed by its time.
+
+    A few long prompts can be most of a run, and yet be only a hiccup or two in their own stratum.
+    """
+    groups = list(_groups(base, new, exact=False)) if has_phases(base, new) else []
+    if not groups:
+        return None
+    before = _only(base, list({at for group in groups for at in group.base}))
+    after = _only(new, list({at for group in groups for at in group.new}))
+    return Stratum(ALL_PHASES, None, *levelling.shifted(before, after, base))
 
 
 def uncompared_ns(base: Baseline, new: Baseline, exact: bool) -> dict[str, int]:
@@ -232,6 +223,8 @@ def mix_notes(rows: tuple[MixRow, ...]) -> Iterator[str]:
 
 def stratum_text(phase: str | None, batch_size: int | None) -> str:
     """As "decode, 32 requests"."""
+    if phase == ALL_PHASES:
+        return "all steps"
     if phase is None or batch_size is None:
         return phase or ""
     return f"{phase}, {plural(batch_size, 'request' if phase == 'decode' else 'token')}"

@@ -87,6 +87,7 @@ class Allowance:
     amount: float = 0
     # Of too few samples to show their noise: how much like steps differ, as a share of their time.
     spread: float = 0
+    is_of_whole_run: bool = True  # and not of only some of a server's steps
 
     def over(self, base: float) -> float:
         return max(base * self.percent / 100, self.amount)

@@ -81,6 +81,7 @@ class RankSamples:
     callers: dict[str, Callers]  # for "op_host", "op_device" and "host"
     step_kinds: tuple[StepKind, ...] | None = None
     cut_steps: tuple[CutStep, ...]
+    waiting_ns: int | None  # of a server, in empty turns and waits for requests
     # Whether each sample is just what its marker spans, as all were under the first step rules.
     is_as_marked: bool
 
@@ -283,6 +284,19 @@ def _cut_steps(scope: Scope) -> tuple[CutStep, ...]:
     return tuple(CutStep(int(steps.index[at]), int(wall_ns[at]), at in expected) for at in cut)
 
 
+def _waiting_ns(scope: Scope) -> int | None:
+    """Between the first sample and the last. None if those are only some of the phases."""
+    if not scope.is_serving or scope.selection.phase is not None:
+        return None
+    steps, between = scope.steps, np.arange(scope.complete[0], scope.complete[-1])
+    waits = between[(steps.index[between] < 0) | (steps.phase[between] == Phase.EMPTY)]
+    start, end = scope.windows(waits)
+    # The time between two recordings of one rank is no wait.
+    resumed = np.array(scope.trace.resumed_ns, np.int64)
+    is_recorded = np.searchsorted(resumed, start, "right") == np.searchsorted(resumed, end, "right")
+    return int((end - start)[is_recorded].sum())
+
+
 def _step_names(scope: Scope) -> tuple[str, ...]:
     """Of a whole recording, those of the trace's own markers, by which it is told from others."""
     steps = scope.steps
@@ -347,5 +361,6 @@ def rank_samples(
         callers=sampler.callers,
         step_kinds=_step_kinds(scope),
         cut_steps=_cut_steps(scope),
+        waiting_ns=_waiting_ns(scope),
         is_as_marked=_is_as_marked(scope),
     )

@@ -1,7 +1,7 @@
-"""The verdict on a metric. It has regressed if any of three views of its samples shows that.
+"""The verdict on a metric. It has regressed if any view of its samples shows that.
 
 - The median: the typical step is past the limit, and a rank test confirms it.
-- The mean: the run as a whole is, without its hiccups, and by more than the baseline's noise.
+- The mean: the run as a whole is, by more than hiccups and the baseline's noise explain.
 - The minimum: for samples too scattered for either, even the quickest step is far slower.
 
 Each view grows with every sample of the new side, and takes its margin from the baseline alone.
@@ -9,6 +9,7 @@ So a slower run never gets a better verdict, and no run regresses against itself
 """
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -96,10 +97,43 @@ def _by_mean(before: Series, after: Series, allowance: Allowance) -> View:
         margin = max(margin, noise.chance_growth(_means(warm), len(after)))
     least = new_mean(noise.usual_hiccups(noise.lower_median(steps)), max(hiccups))
     if least - base > max(allowance.over(base), margin):
-        return View(MEAN, base, least, Judgement(verdict=REGRESSED))
+        # The plain means are what the run lost, unless a hiccup in the baseline hides that.
+        old, now = float(_means(before).mean()), float(_means(after).mean())
+        shown = (old, now) if now - old > allowance.over(old) else (base, least)
+        return View(MEAN, *shown, Judgement(verdict=REGRESSED))
     most = new_mean([math.inf])
     verdict = INCONCLUSIVE if most - base > allowance.over(base) else UNCHANGED
     return View(MEAN, base, most, Judgement(verdict=verdict))
+
+
+def _by_period(before: Series, after: Series, allowance: Allowance) -> View | None:
+    """Where the baseline has a heavy step in every so many, the samples are whole rounds of them."""
+    periods = Counter(filter(None, map(noise.period_of_heavy_steps, before)))
+    if not periods:
+        return None
+    period = periods.most_common(1)[0][0]
+    old, now = (
+        np.concatenate([run[: len(run) // period * period] for run in runs])
+        .reshape(-1, period)
+        .mean(axis=1)
+        for runs in (before, after)
+    )
+    if len(now) < 2:
+        return None  # one round cannot be told from a hiccup
+    base, new = float(np.median(old)), noise.lower_median(now)
+    margin = noise.chance_growth(noise.without_outliers(old), len(now))
+    grew = new - base > max(allowance.over(base), margin)
+    return View(MEAN, base, new, Judgement(verdict=REGRESSED if grew else UNCHANGED))
+
+
+def _by_total(before: Series, after: Series, allowance: Allowance) -> View:
+    """With nothing left out. It is no hiccup that multiplies a run's time, or recurs in each run."""
+    old, now = _means(before), _means(after)
+    base, new = float(old.mean()), float(now.mean())
+    is_far_longer = allowance.is_of_whole_run and new > noise.MOST_HICCUP_RATIO * base
+    is_in_each_run = min(len(old), len(now)) >= MIN_SAMPLES and now.min() > old.max()
+    grew = new - base > allowance.over(base) and (is_far_longer or is_in_each_run)
+    return View(MEAN, base, new, Judgement(verdict=REGRESSED if grew else UNCHANGED))
 
 
 def _median_without_the_slowest(runs: Series) -> float:
@@ -133,7 +167,9 @@ def deciding_view(
     if metric.is_judged_by_mean and not is_cut:
         before, after = (series.series(side, metric) or () for side in (base, new))
         views.append(_by_mean(before, after, allowance))
+        views += filter(None, [_by_period(before, after, allowance)])
         if metric.name in _WHOLE_STEP:
+            views.append(_by_total(before, after, allowance))
             views.append(_by_minimum(before, after, allowance))
         if either_way and views[0].judgement.verdict == UNCHANGED:
             reverse = _by_mean(after, before, allowance)
@@ -151,5 +187,6 @@ def mean_for_budget(runs: Series, metric: Metric, limit: float) -> float | None:
     if is_rate:
         runs, limit = [1 / run.clip(np.finfo(np.float32).tiny) for run in runs], 1 / limit
     steady = [noise.less_hiccups(run, noise.usual_hiccups(limit)) for run in runs]
-    mean = float(np.median(_means(steady)))
+    mean, total = float(np.median(_means(steady))), float(_means(runs).mean())
+    mean = total if total > noise.MOST_HICCUP_RATIO * limit else mean
     return 1 / mean if is_rate else mean
