@@ -168,7 +168,7 @@ def _progress(short: Sequence[Status], settings: Settings, ended_by_itself: bool
         return "during the recording, with no chance to write its trace."
     if slowest.steps_recorded:
         return f"after {slowest.steps_recorded} of the {settings.steps} steps to record."
-    if seen > settings.warmup:
+    if slowest.thread_count > settings.warmup + 1:
         return "with no step recorded: each ran on another thread, and a profiler follows only one."
     text = f"after {plural(seen, 'step')}, and the recording begins after {settings.warmup}."
     if ended_by_itself and seen > 1:

@@ -131,6 +131,10 @@ def test_scatter_excuses_a_third_at_most(factor, verdict):
     assert found[0] == verdict and (found[1] == "min") == (verdict == "regressed")
 
 
+def test_an_outlier_in_a_baseline_that_stalls_already():
+    assert wall([45, 60, 1320, 140, 190], [30, 590, 880, 93, 125]) == ("regressed", "min", 30, 45)
+
+
 def test_one_quick_step_in_the_baseline_fails_nothing():
     assert wall([100] * 5, [100, 100, 100, 100, 30])[0] != "regressed"
 

@@ -113,7 +113,8 @@ def test_the_middle_of_one_pass_has_no_steps(load):
 
 def test_two_traces_compare_whole_if_only_one_has_steps(load):
     short, long = (load(train(steps, marked=False)) for steps in (1, 2))
-    assert tracegraph.diff(short, long).mismatches == ()
+    (mismatch,) = tracegraph.diff(short, long).mismatches
+    assert "the recording: 1 backward pass against 2 backward passes" in mismatch
     assert tracegraph.check([short, long], rules=["iteration.wall<=1s"]).new.iteration_count == 0
 
 

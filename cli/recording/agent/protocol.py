@@ -61,6 +61,7 @@ class Status:
     counted_class: str | None = None  # of the optimizer or module whose call ends a step
     steps_seen: int = 0  # the warm-up included
     steps_recorded: int = 0
+    thread_count: int = 0  # that have ended a step
     steps_without_update: int = 0  # recorded steps in which GradScaler skipped the optimizer
     steps_after_trace: int = 0
     open_at_first_step: list[str] = field(default_factory=list)  # files open to write

@@ -57,6 +57,7 @@ class Recorder:
         )
         self.is_driving_profiler = False
         self._lock = threading.RLock()
+        self._of_thread = threading.local()  # ids do not tell threads apart: they are reused
         self._cycle = Cycle()
         self._capture: Capture | None = None
         self._profiler_thread: ProfilerThread | None = None
@@ -162,6 +163,8 @@ class Recorder:
             return False  # a profiler belongs to the thread that started it
         if self._status.state == protocol.ENDED_EARLY:
             return True  # the loop goes on, on another thread
+        self._status.thread_count += not hasattr(self._of_thread, "has_stepped")
+        self._of_thread.has_stepped = True
         caller = (thread, call.identity)
         if call.updated and not self.reporter.finished and self._cycle.observe(caller):
             self._start_over()

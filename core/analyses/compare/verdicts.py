@@ -136,18 +136,20 @@ def _by_total(before: Series, after: Series, allowance: Allowance) -> View:
     return View(MEAN, base, new, Judgement(verdict=REGRESSED if grew else UNCHANGED))
 
 
-def _median_without_the_slowest(runs: Series) -> float:
-    """Without the slowest step or the slowest run, whichever gives less."""
+def _undisturbed(runs: Series) -> float:
+    """A typical step, if slow ones are disturbances: the lower quartile, though never the quickest
+    step alone. Or the median without the slowest step or run, where that is less."""
     steps = np.sort(np.concatenate(runs))
     quicker_runs = sorted(runs, key=lambda run: float(np.median(run)))[:-1] or runs
     rests = (steps[: max(len(steps) - 1, 1)], np.concatenate(quicker_runs))
-    return min(float(np.median(rest)) for rest in rests)
+    quartile = steps[: max(len(steps) // 4, 1) + 1][-1]
+    return float(min(quartile, *map(np.median, rests)))
 
 
 def _by_minimum(before: Series, after: Series, allowance: Allowance) -> View:
-    """The median must have grown as much, so that one quick step in the baseline fails nothing."""
+    """The median must lie as far above a typical step, so that one quick step in the baseline fails nothing."""
     old, now = (np.sort(np.concatenate(runs)) for runs in (before, after))
-    pairs = ((old[0], now[0]), (_median_without_the_slowest(before), np.median(now)))
+    pairs = ((old[0], now[0]), (_undisturbed(before), np.median(now)))
     share = max(MOST_NOISE_SHARE, allowance.spread)
     grew = all(base > 0 and new - base > allowance.over(base) + share * base for base, new in pairs)
     verdict = REGRESSED if grew else UNCHANGED
