@@ -13,10 +13,10 @@ from tracegraph.cli.snapshot_inputs import snapshots_in
 from tracegraph.core.analyses.compare import refusals
 from tracegraph.core.analyses.compare.baseline import Baseline, KindPatterns
 from tracegraph.core.analyses.compare.samples import NO_SLICES, RankSamples, rank_samples
-from tracegraph.core.analyses.compare.sides import Method, Unmeasured, measured
+from tracegraph.core.analyses.compare.sides import Method, Unmeasured, measured, require_one_kind
 from tracegraph.core.analyses.compare.snapshots import of_snapshots
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import ReadError, UsageError
+from tracegraph.core.base.errors import ReadError
 from tracegraph.core.derived.selection import Selection
 from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.io.pipes import peekable
@@ -91,7 +91,7 @@ class SideReader:
     def method(self, for_snapshots: bool = False) -> Method:
         """Flags outrank the config file, whose step marker and patterns are for traces."""
         config, selection = Config() if for_snapshots else self.config, self.filters.selection
-        if selection.step_marker is selection.model is None and not selection.whole_recording:
+        if selection.leaves_marker_open:
             selection = replace(selection, step_marker=config.step_marker)
         patterns = KindPatterns(
             tuple(self.reading.communication or config.communication),
@@ -102,8 +102,7 @@ class SideReader:
 
     def measure(self, *sides: Side, judges_last: bool = False) -> list[Baseline]:
         """Each side as samples, all measured in the same way."""
-        if len({side.is_snapshot for side in sides}) > 1:
-            raise UsageError("a memory snapshot compares only with a snapshot")
+        require_one_kind(side.is_snapshot for side in sides)
         stored = [side for side in sides if isinstance(side, Baseline)]
         if len(stored) == len(sides):
             refuse("a baseline file", self.reading, "capture", "backend", "scheduler")
@@ -121,8 +120,8 @@ class SideReader:
     def _of_snapshots(self, side: Side) -> Baseline:
         from tracegraph.cli import snapshots
 
-        snapshots.refuse_options(self.filters, self.reading)
         if isinstance(side, Baseline):
+            snapshots.refuse_options(self.filters, self.reading)
             return measured([side], self.method(for_snapshots=True))[0]
         batch = self._batches[side] = snapshots.read_all(side.found, self.filters, self.reading)
         results, ranks = zip(*((entry.result, entry.rank) for entry in batch.entries), strict=True)

@@ -33,6 +33,15 @@ def serve(steps, gap_us=0, **options):
     return built
 
 
+def add_request(built, prefill_us, decode_us, decodes, running):
+    """SGLang's prefill of 512 tokens, and then decode steps of so many running requests."""
+    steps = [("EXTEND bs=1 toks=512", prefill_us), *[(f"DECODE bs={running}", decode_us)] * decodes]
+    for name, micros in steps:
+        with built.span(f"step[{name}]"):
+            built.launch("nvjet_tst", micros)
+        built.sync()
+
+
 def mix_of(prefills, decodes, prefill_us=5000, decode_us=1000):
     """Prefills of 512 tokens, spread among decode steps of 8 requests."""
     steps = [(i / prefills, vllm_step(512), prefill_us) for i in range(prefills)]

@@ -87,9 +87,8 @@ def _gate(
     is_stated = limit is None and config.max_regression is not None
     if is_stated and (base is not None or not new.is_snapshot):
         limit = config.max_regression
-    defaults, _ = gate_rules(
-        rules, limit, base is not None, new.is_snapshot
-    )  # before any long read
+    # This also refuses a bad rule before any long read.
+    defaults, _ = gate_rules(rules, limit, base is not None, new.is_snapshot)
     if is_stated and limit is not None and not defaults:
         limit = None
         notes.append(f"{config.path}: rules replace all that max-regression limits")

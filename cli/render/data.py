@@ -12,7 +12,7 @@ import orjson
 from tracegraph.core.base.text import COLON_COMMAND, harmless_json, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
-_COMMAND_CELL = re.compile(rf"\n({COLON_COMMAND}[^,\n]*)")
+_COMMAND_CELL = rf"\n({COLON_COMMAND}[^,\n]*)"
 
 
 def json_text(value: Any) -> str:
@@ -57,7 +57,7 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
     """Rows of `csv_cell`s. Quotes keep a CI runner from obeying a line that starts with "::"."""
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows(rows)
-    return _COMMAND_CELL.sub(r'\n"\1"', "\n" + out.getvalue())[1:]
+    return re.sub(_COMMAND_CELL, r'\n"\1"', "\n" + out.getvalue())[1:]
 
 
 def csv_text(rows: Iterable[dict[str, Any]], first_columns: Sequence[str] = ()) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 
 from tracegraph.cli.report.homes import without_homes
 from tracegraph.core.base.text import distinct_texts
+from tracegraph.parsers.io.globs import is_pattern
 from tracegraph.parsers.run.batch import Batch
 
-_GLOB = re.compile(r"[*?\[]")
 _MORE_OF_A_PATH = re.compile(r"[\w/\\-]|\.\w")
 _FIRST_FOLDER = re.compile(r"[/\\]*[^/\\]*")
 
@@ -25,7 +25,7 @@ def _parts(path: Path) -> tuple[str, ...]:
 
 def _named_count(path: Path, inputs: set[Path]) -> int:
     """How many of its last parts the user named: by a directory, an archive or a glob."""
-    named = [p for p in (path, *path.parents) if p.name and (p in inputs or _GLOB.search(p.name))]
+    named = [p for p in (path, *path.parents) if p.name and (p in inputs or is_pattern(p.name))]
     return len(path.parts) - len(named[-1].parts) + 1 if named else 1
 
 

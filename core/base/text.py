@@ -28,15 +28,14 @@ def distinct_texts(texts: Iterable[str], separator: str) -> list[str]:
 # Azure Pipelines acts on "##vso" anywhere. Both search with .NET's linguistic comparison, which
 # can pass over characters that do not show, such as a zero-width space.
 _IGNORED = r"(?:[^\w\s!-~…]|[\u0640\u07fa])*+"
-_HASH_COMMAND = re.compile(rf"(?i)#(?={_IGNORED}#{_IGNORED}(?:\[|v{_IGNORED}s{_IGNORED}o))")
+_HASH_COMMAND = rf"(?i)#(?={_IGNORED}#{_IGNORED}(?:\[|v{_IGNORED}s{_IGNORED}o))"
 # A pattern for the start of a line that the runner reads as a command.
 COLON_COMMAND = rf"(?:{_IGNORED}[^\S\n])*+{_IGNORED}:{_IGNORED}:"
-_COLON_COMMAND_LINE = re.compile(rf"\n{COLON_COMMAND}")
 
 
 def _without_hash_commands(text: str) -> str:
     """The escape is JSON's own, so that JSON still decodes to the same text."""
-    return _HASH_COMMAND.sub(r"\\u0023", text) if "#" in text else text
+    return re.sub(_HASH_COMMAND, r"\\u0023", text) if "#" in text else text
 
 
 def without_ci_commands(text: str) -> str:
@@ -44,7 +43,7 @@ def without_ci_commands(text: str) -> str:
 
     A leading "::" becomes "\\:", which is as wide, so that a table stays aligned.
     """
-    lines = _COLON_COMMAND_LINE.sub(lambda start: start[0].replace(":", "\\", 1), "\n" + text)
+    lines = re.sub(rf"\n{COLON_COMMAND}", lambda start: start[0].replace(":", "\\", 1), "\n" + text)
     return _without_hash_commands(lines[1:])
 
 

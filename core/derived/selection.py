@@ -56,6 +56,11 @@ class Selection:
         given = (self.iterations, self.step_marker, self.model, self.phase)
         return any(value is not None for value in given)
 
+    @property
+    def leaves_marker_open(self) -> bool:
+        """Whether a config file or a baseline may still say what an iteration is."""
+        return self.step_marker is None and self.model is None and not self.whole_recording
+
     def options(self) -> list[list[str]]:
         """Each filter that is set, as it is written on the command line."""
         words = []

@@ -37,7 +37,7 @@ def discover(
     """`workers_only` leaves out what an inference server writes beside its ranks' traces."""
     found = Discovery()
     for given in paths:
-        literal = given == STDIN or os.path.lexists(given) or not re.search(r"[*?\[]", given)
+        literal = given == STDIN or os.path.lexists(given) or not globs.is_pattern(given)
         matches = [given] if literal else sorted(globs.matches(given), key=natural_key)
         if not matches:
             found.failed.append((given, "no file matches this pattern."))

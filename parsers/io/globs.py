@@ -10,6 +10,10 @@ _SEPARATOR = re.escape(os.sep + (os.altsep or ""))
 _ANY_FOLDERS = re.compile(rf"(?<![^{_SEPARATOR}])\*\*(?:[{_SEPARATOR}]+|\Z)")
 
 
+def is_pattern(text: str) -> bool:
+    return re.search(r"[*?\[]", text) is not None
+
+
 def matches(pattern: str) -> list[str]:
     """As `glob.glob(pattern, recursive=True)`, but `**` enters each real folder only once."""
     found = _ANY_FOLDERS.search(pattern)

@@ -5,7 +5,7 @@ import pytest
 import tracegraph
 from fixtures.builder import TraceBuilder
 from tests.gate_support import run_of
-from tests.serving_support import serve, vllm_step
+from tests.serving_support import add_request, serve, vllm_step
 from tracegraph import Selection, TracegraphError
 from tracegraph.core.analyses.compare.baseline_format import dumps, loads
 
@@ -142,11 +142,7 @@ def stalling(stall_us, running=32, in_op=False):
     for _ in range(5):
         with built.op("aten::cat") if in_op else built.frame("cache.py(1): match"):
             built.host(stall_us)
-        steps = [("EXTEND bs=1 toks=512", 15_000), *[(f"DECODE bs={running}", 10_000)] * 5]
-        for name, micros in steps:
-            with built.span(f"step[{name}]"):
-                built.launch("gemm", micros)
-            built.sync()
+        add_request(built, 15_000, 10_000, decodes=5, running=running)
     return built
 
 

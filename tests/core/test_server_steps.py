@@ -4,7 +4,7 @@ import pytest
 
 import tracegraph
 from fixtures.builder import TraceBuilder
-from tests.serving_support import mix_of, serve, vllm_step
+from tests.serving_support import add_request, mix_of, serve, vllm_step
 from tests.support import public
 from tracegraph import Selection
 from tracegraph.core.semantics.serving import Batch, Lengths, Phase, batch_of
@@ -187,11 +187,7 @@ def with_waits(wait_us, later_requests=1, span=None):
     for _ in range(3):
         with built.span(span) if span else contextlib.nullcontext():
             built.host(wait_us)
-        steps = [("EXTEND bs=1 toks=512", 30_000), *[(f"DECODE bs={later_requests}", 1000)] * 4]
-        for name, micros in steps:
-            with built.span(f"step[{name}]"):
-                built.launch("nvjet_tst", micros)
-            built.sync()
+        add_request(built, 30_000, 1000, decodes=4, running=later_requests)
     return built
 
 

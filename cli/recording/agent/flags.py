@@ -81,3 +81,8 @@ def clear(name: str) -> None:
 
 def is_set(name: str, control: str = CONTROL) -> bool:
     return os.path.exists(os.path.join(control, name))
+
+
+def is_supervised() -> bool:
+    """Whether tracegraph runs on this machine."""
+    return is_set(about(SUPERVISED, MACHINE))

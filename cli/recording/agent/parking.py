@@ -32,8 +32,7 @@ def _stop_if_abandoned(settings: Settings) -> None:
     """Without tracegraph, the rank would wait and hold its GPU for ever."""
     if not os.path.isdir(flags.CONTROL):
         responder.RESPONDER.flush_and_raise(signal.SIGKILL)
-    is_local = flags.is_set(flags.about(flags.SUPERVISED, flags.MACHINE))
-    if is_local and not process_table.exists(settings.supervisor_pid):
+    if flags.is_supervised() and not process_table.exists(settings.supervisor_pid):
         flags.set_flag(flags.ALL_FROZEN)  # no one is left to keep the machines in step
         flags.set_flag(flags.STOPPING)
         responder.stop_this_machine()

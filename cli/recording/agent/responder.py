@@ -44,7 +44,7 @@ class Responder:
         _signal.signal(WAKE_SIGNAL, lambda *_: self._respond())
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
         _register()
-        if not _is_supervised():
+        if not flags.is_supervised():
             self.watch()
         self._respond()  # it may have started too late for the signal
 
@@ -76,7 +76,7 @@ class Responder:
         return itertools.chain(zip(until_stopping, sleeps), iter(self._follow_stop, None))
 
     def _follow_stop(self) -> None:
-        if not _is_supervised():
+        if not flags.is_supervised():
             stop_this_machine()
         while os.path.isdir(flags.CONTROL):
             self._respond()
@@ -133,10 +133,6 @@ def _register() -> None:
     flags.set_flag(flags.about_this_process(flags.HAS_AGENT))
     # After an exec, the process id is the same and the thread is gone.
     flags.clear(flags.about_this_process(flags.WATCHING))
-
-
-def _is_supervised() -> bool:
-    return flags.is_set(flags.about(flags.SUPERVISED, flags.MACHINE))
 
 
 def _inodes_of_descriptors() -> dict[int, int]:

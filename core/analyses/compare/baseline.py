@@ -110,6 +110,15 @@ class Baseline:
         return self.runs[0].iterations is not None
 
     @property
+    def sample_count(self) -> int:
+        return sum(run.size for run in self.runs)
+
+    @property
+    def step_kinds(self) -> list[StepKind]:
+        """Of a server's steps, run after run."""
+        return [kind for run in self.runs for kind in run.step_kinds or ()]
+
+    @property
     def has_device_time(self) -> bool:
         return all(BUSY in run.metrics for run in self.runs)
 

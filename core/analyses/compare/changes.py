@@ -90,7 +90,9 @@ def metric_change(
     if (sides := series.for_change(base, new, metric)) is None:
         return None
     before, after = sides
-    statistic, old, now, found = verdicts.deciding_view(base, new, metric, allowance, either_way)
+    statistic, old, now, found = verdicts.deciding_view(
+        base, new, sides, metric, allowance, either_way
+    )
     unit = metric.unit
 
     def percent(amount: float | None) -> float | None:

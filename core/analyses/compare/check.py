@@ -29,11 +29,11 @@ from tracegraph.core.analyses.compare.phases import MixRow
 from tracegraph.core.analyses.compare.rules import OPERATORS, Allowance, Rule, gate_rules
 from tracegraph.core.analyses.compare.sides import Method, Side, as_side, measured
 from tracegraph.core.analyses.compare.statistics import (
-    IMPROVED,
     INCONCLUSIVE,
     MIN_SAMPLES,
     REGRESSED,
     UNCHANGED,
+    WORST_FIRST,
 )
 from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.errors import UsageError
@@ -322,9 +322,8 @@ def check(
     if any(rule.metric.name == FLOPS for rule in given):
         remarks += notes.flops_notes(sides)
     remarks += notes.rank_notes(sides)
-    reached = {result.verdict for result in results}
     return Check(
-        verdict=next(v for v in (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED) if v in reached),
+        verdict=min((result.verdict for result in results), key=WORST_FIRST.index),
         passed=all(result.passed for result in results),
         base=SideInfo.of(base) if base else None,
         new=SideInfo.of(new),

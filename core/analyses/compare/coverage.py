@@ -35,7 +35,7 @@ def _new_waiting_ns(base: Baseline, new: Baseline) -> int:
     share = _waiting_ns(base) / max(_sampled_ns(base), 1)
     if share > MOST_UNJUDGED_SHARE or any(run.waiting_ns is None for run in base.runs):
         return 0
-    steps = sum(run.size for run in new.runs) / sum(run.size for run in base.runs)
+    steps = new.sample_count / base.sample_count
     return max(_waiting_ns(new) - round(steps * _waiting_ns(base)), 0)
 
 

@@ -68,8 +68,13 @@ def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[Me
             continue
         unseen = name == FLOPS and change.verdict != REGRESSED and flops_are_unseen(base, new)
         if other_steps or unseen:
-            change = replace(change, verdict=INCONCLUSIVE, needed_count=None)
-            change = replace(change, detectable_change=None, detectable_pct=None)
+            change = replace(
+                change,
+                verdict=INCONCLUSIVE,
+                needed_count=None,
+                detectable_change=None,
+                detectable_pct=None,
+            )
         found.append(change)
     return tuple(found)
 
@@ -95,10 +100,9 @@ def _phase_changes(base: Baseline, new: Baseline) -> tuple[PhaseChange, ...]:
 
 def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
     """Compare two sides, each a trace, the traces of a job, or a baseline."""
-    old, now = measured([as_side(base), as_side(new)], Method(selection=selection or Selection()))
-    if old.is_snapshot:
+    sides = measured([as_side(base), as_side(new)], Method(selection=selection or Selection()))
+    if sides[0].is_snapshot:
         raise UsageError("a baseline of snapshots is for `check`. Give `diff` the snapshots.")
-    sides = old, now
     mix = phases.mix(*sides)
     alike = phases.in_equal_mix(*sides) if mix else sides
     before, after = alike or sides
@@ -107,7 +111,7 @@ def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
     compared = {change.metric for change in metrics}
     by_kernel = BUSY in compared and device_kind(before, after) == "kernel"
     named = {"the base": before, "the new side": after}
-    notes = [*old.notes, *now.notes, *rank_notes(named), *likeness.age_notes(*sides)]
+    notes = [*sides[0].notes, *sides[1].notes, *rank_notes(named), *likeness.age_notes(*sides)]
     notes += [*phases.mix_notes(mix), *phases.size_notes(*sides)]
     if FLOPS in compared:
         notes += flops_notes(named)

@@ -9,12 +9,16 @@ from tracegraph.core.analyses.compare import pairing
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.metrics import METRICS
 from tracegraph.core.analyses.compare.noise import lower_median
-from tracegraph.core.analyses.compare.samples import StepKind
 from tracegraph.core.base.arrays import Floats
 
 
-def _kinds(side: Baseline) -> list[StepKind]:
-    return [kind for run in side.runs for kind in run.step_kinds or ()]
+class _Sized:
+    """A side with the work and size of each step, which are the same for all its metrics."""
+
+    def __init__(self, side: Baseline) -> None:
+        self.side, kinds = side, side.step_kinds
+        self.work = np.array([f"{kind.phase} {kind.speculates}" for kind in kinds])
+        self.sizes = np.array([kind.size or 0 for kind in kinds], float)
 
 
 def _times(side: Baseline, name: str) -> Floats:
@@ -51,30 +55,24 @@ def _curve(sizes: Floats, times: Floats, is_smooth: bool) -> Callable[[Floats], 
     )
 
 
-def _usual_times(known: Baseline, side: Baseline, name: str, may_smooth: bool) -> Floats:
-    """What the steps of `side` took in `known`, by their phases and sizes."""
-    times, usual = _times(known, name), np.zeros(len(_kinds(side)))
-    (work, sizes), (own_work, own_sizes) = (
-        (
-            np.array([f"{kind.phase} {kind.speculates}" for kind in kinds]),
-            np.array([kind.size or 0 for kind in kinds], float),
-        )
-        for kinds in (_kinds(known), _kinds(side))
-    )
-    for each in np.unique(own_work):
-        alike, own = work == each, own_work == each
-        is_smooth = may_smooth and len(np.unique(sizes[alike])) >= pairing.SIZES_TO_FIT
-        usual[own] = _curve(sizes[alike], times[alike], is_smooth)(own_sizes[own])
+def _usual_times(known: _Sized, steps: _Sized, name: str, may_smooth: bool) -> Floats:
+    """What these steps took in `known`, by their phases and sizes."""
+    times, usual = _times(known.side, name), np.zeros(len(steps.sizes))
+    for each in np.unique(steps.work):
+        alike, own = known.work == each, steps.work == each
+        is_smooth = may_smooth and len(np.unique(known.sizes[alike])) >= pairing.SIZES_TO_FIT
+        usual[own] = _curve(known.sizes[alike], times[alike], is_smooth)(steps.sizes[own])
     return usual
 
 
 def scaled(base: Baseline, new: Baseline, known: Baseline) -> tuple[Baseline, Baseline]:
     """Each time as it would be at the median size, so that every step counts the same."""
     before, after = {}, {}
+    reference, *sides = map(_Sized, (known, base, new))
     for name in _time_metrics(known, new):
-        old, now = (_usual_times(known, side, name, may_smooth=True) for side in (base, new))
+        old, now = (_usual_times(reference, side, name, may_smooth=True) for side in sides)
         if min(old.min(), now.min()) <= 0:  # a line can fall below zero
-            old, now = (_usual_times(known, side, name, may_smooth=False) for side in (base, new))
+            old, now = (_usual_times(reference, side, name, may_smooth=False) for side in sides)
         if min(old.min(), now.min()) > 0:
             before[name] = _times(base, name) * np.median(old) / old
             after[name] = _times(new, name) * np.median(old) / now
@@ -84,8 +82,9 @@ def scaled(base: Baseline, new: Baseline, known: Baseline) -> tuple[Baseline, Ba
 def shifted(base: Baseline, new: Baseline, known: Baseline) -> tuple[Baseline, Baseline]:
     """Each time as the mean step's, plus what it took beyond the usual. So the total stays."""
     before, after = {}, {}
+    reference, *sides = map(_Sized, (known, base, new))
     for name in _time_metrics(known, new):
-        old, now = (_usual_times(known, side, name, may_smooth=False) for side in (base, new))
+        old, now = (_usual_times(reference, side, name, may_smooth=False) for side in sides)
         before[name] = _times(base, name) - old + now.mean()
         after[name] = _times(new, name) - now + now.mean()
     return _with_times(base, before), _with_times(new, after)

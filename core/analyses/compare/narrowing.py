@@ -34,7 +34,7 @@ def _keeping(side: Baseline, is_kept: Callable[[Run], list[bool]]) -> Baseline |
     return replace(side, runs=tuple(runs)) if runs else None
 
 
-def _in_range(side: Baseline, iterations: int | str) -> Baseline | _Misfit:
+def _in_range(side: Baseline, iterations: str) -> Baseline | _Misfit:
     low, high = parse_range(iterations, "--iterations")
     if kept := _keeping(side, lambda run: [low <= at <= high for at in run.iterations or ()]):
         return kept
@@ -47,7 +47,7 @@ def _in_phase(side: Baseline, phase: str) -> Baseline | _Misfit:
     wanted = [each.label for each in parse_phases(phase)]
     if kept := _keeping(side, lambda run: [kind.phase in wanted for kind in run.step_kinds or ()]):
         return kept
-    present = sorted({kind.phase for run in side.runs for kind in run.step_kinds or ()})
+    present = sorted({kind.phase for kind in side.step_kinds})
     reason = f"its steps are: {', '.join(present)}" if present else "its steps have no phases"
     return _Misfit(f"--phase {phase}", reason, False)
 
@@ -84,18 +84,14 @@ def narrowed(
     """A reference for traces was selected from when it was written. So the options that only say
     where in the new traces the same thing lies, as their step numbers do, need not fit it."""
     misfits = list(_fixed_choices(side, selection, ranks))
-    if selection.iterations is not None:
-        in_range = _in_range(side, selection.iterations)
-        if isinstance(in_range, _Misfit):
-            misfits.append(in_range)
+    for narrow, wanted in ((_in_range, selection.iterations), (_in_phase, selection.phase)):
+        if wanted is None:
+            continue
+        kept = narrow(side, str(wanted))
+        if isinstance(kept, _Misfit):
+            misfits.append(kept)
         else:
-            side = in_range
-    if selection.phase is not None:
-        in_phase = _in_phase(side, selection.phase)
-        if isinstance(in_phase, _Misfit):
-            misfits.append(in_phase)
-        else:
-            side = in_phase
+            side = kept
     name, notes = side.file or "the baseline", list(side.notes)
     for option, reason, suits_traces in misfits:
         if not (is_reference and suits_traces):

@@ -38,7 +38,7 @@ class Stratum(NamedTuple):
     def allowance(self, metric: Metric, limit: Allowance) -> Allowance:
         """Steps that are too few to show their own noise may differ as much as their peers do."""
         limit = replace(limit, is_of_whole_run=self.phase in (None, ALL_PHASES))
-        counts = [sum(run.size for run in side.runs) for side in (self.base, self.new)]
+        counts = self.base.sample_count, self.new.sample_count
         if self.peers is None or metric.is_count or min(counts) >= MIN_SAMPLES:
             return limit
         if not (of_peers := series.series(self.peers, metric)):
@@ -48,7 +48,7 @@ class Stratum(NamedTuple):
             np.concatenate(series.series(self.base, metric) or ()),
         )
         spread = noise.relative_spread(peers)
-        is_among_peers = _steps(self.peers)[0].phase == self.phase
+        is_among_peers = self.peers.step_kinds[0].phase == self.phase
         if counts[1] == 1 and is_among_peers and own.any():
             # A hiccup is none the worse for falling on the only step of its size.
             spread = max(spread, limit.percent / 100 * float(peers.sum() / own.mean()))
@@ -78,7 +78,7 @@ class MixRow:
 
 
 def _steps(side: Baseline) -> Steps:
-    return dict(enumerate(kind for run in side.runs for kind in run.step_kinds or ()))
+    return dict(enumerate(side.step_kinds))
 
 
 def has_phases(*sides: Baseline) -> bool:
@@ -184,7 +184,7 @@ def uncompared_ns(base: Baseline, new: Baseline, exact: bool) -> dict[str, int]:
 def mix(base: Baseline, new: Baseline) -> tuple[MixRow, ...]:
     if not has_phases(base, new):
         return ()
-    before, after = (Counter(kind.phase for kind in _steps(side).values()) for side in (base, new))
+    before, after = (Counter(kind.phase for kind in side.step_kinds) for side in (base, new))
     compared: Counter[str] = Counter()
     for group in _groups(base, new, exact=False):
         compared[group.phase] += len(group.new)
@@ -202,9 +202,7 @@ def mix(base: Baseline, new: Baseline) -> tuple[MixRow, ...]:
 
 
 def size_notes(base: Baseline, new: Baseline) -> Iterator[str]:
-    before, after = (
-        {k.phase for k in _steps(side).values() if k.size is None} for side in (base, new)
-    )
+    before, after = ({k.phase for k in side.step_kinds if k.size is None} for side in (base, new))
     if unsized := sorted(before & after):
         yield (
             f"the names of {' and '.join(unsized)} steps give no token count, so they are compared "

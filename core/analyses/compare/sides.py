@@ -35,7 +35,7 @@ class Method:
         selection = self.selection
         if not (stored.has_iterations or selection.chooses_steps):
             selection = replace(selection, whole_recording=True)
-        if not selection.whole_recording and selection.step_marker is selection.model is None:
+        if selection.leaves_marker_open:
             model = None if stored.step_marker else stored.model
             selection = replace(selection, step_marker=stored.step_marker, model=model)
         patterns = KindPatterns(
@@ -87,6 +87,11 @@ def _of_traces(sides: Sequence[Unmeasured], method: Method, may_be_whole: bool) 
     ]
 
 
+def require_one_kind(are_snapshots: Iterable[bool]) -> None:
+    if len(set(are_snapshots)) > 1:
+        raise UsageError("a memory snapshot compares only with a snapshot")
+
+
 def measured(
     sides: Sequence[Baseline | Unmeasured], method: Method, judges_last: bool = False
 ) -> list[Baseline]:
@@ -96,14 +101,12 @@ def measured(
     """
     stored = [side for side in sides if isinstance(side, Baseline)]
     traces = [side for side in sides if isinstance(side, Unmeasured)]
-    if len({isinstance(side, Baseline) and side.is_snapshot for side in sides}) > 1:
-        raise UsageError("a memory snapshot compares only with a snapshot")
-    for side in stored if not traces else ():
-        if any(method.patterns) and method.following(side).patterns != side.kind_patterns:
-            raise UsageError(
-                "--communication and --not-communication cannot change a baseline's figures. "
-                "Give them to `tracegraph baseline`."
-            )
+    require_one_kind(isinstance(side, Baseline) and side.is_snapshot for side in sides)
+    if not traces and any(method.following(side).patterns != side.kind_patterns for side in stored):
+        raise UsageError(
+            "--communication and --not-communication cannot change a baseline's figures. "
+            "Give them to `tracegraph baseline`."
+        )
     kept = [
         narrowed(
             side,

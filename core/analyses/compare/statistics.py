@@ -17,6 +17,7 @@ RESAMPLES, SEED = 2000, 0
 DETECTABLE_HALF_WIDTHS = (1.96 + 0.84) / 1.96
 
 REGRESSED, IMPROVED, UNCHANGED, INCONCLUSIVE = "regressed", "improved", "unchanged", "inconclusive"
+WORST_FIRST = (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED)
 
 
 def p_greater(base: Floats, new: Floats) -> float:

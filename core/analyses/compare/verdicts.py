@@ -18,13 +18,14 @@ from tracegraph.core.analyses.compare import likeness, metrics, noise, series
 from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.analyses.compare.metrics import MEAN, MIN, Metric
 from tracegraph.core.analyses.compare.rules import Allowance
-from tracegraph.core.analyses.compare.series import Series
+from tracegraph.core.analyses.compare.series import Samples, Series
 from tracegraph.core.analyses.compare.statistics import (
     IMPROVED,
     INCONCLUSIVE,
     MIN_SAMPLES,
     REGRESSED,
     UNCHANGED,
+    WORST_FIRST,
     Judgement,
     judge,
 )
@@ -46,11 +47,13 @@ class View(NamedTuple):
 
 
 def _typical(
-    base: Baseline, new: Baseline, metric: Metric, allowance: Allowance, either_way: bool
+    base: Baseline,
+    sides: tuple[Samples, Samples],
+    metric: Metric,
+    allowance: Allowance,
+    either_way: bool,
 ) -> View:
     """By the metric's own statistic, which is the median unless a rule names another."""
-    sides = series.for_change(base, new, metric)
-    assert sides is not None
     before, after = sides
     judgement = judge(
         before.values,
@@ -157,13 +160,18 @@ def _by_minimum(before: Series, after: Series, allowance: Allowance) -> View:
 
 
 def deciding_view(
-    base: Baseline, new: Baseline, metric: Metric, allowance: Allowance, either_way: bool = False
+    base: Baseline,
+    new: Baseline,
+    sides: tuple[Samples, Samples],
+    metric: Metric,
+    allowance: Allowance,
+    either_way: bool,
 ) -> View:
-    """The first view with the worst verdict. Both sides must have the metric.
+    """The first view with the worst verdict. `sides` are the samples from `series.for_change`.
 
     With `either_way`, a fall is looked for as a rise is.
     """
-    views = [_typical(base, new, metric, allowance, either_way)]
+    views = [_typical(base, sides, metric, allowance, either_way)]
     # A mean over only the last iterations would miss rare work that the other side's includes.
     is_cut = metric.table is not None and any(map(likeness.lacks_early_names, (base, new)))
     if metric.is_judged_by_mean and not is_cut:
@@ -177,8 +185,7 @@ def deciding_view(
             reverse = _by_mean(after, before, allowance)
             if reverse.judgement.verdict == REGRESSED:
                 views.append(View(MEAN, reverse.new, reverse.base, Judgement(verdict=IMPROVED)))
-    order = (REGRESSED, INCONCLUSIVE, IMPROVED, UNCHANGED)
-    return min(views, key=lambda view: order.index(view.judgement.verdict))
+    return min(views, key=lambda view: WORST_FIRST.index(view.judgement.verdict))
 
 
 def mean_for_budget(runs: Series, metric: Metric, limit: float) -> float | None:
