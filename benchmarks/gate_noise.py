@@ -16,7 +16,7 @@ from itertools import permutations, product
 from pathlib import Path
 
 import tracegraph
-from tracegraph.core.analyses.compare.baseline import Baseline
+from tracegraph.core.compare.baseline import Baseline
 
 HERE = Path(__file__).parent
 RECORDINGS, LAYERS, MORE_LAYERS = 20, 10, 11

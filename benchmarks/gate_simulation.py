@@ -3,10 +3,10 @@
 import numpy as np
 
 import tracegraph
-from tracegraph.core.analyses.compare.baseline import Baseline, Run
-from tracegraph.core.analyses.compare.metrics import BUSY, COMPUTE, SPLIT, WALL
-from tracegraph.core.analyses.compare.tables import FIELDS, NameTable
 from tracegraph.core.base.arrays import Floats
+from tracegraph.core.compare.baseline import Baseline, Run
+from tracegraph.core.compare.metrics import BUSY, COMPUTE, SPLIT, WALL
+from tracegraph.core.compare.tables import FIELDS, NameTable
 
 STEP_NS, NOISE, STEPS = 100_000_000, 0.03, 5
 # A stalled step takes from 2 to 10 times as long.

@@ -14,10 +14,10 @@ from tracegraph.cli import pipeline, streams
 from tracegraph.cli.options import Reading
 from tracegraph.cli.render.tabular import WRITERS
 from tracegraph.cli.two_pass import TwoPass
-from tracegraph.core.analyses.job.alignment import Clock, align
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.job.alignment import Clock, align
 from tracegraph.core.model.args import ALL, ARG_GROUPS, ArgRequest
 from tracegraph.core.tables import export
 from tracegraph.parsers.io.discovery import Discovery

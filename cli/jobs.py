@@ -13,8 +13,8 @@ from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.run.batch import Batch
 
 if TYPE_CHECKING:
-    from tracegraph.core.analyses.job.summary import RankSummary
-    from tracegraph.core.derived.graph.replay import Change
+    from tracegraph.core.job.summary import RankSummary
+    from tracegraph.core.replay.rank import Change
 
 R = TypeVar("R")
 

@@ -14,11 +14,11 @@ from tracegraph.cli import streams
 from tracegraph.cli.exit_codes import EXIT_ERROR
 from tracegraph.cli.options import Format, Output, Reading, refuse
 from tracegraph.cli.render import data
-from tracegraph.core.analyses.job.presence import missing_ranks, ranges_text
 from tracegraph.core.base.errors import UsageError, compile_pattern
 from tracegraph.core.base.results import to_dict
 from tracegraph.core.base.units import parse_size, plural
 from tracegraph.core.derived.selection import parse_range
+from tracegraph.core.job.presence import missing_ranks, ranges_text
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace

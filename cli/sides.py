@@ -10,13 +10,13 @@ from typing import Any
 from tracegraph.cli import pipeline, streams
 from tracegraph.cli.options import Filters, Reading, refuse
 from tracegraph.cli.snapshot_inputs import snapshots_in
-from tracegraph.core.analyses.compare import refusals
-from tracegraph.core.analyses.compare.baseline import Baseline, KindPatterns
-from tracegraph.core.analyses.compare.samples import NO_SLICES, RankSamples, rank_samples
-from tracegraph.core.analyses.compare.sides import Method, Unmeasured, measured, require_one_kind
-from tracegraph.core.analyses.compare.snapshots import of_snapshots
 from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.base.errors import ReadError
+from tracegraph.core.compare import refusals
+from tracegraph.core.compare.baseline import Baseline, KindPatterns
+from tracegraph.core.compare.samples import NO_SLICES, RankSamples, rank_samples
+from tracegraph.core.compare.sides import Method, Unmeasured, measured, require_one_kind
+from tracegraph.core.compare.snapshots import of_snapshots
 from tracegraph.core.derived.selection import Selection
 from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.io.pipes import peekable

@@ -11,10 +11,10 @@ from tracegraph.cli.render.document import Block, Heading, Text
 from tracegraph.cli.views import snapshot as view
 from tracegraph.core.analyses.snapshot.analysis import snapshot_memory
 from tracegraph.core.analyses.snapshot.diff import Side, snapshot_diff
-from tracegraph.core.analyses.snapshot.overview import snapshot_analysis, snapshot_info
 from tracegraph.core.analyses.snapshot.results import SnapshotMemory
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.results import to_dict
+from tracegraph.core.diagnosis.snapshot import snapshot_analysis, snapshot_info
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.snapshot import Snapshot
 from tracegraph.parsers.io.discovery import Discovery

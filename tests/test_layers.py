@@ -7,8 +7,12 @@ import pytest
 
 from tests.support import ROOT
 
+ANALYSING = tuple(
+    f"core.{n}" for n in "derived job replay analyses diagnosis compare tables".split()
+)
 LAYERS = [
-    *(f"core.{name}" for name in "base semantics model derived analyses tables".split()),
+    *(f"core.{name}" for name in "base semantics model".split()),
+    *ANALYSING,
     *(f"parsers.{name}" for name in "io build chrome producers sidecars run".split()),
     "cli",
 ]
@@ -70,8 +74,7 @@ def test_patterns_on_names_stand_in_semantics():
     assert [
         (module, call.lineno)
         for module, path in SOURCES.items()
-        if module.startswith(("core.derived", "core.analyses", "core.tables"))
-        and not module.endswith(OPTION_PARSERS)
+        if module.startswith(ANALYSING) and not module.endswith(OPTION_PARSERS)
         for call in ast.walk(ast.parse(path.read_text()))
         if holds_a_pattern(call)
     ] == []

@@ -12,10 +12,6 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from tracegraph.core.analyses.analyze import analyze as analyze
-    from tracegraph.core.analyses.compare.check import check as check
-    from tracegraph.core.analyses.compare.diff import diff as diff
-    from tracegraph.core.analyses.compare.sides import baseline as baseline
     from tracegraph.core.analyses.critical_path import critical_path as critical_path
     from tracegraph.core.analyses.idle import idle as idle
     from tracegraph.core.analyses.info import info as info
@@ -32,10 +28,14 @@ if TYPE_CHECKING:
     from tracegraph.core.analyses.roofline.analysis import roofline as roofline
     from tracegraph.core.analyses.spans import spans as spans
     from tracegraph.core.analyses.throughput import Workload as Workload
-    from tracegraph.core.analyses.what_if import what_if as what_if
     from tracegraph.core.base.errors import TracegraphError as TracegraphError
     from tracegraph.core.base.results import to_dict as to_dict
+    from tracegraph.core.compare.check import check as check
+    from tracegraph.core.compare.diff import diff as diff
+    from tracegraph.core.compare.sides import baseline as baseline
     from tracegraph.core.derived.selection import Selection as Selection
+    from tracegraph.core.diagnosis.analyze import analyze as analyze
+    from tracegraph.core.diagnosis.what_if import what_if as what_if
     from tracegraph.core.model.trace import Trace as Trace
     from tracegraph.core.semantics.roles import Kind as Kind
     from tracegraph.core.semantics.roles import Role as Role
@@ -56,7 +56,7 @@ _MODULES = {
     "Selection": "core.derived.selection",
     "TracegraphError": "core.base.errors",
     "to_dict": "core.base.results",
-    "analyze": "core.analyses.analyze",
+    "analyze": "core.diagnosis.analyze",
     "info": "core.analyses.info",
     "iterations": "core.analyses.iterations",
     "kernels": "core.analyses.kernels",
@@ -66,15 +66,15 @@ _MODULES = {
     "Workload": "core.analyses.throughput",
     "idle": "core.analyses.idle",
     "launches": "core.analyses.launches",
-    "baseline": "core.analyses.compare.sides",
-    "diff": "core.analyses.compare.diff",
-    "check": "core.analyses.compare.check",
+    "baseline": "core.compare.sides",
+    "diff": "core.compare.diff",
+    "check": "core.compare.check",
     "load_baseline": "parsers.sidecars.baselines",
     "save_baseline": "parsers.sidecars.baselines",
     "ranks": "core.analyses.job.ranks",
     "collectives": "core.analyses.job.collectives",
     "critical_path": "core.analyses.critical_path",
-    "what_if": "core.analyses.what_if",
+    "what_if": "core.diagnosis.what_if",
     "job_critical_path": "core.analyses.job.critical_path",
     "job_what_if": "core.analyses.job.what_if",
     "load_execution_trace": "parsers.sidecars.execution_trace",

@@ -61,9 +61,9 @@ def _gate(
 ) -> _Gate:
     """The flags with the config file, which may serve both a job's traces and its snapshots."""
     from tracegraph.cli import streams
-    from tracegraph.core.analyses.compare.metrics import PEAK
-    from tracegraph.core.analyses.compare.rules import Rule, gate_rules
     from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.compare.metrics import PEAK
+    from tracegraph.core.compare.rules import Rule, gate_rules
 
     # An empty value, as from an unset variable, must be an error and not "no baseline".
     if baseline == "":
@@ -109,8 +109,8 @@ def diff(
     from tracegraph.cli import pipeline
     from tracegraph.cli.sides import Files, SideReader
     from tracegraph.cli.views import compare
-    from tracegraph.core.analyses.compare import diff as core
     from tracegraph.core.base.results import to_dict
+    from tracegraph.core.compare import diff as core
 
     sides = SideReader(filters, reading, [output.output])
     opened = [sides.open([base]), sides.open([new])]
@@ -147,9 +147,9 @@ def baseline(
     """
     from tracegraph.cli import streams
     from tracegraph.cli.views import compare
-    from tracegraph.core.analyses.compare import baseline_format
-    from tracegraph.core.analyses.compare.changes import SideInfo
-    from tracegraph.core.analyses.compare.refusals import require_sound
+    from tracegraph.core.compare import baseline_format
+    from tracegraph.core.compare.changes import SideInfo
+    from tracegraph.core.compare.refusals import require_sound
 
     sides = _gate_reader(config, filters, reading, [output], allow_missing_ranks)
     (result,) = sides.measure(sides.open(traces))
@@ -207,10 +207,10 @@ def check(
     from tracegraph.cli import pipeline, streams
     from tracegraph.cli.render.junit import junit_text, refusal_reported
     from tracegraph.cli.views import compare
-    from tracegraph.core.analyses.compare import check as core
-    from tracegraph.core.analyses.compare.metrics import METRICS
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.base.results import to_dict
+    from tracegraph.core.compare import check as core
+    from tracegraph.core.compare.metrics import METRICS
 
     if list_metrics:
         for group in (filters, reading, rates):

@@ -33,7 +33,7 @@ def critical_path(
     if summaries:
         from tracegraph.cli.views import job_graph
         from tracegraph.core.analyses.job.critical_path import job_path
-        from tracegraph.core.analyses.job.matching import Job
+        from tracegraph.core.job.matching import Job
 
         job = job_path(Job(summaries))
         blocks = None if segments else job_graph.critical_path(job, output.top)
@@ -96,9 +96,9 @@ def what_if(
     from tracegraph.cli import pipeline
     from tracegraph.cli.jobs import read_job
     from tracegraph.cli.views import graph
-    from tracegraph.core.analyses import what_if as core
     from tracegraph.core.analyses.job import changes
     from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.diagnosis import what_if as core
 
     own = core.asked_change(
         [core.parse_speedup(text) for text in speedup or ()],
@@ -128,8 +128,8 @@ def what_if(
     job, blocks = None, None
     if summaries:
         from tracegraph.cli.views import job_graph
-        from tracegraph.core.analyses.job.matching import Job
         from tracegraph.core.analyses.job.what_if import predict
+        from tracegraph.core.job.matching import Job
 
         job = predict(Job(summaries), change)
         blocks = job_graph.what_if(job, output.top)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from tracegraph.cli.options import Filters, Output, Reading, Traces
 
 if TYPE_CHECKING:
-    from tracegraph.core.analyses.job.summary import RankSummary
     from tracegraph.core.derived.selection import Selection
+    from tracegraph.core.job.summary import RankSummary
     from tracegraph.core.model.trace import Trace
 
 
 def _summary(trace: "Trace", selection: "Selection", replays: bool, in_job: bool) -> "RankSummary":
     """A rank by itself holds nobody up, so it needs no graph."""
     from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
-    from tracegraph.core.analyses.job.summary import summarise
+    from tracegraph.core.job.summary import summarise
 
     return summarise(trace, selection, with_graph=replays and may_be_in_a_job(trace, in_job))
 
@@ -31,8 +31,8 @@ def _run(
     from tracegraph.cli import pipeline
     from tracegraph.cli.render.data import flatten
     from tracegraph.cli.views import job as views
-    from tracegraph.core.analyses.job.matching import Job
     from tracegraph.core.base.results import to_dict
+    from tracegraph.core.job.matching import Job
 
     found = pipeline.find(traces, reading, output.output)
     summary = partial(

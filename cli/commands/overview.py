@@ -19,8 +19,8 @@ def analyze(
     from tracegraph.cli import pipeline
     from tracegraph.cli.jobs import read_job
     from tracegraph.cli.snapshot_inputs import snapshots_in
-    from tracegraph.core.analyses import analyze as core
     from tracegraph.core.base.results import to_dict
+    from tracegraph.core.diagnosis import analyze as core
 
     found = pipeline.find(traces, reading, output.output)
     if dumped := snapshots_in(found, traces, output.output):
@@ -34,9 +34,9 @@ def analyze(
     batch, summaries = read_job(found, reading, filters.selection, analysis)
     job = None
     if summaries:
-        from tracegraph.core.analyses.job.matching import Job
-        from tracegraph.core.analyses.job.overview import job_overview
         from tracegraph.core.analyses.job.ranks import job_ranks
+        from tracegraph.core.diagnosis.job import job_overview
+        from tracegraph.core.job.matching import Job
 
         matched = Job(summaries)
         job = job_overview(matched, job_ranks(matched), [entry.result for entry in batch.entries])

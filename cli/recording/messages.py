@@ -10,8 +10,8 @@ from tracegraph.cli.recording.agent import flags, protocol
 from tracegraph.cli.recording.agent.protocol import Settings, Status
 from tracegraph.cli.recording.readiness import stepping
 from tracegraph.cli.recording.supervisor import Outcome
-from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.base.units import plural
+from tracegraph.core.job.presence import ranges_text
 
 # A level (note, warning or error) and its text. An error makes the exit code 2.
 Message = tuple[str, str]

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 from tracegraph.cli import streams
 from tracegraph.cli.render import terminal
 from tracegraph.cli.views.compare import explanation, rule_name, rule_sentence
-from tracegraph.core.analyses.compare.check import Check
-from tracegraph.core.analyses.compare.statistics import INCONCLUSIVE
 from tracegraph.core.base.errors import TracegraphError
 from tracegraph.core.base.text import printable
+from tracegraph.core.compare.check import Check
+from tracegraph.core.compare.statistics import INCONCLUSIVE
 from tracegraph.parsers.io.files import descriptor_link
 
 WIDTH = 120

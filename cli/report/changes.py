@@ -7,11 +7,11 @@ from tracegraph.cli.render.document import Column, Heading, Table, Text, Tone
 from tracegraph.cli.report.model import MAX_ROWS, Card, Cell, Item, View
 from tracegraph.cli.views import compare
 from tracegraph.cli.views.common import counted, filled_table
-from tracegraph.core.analyses.compare.changes import MetricChange, NameChange
-from tracegraph.core.analyses.compare.diff import Diff
-from tracegraph.core.analyses.compare.metrics import format_value
-from tracegraph.core.analyses.compare.phases import stratum_text
-from tracegraph.core.analyses.compare.statistics import IMPROVED, REGRESSED
+from tracegraph.core.compare.changes import MetricChange, NameChange
+from tracegraph.core.compare.diff import Diff
+from tracegraph.core.compare.metrics import format_value
+from tracegraph.core.compare.phases import stratum_text
+from tracegraph.core.compare.statistics import IMPROVED, REGRESSED
 
 _TONES: dict[str, Tone] = {REGRESSED: "bad", IMPROVED: "good"}
 # Colour alone would not tell them apart for everyone.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from tracegraph.cli.render.document import Facts, Heading, Text
 from tracegraph.cli.report.model import Address, Card, Item, Links, View
 from tracegraph.cli.views import overview
-from tracegraph.core.analyses.analyze import Analysis
-from tracegraph.core.analyses.findings.registry import Finding
+from tracegraph.core.diagnosis.analyze import Analysis
+from tracegraph.core.diagnosis.registry import Finding
 from tracegraph.core.semantics.names import shorten
 
 LINKED_STEPS, LINKED_KERNELS = 4, 3

@@ -10,14 +10,14 @@ from tracegraph.cli.report.model import MAX_ROWS, Address, Cell, Chart, Item, Li
 from tracegraph.cli.views import job as job_views
 from tracegraph.cli.views import job_graph
 from tracegraph.cli.views.common import counted, filled_table
-from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.job.collectives import job_collectives
 from tracegraph.core.analyses.job.critical_path import job_path
 from tracegraph.core.analyses.job.heat_map import heat_map
-from tracegraph.core.analyses.job.matching import Job
-from tracegraph.core.analyses.job.overview import JobOverview
 from tracegraph.core.analyses.job.ranks import RankRow, Ranks
 from tracegraph.core.base.results import to_dict
+from tracegraph.core.diagnosis.analyze import Analysis
+from tracegraph.core.diagnosis.job import JobOverview
+from tracegraph.core.job.matching import Job
 
 # For each trace that has views of its own: its position in the input, and its place on the page.
 Places = Mapping[int, int]

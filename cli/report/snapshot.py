@@ -16,9 +16,9 @@ from tracegraph.cli.report.packing import Part
 from tracegraph.cli.views import snapshot as views
 from tracegraph.cli.views.common import counted, missing
 from tracegraph.core.analyses.snapshot.diff import SizeChange, SnapshotDiff
-from tracegraph.core.analyses.snapshot.overview import snapshot_analysis
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory
 from tracegraph.core.base.units import format_bytes
+from tracegraph.core.diagnosis.snapshot import snapshot_analysis
 from tracegraph.parsers.run.batch import Batch, Entry
 
 MAX_SNAPSHOTS, MAX_DEVICE_DIFFS, MAX_FRAMES = 8, 16, 50_000

@@ -26,9 +26,7 @@ from tracegraph.cli.report.timeline import origin_data, timeline_data, timeline_
 from tracegraph.cli.views import attribution, graph, host, overview, workload
 from tracegraph.cli.views import layers as layer_views
 from tracegraph.cli.views.common import counted, device_name, missing
-from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.critical_path import critical_path
-from tracegraph.core.analyses.findings.evidence import command_line
 from tracegraph.core.analyses.idle import DeviceIdle, Idle, idle
 from tracegraph.core.analyses.iterations import NO_ITERATIONS
 from tracegraph.core.analyses.kernels import Kernels, kernels
@@ -37,9 +35,11 @@ from tracegraph.core.analyses.layers import layers
 from tracegraph.core.analyses.ops import ops
 from tracegraph.core.analyses.roofline.analysis import roofline
 from tracegraph.core.analyses.spans import spans
-from tracegraph.core.analyses.what_if import what_if
 from tracegraph.core.derived.context import NO_STACKS
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.diagnosis.analyze import Analysis
+from tracegraph.core.diagnosis.evidence import command_line
+from tracegraph.core.diagnosis.what_if import what_if
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.tables.excerpt import excerpt, slowest_step, typical_steps
 from tracegraph.core.tables.origins import origins

@@ -16,18 +16,18 @@ from tracegraph.cli.report.model import View
 from tracegraph.cli.report.trace import packed_trace
 from tracegraph.cli.sides import Files, Side, SideReader
 from tracegraph.cli.two_pass import TwoPass
-from tracegraph.core.analyses.analyze import Analysis, analyze
-from tracegraph.core.analyses.compare.baseline import Baseline, KindPatterns
-from tracegraph.core.analyses.compare.diff import Diff, diff
-from tracegraph.core.analyses.compare.samples import RankSamples, rank_samples
-from tracegraph.core.analyses.compare.sides import Unmeasured, measured
-from tracegraph.core.analyses.job.matching import Job
-from tracegraph.core.analyses.job.overview import job_overview
 from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
 from tracegraph.core.analyses.job.ranks import Ranks, job_ranks
-from tracegraph.core.analyses.job.summary import RankSummary, summarise
 from tracegraph.core.base.errors import UsageError
+from tracegraph.core.compare.baseline import Baseline, KindPatterns
+from tracegraph.core.compare.diff import Diff, diff
+from tracegraph.core.compare.samples import RankSamples, rank_samples
+from tracegraph.core.compare.sides import Unmeasured, measured
 from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.diagnosis.analyze import Analysis, analyze
+from tracegraph.core.diagnosis.job import job_overview
+from tracegraph.core.job.matching import Job
+from tracegraph.core.job.summary import RankSummary, summarise
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.run.batch import Entry
 

@@ -7,10 +7,11 @@ from typing import Any
 from tracegraph.cli.render import data
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views.common import counted, head
-from tracegraph.core.analyses.compare.changes import MetricChange, NameChange, SideInfo
-from tracegraph.core.analyses.compare.check import Check, RuleResult
-from tracegraph.core.analyses.compare.diff import Diff, PhaseChange
-from tracegraph.core.analyses.compare.metrics import (
+from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.compare.changes import MetricChange, NameChange, SideInfo
+from tracegraph.core.compare.check import Check, RuleResult
+from tracegraph.core.compare.diff import Diff, PhaseChange
+from tracegraph.core.compare.metrics import (
     COUNTS,
     MAX,
     MEAN,
@@ -20,15 +21,14 @@ from tracegraph.core.analyses.compare.metrics import (
     WALL,
     format_value,
 )
-from tracegraph.core.analyses.compare.phases import stratum_text
-from tracegraph.core.analyses.compare.statistics import (
+from tracegraph.core.compare.phases import stratum_text
+from tracegraph.core.compare.statistics import (
     IMPROVED,
     INCONCLUSIVE,
     MIN_SAMPLES,
     REGRESSED,
     UNCHANGED,
 )
-from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
 KINDS = {

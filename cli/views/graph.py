@@ -5,9 +5,9 @@ from typing import Any
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
 from tracegraph.cli.views.common import counted, head
 from tracegraph.core.analyses.critical_path import CriticalPath
-from tracegraph.core.analyses.what_if import WhatIf
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.diagnosis.what_if import WhatIf
 
 MEAN_DIFFERS_PCT = 5
 SYNCHRONISATION = {

@@ -7,8 +7,8 @@ from tracegraph.cli.views.common import counted, head
 from tracegraph.cli.views.failures import stack_blocks
 from tracegraph.core.analyses.hang.results import Hang, Link, Mismatch
 from tracegraph.core.analyses.hang.verdict import HEALTHY, group_text, wait_text
-from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.base.units import plural
+from tracegraph.core.job.presence import ranges_text
 
 CSV_KEYS = ("verdict", "culprit_ranks", "waits")
 SHOWN_MISMATCHES, SHOWN_CULPRITS, SHOWN_SHAPES = 3, 4, 3

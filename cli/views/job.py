@@ -8,16 +8,16 @@ from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table,
 from tracegraph.cli.views import workload
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.cli.views.overview import finding_blocks
-from tracegraph.core.analyses.analyze import Analysis
-from tracegraph.core.analyses.findings.registry import Finding
 from tracegraph.core.analyses.job.collectives import Collectives
-from tracegraph.core.analyses.job.matching import Matching
-from tracegraph.core.analyses.job.overview import JobFinding, JobOverview
 from tracegraph.core.analyses.job.parallelism import Parallelism, Pipeline
-from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.analyses.job.ranks import Ranks
 from tracegraph.core.analyses.job.straggler import LEAST_COST_SHARE, Straggler
 from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.diagnosis.analyze import Analysis
+from tracegraph.core.diagnosis.job import JobFinding, JobOverview
+from tracegraph.core.diagnosis.registry import Finding
+from tracegraph.core.job.matching import Matching
+from tracegraph.core.job.presence import ranges_text
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
 MORE_OF = {

@@ -14,12 +14,12 @@ from tracegraph.cli.views.common import (
     head,
     missing,
 )
-from tracegraph.core.analyses.analyze import Analysis
-from tracegraph.core.analyses.findings.registry import Finding
 from tracegraph.core.analyses.iterations import Iteration, Iterations
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.split import DeviceSplit
+from tracegraph.core.diagnosis.analyze import Analysis
+from tracegraph.core.diagnosis.registry import Finding
 
 PARTS = ("compute", "exposed comm", "exposed memory", "idle")
 PART_COLUMNS = [Column(title, "ns") for title in ("Compute", "Exp. comm", "Exp. mem", "Idle")]

@@ -11,9 +11,9 @@ from tracegraph.cli.views.memory import sparkline
 from tracegraph.cli.views.overview import finding_blocks
 from tracegraph.core.analyses.memory.results import Holder
 from tracegraph.core.analyses.snapshot.diff import DeviceDiff, OwnerChange, SnapshotDiff
-from tracegraph.core.analyses.snapshot.overview import SnapshotAnalysis, SnapshotInfo
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory, StackNode
 from tracegraph.core.base.units import format_bytes, format_ns, plural
+from tracegraph.core.diagnosis.snapshot import SnapshotAnalysis, SnapshotInfo
 
 ROWS, TREE_ROWS, SHOWN_DIFFS = 10, 20, 4
 NOUN = "source line"

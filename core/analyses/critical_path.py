@@ -9,12 +9,12 @@ from tracegraph.core.base.arrays import Ints, factorize, median, percent, run_st
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.gaps import busiest_device
-from tracegraph.core.derived.graph.paths import PathCause, StepGraph, Stretches
-from tracegraph.core.derived.graph.structure import Edge
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import Activity
 from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.graph.paths import PathCause, StepGraph, Stretches
+from tracegraph.core.replay.graph.structure import Edge
 from tracegraph.core.semantics.roles import Role
 
 # A device this busy should carry more of the path than this.

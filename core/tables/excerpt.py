@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.analyses.findings.evidence import judged_scopes, typical_windows
 from tracegraph.core.base.arrays import Bools, Ints, no_rows, sum_by
 from tracegraph.core.base.intervals import Intervals, union
 from tracegraph.core.base.nesting import ancestors
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.diagnosis.evidence import judged_scopes, typical_windows
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import MODULE_PREFIX, is_user_frame
 from tracegraph.core.semantics.roles import HOST_ROLES, Role

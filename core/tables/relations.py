@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegraph.core.analyses.job.instances import described_collectives
 from tracegraph.core.analyses.ops import op_self_ns
 from tracegraph.core.base.arrays import INT_MIN, Ints, lookup, sum_by, take
 from tracegraph.core.base.nesting import subtree_sums
@@ -15,6 +14,7 @@ from tracegraph.core.derived import context
 from tracegraph.core.derived.gaps import busiest_device
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import Activity
+from tracegraph.core.job.instances import described_collectives
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.schema import COLUMNS, SCHEMA
 from tracegraph.core.model.trace import Trace

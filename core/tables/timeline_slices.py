@@ -17,10 +17,10 @@ from tracegraph.core.base.arrays import (
 from tracegraph.core.base.intervals import overlaps
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps
-from tracegraph.core.derived.graph.paths import PathCause, StepGraph, Stretches
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.passes import pass_timeline
 from tracegraph.core.model.recording import Device
+from tracegraph.core.replay.graph.paths import PathCause, StepGraph, Stretches
 from tracegraph.core.semantics.host import Pass
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.tables.excerpt import Excerpt, is_library_frame

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar, cast
 
-from tracegraph.core.analyses.job.presence import run_numbers
 from tracegraph.core.base.errors import NotATraceError, TracegraphError
+from tracegraph.core.job.presence import run_numbers
 from tracegraph.core.model.diagnostics import TraceWarning
 from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace

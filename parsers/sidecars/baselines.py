@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tracegraph.core.analyses.compare import baseline_format
-from tracegraph.core.analyses.compare.baseline import Baseline
 from tracegraph.core.base.errors import LimitError, ReadError
 from tracegraph.core.base.units import format_bytes
+from tracegraph.core.compare import baseline_format
+from tracegraph.core.compare.baseline import Baseline
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.io import sniff
 from tracegraph.parsers.io.archives import archive_kind

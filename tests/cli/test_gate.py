@@ -22,7 +22,7 @@ from tests.support import (
     kineto,
     kineto_path,
 )
-from tracegraph.core.analyses.compare.statistics import p_greater
+from tracegraph.core.compare.statistics import p_greater
 from tracegraph.core.semantics.names import stable_name
 
 FORMAT_1 = FIXTURES / "baselines/format1.json"

@@ -22,7 +22,7 @@ from tests.postmortem_support import HANGS, OUT_OF_MEMORY, SNAPSHOTS
 from tests.serving_support import capture, mix_of, model_kernels, replaying, vllm_step
 from tests.support import CPU_TRAIN, FIXTURES, HEALTHY, JOB, ROOT, SLOW_LOADER
 from tracegraph.cli.main import COMMANDS, build_app, main
-from tracegraph.core.analyses.findings.registry import RULES
+from tracegraph.core.diagnosis.registry import RULES
 from tracegraph.core.model.diagnostics import CODES
 
 PINNED = Path(__file__).with_name("interface.json")

@@ -12,7 +12,7 @@ from fixtures.builder import TraceBuilder
 from fixtures.make_synthetic import evaluating
 from tests.gate_support import NCCL, run_of
 from tests.support import FIXTURES
-from tracegraph.core.analyses.compare.baseline_format import dumps, loads
+from tracegraph.core.compare.baseline_format import dumps, loads
 
 # Each was written by a release, and must never be written again.
 RELEASED = {

@@ -5,7 +5,7 @@ import pytest
 
 import tracegraph
 from fixtures.builder import TraceBuilder
-from tracegraph.core.analyses.compare.statistics import judge
+from tracegraph.core.compare.statistics import judge
 
 
 def run(load, kernel_us, rank=None, world_size=None):

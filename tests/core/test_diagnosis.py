@@ -17,7 +17,7 @@ from tests.support import (
     public,
 )
 from tracegraph import analyze
-from tracegraph.core.analyses.findings import savings
+from tracegraph.core.diagnosis import savings
 
 V100 = H100 | {"name": "Tesla V100-SXM2-32GB", "computeMajor": 7, "numSms": 80}
 MI300X = H100 | {"name": "AMD Instinct MI300X", "numSms": 304}

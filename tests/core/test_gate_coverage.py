@@ -7,7 +7,7 @@ from fixtures.builder import TraceBuilder
 from tests.gate_support import run_of
 from tests.serving_support import add_request, serve, vllm_step
 from tracegraph import Selection, TracegraphError
-from tracegraph.core.analyses.compare.baseline_format import dumps, loads
+from tracegraph.core.compare.baseline_format import dumps, loads
 
 BUDGET = ["iteration.wall<=1s"]
 

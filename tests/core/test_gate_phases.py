@@ -7,7 +7,7 @@ import tracegraph
 from fixtures.builder import TraceBuilder
 from tests.serving_support import mix_of, serve, vllm_step
 from tests.support import FIXTURES
-from tracegraph.core.analyses.compare.baseline_format import dumps, loads
+from tracegraph.core.compare.baseline_format import dumps, loads
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tracegraph.core.analyses.compare.statistics import (
+from tracegraph.core.compare.statistics import (
     bootstrap_interval,
     judge,
     p_more_above,

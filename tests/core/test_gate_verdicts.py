@@ -7,7 +7,7 @@ import tracegraph
 from benchmarks.gate_simulation import alarm_rate, side_of
 from tests.gate_support import run_of
 from tests.serving_support import serve, vllm_step
-from tracegraph.core.analyses.compare import noise
+from tracegraph.core.compare import noise
 
 MS = 10**6
 

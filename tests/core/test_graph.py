@@ -7,8 +7,8 @@ from fixtures.builder import TraceBuilder
 from fixtures.make_synthetic import train
 from tests.support import FIXTURES, KINETO, SLOW_LOADER, event, kineto
 from tracegraph import Role, TracegraphError, critical_path, what_if
-from tracegraph.core.derived.graph.paths import StepGraph
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.replay.graph.paths import StepGraph
 
 
 def shares(trace):

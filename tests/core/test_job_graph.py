@@ -8,7 +8,8 @@ from fixtures.job_simulator import FAULTS, simulate
 from tests.job_support import data_parallel, load_job
 from tests.support import FIXTURES, HEALTHY, JOB, SHARED, shared
 from tracegraph import TracegraphError, job_critical_path, job_what_if, ranks
-from tracegraph.core.analyses.job import graph, reduction
+from tracegraph.core.replay import job as graph
+from tracegraph.core.replay import reduction
 
 PAIRS = FIXTURES / "recorded/jobs"
 

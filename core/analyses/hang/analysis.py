@@ -8,7 +8,7 @@ from tracegraph.core.analyses.hang.results import Hang, RankState
 from tracegraph.core.analyses.hang.table import Table
 from tracegraph.core.analyses.hang.verdict import Evidence, judge
 from tracegraph.core.analyses.hang.waits import find_waits
-from tracegraph.core.analyses.job.presence import missing_ranks
+from tracegraph.core.job.presence import missing_ranks
 from tracegraph.core.model.flight import Dump
 
 

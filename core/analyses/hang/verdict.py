@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracegraph.core.analyses.hang.chain import in_cycles
 from tracegraph.core.analyses.hang.results import Link, Mismatch, Wait
 from tracegraph.core.analyses.hang.table import Table
-from tracegraph.core.analyses.job.presence import ranges_text
+from tracegraph.core.job.presence import ranges_text
 
 HEALTHY, NEVER_ARRIVED, NO_DUMP, DEADLOCK = "healthy", "never_arrived", "no_dump", "deadlock"
 WRAPPED, ALL_ARRIVED, UNKNOWN = "wrapped", "all_arrived", "unknown"

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tracegraph.core.analyses.job.presence import ranges_text
 from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
-from tracegraph.core.analyses.what_if import Match, WhatIf, predict, require_match
 from tracegraph.core.base.errors import UsageError
-from tracegraph.core.derived.graph.replay import Change
 from tracegraph.core.derived.selection import Selection
+from tracegraph.core.diagnosis.what_if import Match, WhatIf, predict, require_match
+from tracegraph.core.job.presence import ranges_text
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.rank import Change
 
 
 @dataclass(frozen=True, kw_only=True)

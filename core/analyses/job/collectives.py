@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.job.instances import Collective
-from tracegraph.core.analyses.job.matching import Job, Matching
 from tracegraph.core.base.arrays import Ints, factorize, groups, percent, sum_by
 from tracegraph.core.base.results import RANKED, Distribution
 from tracegraph.core.base.symbols import Symbols, intern
 from tracegraph.core.derived.selection import Selection
+from tracegraph.core.job.instances import Collective
+from tracegraph.core.job.matching import Job, Matching
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import Operation
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tracegraph.core.analyses.critical_path import CauseTime
-from tracegraph.core.analyses.job.graph import PATH_PARTS, JobGraph, Outcome
-from tracegraph.core.analyses.job.matching import Job
 from tracegraph.core.base.arrays import Floats, percent
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived.selection import Selection
+from tracegraph.core.job.matching import Job
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.job import PATH_PARTS, JobGraph, Outcome
 
 
 @dataclass(frozen=True, kw_only=True)

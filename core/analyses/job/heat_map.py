@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.analyses.analyze import Analysis
 from tracegraph.core.analyses.iterations import Iteration
 from tracegraph.core.base.arrays import Ints, run_starts
+from tracegraph.core.diagnosis.analyze import Analysis
 
 MAX_ROWS, MAX_COLUMNS = 256, 128
 FIGURES = ("wall", "host", "compute", "exposed_communication", "idle")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.analyses.job.fixes import Peers
-from tracegraph.core.analyses.job.matching import Job
-from tracegraph.core.analyses.job.skeleton import Part
-from tracegraph.core.analyses.job.stages import transfers
 from tracegraph.core.base.arrays import Ints, factorize, groups, percent
+from tracegraph.core.job.matching import Job
+from tracegraph.core.job.stages import transfers
+from tracegraph.core.replay.peers import Peers
+from tracegraph.core.replay.skeleton import Part
 from tracegraph.core.semantics.collectives import POINT_TO_POINT, Operation, parallelism_in_name
 
 REDUCTIONS = (Operation.ALL_REDUCE, Operation.REDUCE_SCATTER)

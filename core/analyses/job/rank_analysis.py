@@ -7,8 +7,8 @@ from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
 
 if TYPE_CHECKING:
-    from tracegraph.core.analyses.job.summary import RankSummary
-    from tracegraph.core.derived.graph.replay import Change
+    from tracegraph.core.job.summary import RankSummary
+    from tracegraph.core.replay.rank import Change
 
 R = TypeVar("R")
 
@@ -29,6 +29,6 @@ def with_summary(
     result = analysis(trace)
     if not may_be_in_a_job(trace, in_job):
         return result, None
-    from tracegraph.core.analyses.job.summary import summarise
+    from tracegraph.core.job.summary import summarise
 
     return result, summarise(trace, selection, change=change)

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.analyses.job.fixes import Peers
-from tracegraph.core.analyses.job.graph import JobGraph
-from tracegraph.core.analyses.job.matching import Job, Matching
 from tracegraph.core.analyses.job.parallelism import (
     Parallelism,
     Pipeline,
@@ -15,9 +12,12 @@ from tracegraph.core.analyses.job.parallelism import (
     pipeline,
 )
 from tracegraph.core.analyses.job.straggler import ONLY_ONE_RANK, Straggler, find_straggler
-from tracegraph.core.analyses.job.summary import RankTimes
 from tracegraph.core.derived.selection import Selection
+from tracegraph.core.job.matching import Job, Matching
+from tracegraph.core.job.summary import RankTimes
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.job import JobGraph
+from tracegraph.core.replay.peers import Peers
 
 
 @dataclass(frozen=True, kw_only=True)

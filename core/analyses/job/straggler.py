@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.job.fixes import Peers
-from tracegraph.core.analyses.job.graph import LATE_START, PATH_PARTS, Edit
-from tracegraph.core.analyses.job.skeleton import Part
 from tracegraph.core.base.arrays import Bools, Floats, Ints, median, percent
 from tracegraph.core.base.results import NamedTime
 from tracegraph.core.base.units import format_ns
+from tracegraph.core.replay.job import LATE_START, PATH_PARTS, Edit
+from tracegraph.core.replay.peers import Peers
+from tracegraph.core.replay.skeleton import Part
 
 # A straggler costs the job this share of a step, and half of that in more than half of the steps.
 LEAST_COST_SHARE = 0.05

@@ -7,19 +7,19 @@ import numpy as np
 
 from tracegraph.core.analyses.job.changes import JobChange, require_matches
 from tracegraph.core.analyses.job.critical_path import RankTime, path_by_rank
-from tracegraph.core.analyses.job.fixes import Peers
-from tracegraph.core.analyses.job.graph import Edit, JobGraph
-from tracegraph.core.analyses.job.matching import Job
-from tracegraph.core.analyses.job.presence import ranges_text
-from tracegraph.core.analyses.job.skeleton import Part
 from tracegraph.core.analyses.job.straggler import find_straggler
-from tracegraph.core.analyses.job.summary import summarise
-from tracegraph.core.analyses.what_if import asked_change, find_match
 from tracegraph.core.base.arrays import Bools, median, percent
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived.selection import Selection
+from tracegraph.core.diagnosis.what_if import asked_change, find_match
+from tracegraph.core.job.matching import Job
+from tracegraph.core.job.presence import ranges_text
+from tracegraph.core.job.summary import summarise
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.job import Edit, JobGraph
+from tracegraph.core.replay.peers import Peers
+from tracegraph.core.replay.skeleton import Part
 
 SHOWN_RANKS = 3
 

@@ -10,12 +10,12 @@ import numpy as np
 from tracegraph.core.analyses.critical_path import merged_segments
 from tracegraph.core.base.arrays import Ints, lookup, no_rows
 from tracegraph.core.base.text import harmless_json
-from tracegraph.core.derived.graph.paths import StepGraph
 from tracegraph.core.derived.profiler_cost import RECORD_KEY
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.args import MODEL_ARGS, ArgRequest
 from tracegraph.core.model.recording import TRACE_CLOCK, Lane
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.graph.paths import StepGraph
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.tables import export
 from tracegraph.core.tables.tracks import counter_tracks

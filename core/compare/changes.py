@@ -1,0 +1,189 @@
+"""How one metric, or the time of each name, changed between two sides."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tracegraph.core.base.results import MAX_JSON_INT
+from tracegraph.core.compare import series, verdicts
+from tracegraph.core.compare.baseline import Baseline
+from tracegraph.core.compare.likeness import kernel_kinds
+from tracegraph.core.compare.metrics import Metric
+from tracegraph.core.compare.rules import Allowance
+from tracegraph.core.semantics.kernels import family_of
+from tracegraph.core.semantics.roles import Kind
+
+
+@dataclass(frozen=True, kw_only=True)
+class SideInfo:
+    accelerator_type: str
+    accelerator_model: str | None
+    world_size: int | None
+    missing_ranks: tuple[int, ...]
+    run_count: int
+    iteration_count: int
+    damage: tuple[str, ...]
+    is_snapshot: bool
+
+    @classmethod
+    def of(cls, side: Baseline) -> "SideInfo":
+        count = sum(len(run.iterations or ()) for run in side.runs)
+        return cls(
+            accelerator_type=side.accelerator_type,
+            accelerator_model=side.accelerator_model,
+            world_size=side.world_size,
+            missing_ranks=side.missing_ranks,
+            run_count=len(side.runs),
+            iteration_count=count,
+            damage=side.damage,
+            is_snapshot=side.is_snapshot,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricChange:
+    """Values are in `unit`. The test and all that rests on it need 4 samples a side."""
+
+    metric: str
+    unit: str
+    statistic: str  # that decided: "median", "mean", "min", "p95" or "max"
+    base: float
+    new: float
+    change: float
+    change_pct: float | None
+    verdict: str
+    p_value: float | None
+    interval: tuple[float, float] | None  # 95%, of the change
+    detectable_change: float | None  # these samples show a change of this size 4 times in 5
+    detectable_pct: float | None
+    needed_count: int | None  # samples a side that should settle an inconclusive verdict
+    sample: str  # "iteration", "run", "trace" or "snapshot"
+    base_count: int
+    new_count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class NameChange:
+    """Means per iteration."""
+
+    name: str
+    kind: str  # "kernel", "op_device", "op_host", "span", "host" or "family"
+    status: str  # "added", "removed" or "changed"
+    base_ns: int
+    new_ns: int
+    change_ns: int
+    base_count: float | None
+    new_count: float | None
+
+
+def in_unit(value: float, unit: str) -> float:
+    """Times, sizes and FLOPs are integers, as long as JSON can hold them as numbers."""
+    if abs(value) > MAX_JSON_INT:
+        return value
+    is_integer = unit in ("ns", "bytes", "flops") or value == round(value)
+    return round(value) if is_integer else round(value, 3)
+
+
+def metric_change(
+    base: Baseline, new: Baseline, metric: Metric, allowance: Allowance, either_way: bool = False
+) -> MetricChange | None:
+    """None if either side lacks the metric."""
+    if (sides := series.for_change(base, new, metric)) is None:
+        return None
+    before, after = sides
+    statistic, old, now, found = verdicts.deciding_view(
+        base, new, sides, metric, allowance, either_way
+    )
+    unit = metric.unit
+
+    def percent(amount: float | None) -> float | None:
+        return round(100 * amount / old, 2) if old and amount is not None else None
+
+    return MetricChange(
+        metric=metric.text,
+        unit=unit,
+        statistic=statistic,
+        base=in_unit(old, unit),
+        new=in_unit(now, unit),
+        change=in_unit(now - old, unit),
+        change_pct=percent(now - old),
+        verdict=found.verdict,
+        p_value=found.p_value,
+        interval=found.interval
+        and (in_unit(found.interval[0], unit), in_unit(found.interval[1], unit)),
+        detectable_change=None if found.detectable is None else in_unit(found.detectable, unit),
+        detectable_pct=percent(found.detectable),
+        needed_count=found.needed_count,
+        sample=after.each,
+        base_count=len(before.values),
+        new_count=len(after.values),
+    )
+
+
+# Each kind of name, with its table and time field.
+SOURCES = {
+    "kernel": ("kernel", "time"),
+    "op_device": ("op", "self_device"),
+    "op_host": ("op", "self_host"),
+    "span": ("span", "host"),
+    "host": ("host", "time"),
+}
+
+
+def name_changes(
+    base: Baseline | None, new: Baseline, kind: str, time_field: str | None = None
+) -> tuple[NameChange, ...]:
+    """Largest change first. Without a base, everything counts as added."""
+    table, time = SOURCES[kind][0], time_field or SOURCES[kind][1]
+    before, after = base.means(table, time) if base else {}, new.means(table, time)
+    counted = kind != "host"
+    counts = [side.means(table, "count") if side and counted else {} for side in (base, new)]
+    return _changes(kind, before, after, counts)
+
+
+def _by_family(side: Baseline, key: str) -> dict[str, float]:
+    """Where a file has no families, the names decide."""
+    labels = {
+        name: label for run in side.runs for name, label in run.tables["kernel"].labels.items()
+    }
+    kinds, totals = kernel_kinds(side), defaultdict[str, float](float)
+    for name, mean in side.means("kernel", key).items():
+        kind = Kind.__members__.get(kinds[name].upper(), Kind.COMPUTE)
+        totals[labels.get(name, {}).get("family") or family_of(name, kind)] += mean
+    return totals
+
+
+def family_changes(base: Baseline, new: Baseline) -> tuple[NameChange, ...]:
+    """Families are the same for all vendors, and need no ops."""
+    counts = [_by_family(side, "count") for side in (base, new)]
+    return _changes("family", _by_family(base, "time"), _by_family(new, "time"), counts)
+
+
+def _changes(
+    kind: str, before: dict[str, float], after: dict[str, float], counts: list[dict[str, float]]
+) -> tuple[NameChange, ...]:
+    found, counted = [], kind != "host"
+    for name in before.keys() | after.keys():
+        old, now = round(before.get(name, 0)), round(after.get(name, 0))
+        calls = [round(count.get(name, 0), 2) if counted else None for count in counts]
+        status = "added" if name not in before else "changed" if name in after else "removed"
+        # Only the longest stalls are kept, so an absent one may just have been short.
+        status = status if counted else "changed"
+        if old != now or (old and calls[0] != calls[1]):
+            found.append(
+                NameChange(
+                    name=name,
+                    kind=kind,
+                    status=status,
+                    base_ns=old,
+                    new_ns=now,
+                    change_ns=now - old,
+                    base_count=calls[0],
+                    new_count=calls[1],
+                )
+            )
+    return tuple(sorted(found, key=lambda row: (-abs(row.change_ns), row.name)))
+
+
+def device_kind(base: Baseline | None, new: Baseline) -> str:
+    """Vendors name their kernels differently, but share their ops."""
+    return "op_device" if base and base.accelerator_type != new.accelerator_type else "kernel"

@@ -1,0 +1,1 @@
+"""What slows a trace or a job, and what a change would save."""

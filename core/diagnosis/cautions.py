@@ -1,0 +1,194 @@
+"""What the recording, and not the program, put into the figures, and how to record better."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tracegraph.core.base.arrays import median, percent
+from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.profiler_cost import profiler_cost
+from tracegraph.core.diagnosis.evidence import Evidence
+from tracegraph.core.diagnosis.rules.host import HOST_WORK
+from tracegraph.core.model.clocks import SKEW_NS, clock_offset_ns
+from tracegraph.core.model.omissions import lead_in_ns
+from tracegraph.core.semantics.roles import Role
+
+# The least share of the time for which the profiler's overhead or a capture is worth a word.
+LEAST_SHARE = 0.05
+# Stacks are worth a word if the host's time has this share.
+HOST_SHARE = 0.15
+SLOWDOWN_PCT = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caution:
+    code: str
+    message: str
+    remedy: str
+
+
+def _cut_at_the_start(evidence: Evidence) -> Iterator[Caution]:
+    remedy = "Keep several steps in the file, or synchronise before the recording starts."
+    if (
+        evidence.device is not None
+        and (lead_in := lead_in_ns(evidence.trace, evidence.device)) > evidence.start[0]
+    ):
+        yield Caution(
+            code="cut_from_a_run",
+            message=(
+                f"For the first {format_ns(lead_in)}, launched work waits on a device that looks "
+                "idle. It was running earlier work, which is not in the file. That time is not "
+                "judged."
+            ),
+            remedy=remedy,
+        )
+    elif earlier_ns := evidence.scope.earlier_work_ns:
+        yield Caution(
+            code="earlier_work",
+            message=(
+                f"For the first {format_ns(earlier_ns)}, the device runs work that was launched "
+                "before the recording began. The step time, throughput and tables of kernels count it."
+            ),
+            remedy=remedy,
+        )
+
+
+def _cut_by_the_stop(evidence: Evidence) -> Iterator[Caution]:
+    for warning in evidence.trace.warnings:
+        if warning.code == "launches_without_kernels" and not warning.data_lost:
+            yield Caution(
+                code="cut_by_the_stop",
+                message=(
+                    f"The recording stopped before its last {plural(warning.count, 'kernel')} ran, "
+                    "so its end is partial."
+                ),
+                remedy="Synchronise before the recording stops.",
+            )
+
+
+def _graphs(evidence: Evidence) -> Iterator[Caution]:
+    trace = evidence.trace
+    if any(warning.code == "graph_holes" for warning in trace.warnings):
+        yield Caution(
+            code="graph_holes",
+            message=(
+                "Graph replays have long holes, which are probably nodes that the profiler "
+                "missed. The device is busier than it looks."
+            ),
+            remedy=(
+                "Start the profiler before the graphs are captured, use a newer profiler, or "
+                "record once with graphs off."
+            ),
+        )
+    if any(row.family == "graph" for row in evidence.kernels):
+        yield Caution(
+            code="graph_as_one_interval",
+            message=(
+                "Each graph replay is recorded as one interval, so the kernels and gaps inside it "
+                "are not known."
+            ),
+            remedy="Record with `nsys profile --cuda-graph-trace=node`.",
+        )
+
+
+def _time_of_the_recording(evidence: Evidence) -> Iterator[Caution]:
+    parts = [part for part in (evidence, evidence.slow) if part is not None]
+    judged_ns = sum(part.judged_ns for part in parts)
+    for cause, code, what, remedy in (
+        (
+            Cause.GRAPH_CAPTURE,
+            "graph_capture",
+            "capturing a graph, during which no kernel runs",
+            "Record after the capture, when the graph is replayed.",
+        ),
+        (
+            Cause.PROFILER,
+            "profiler_overhead",
+            "the profiler's own work",
+            "Let the profiler warm up for a step, and record several.",
+        ),
+    ):
+        time_ns = sum(int(part.idle.by_cause()[cause]) for part in parts)
+        if time_ns and time_ns >= LEAST_SHARE * judged_ns:
+            message = f"{format_ns(time_ns)} ({percent(time_ns, judged_ns):.0f}%) goes to {what}."
+            yield Caution(code=code, message=message, remedy=remedy)
+
+
+def _stacks(evidence: Evidence) -> Iterator[Caution]:
+    trace = evidence.trace
+    host_ns = evidence.idle.per_window(*(HOST_WORK if evidence.device else [Cause.PYTHON])).sum()
+    is_measured = profiler_cost(evidence.scope) is not None
+    if (
+        trace.rows(Role.PYTHON).size
+        and not is_measured
+        and host_ns >= HOST_SHARE * evidence.judged_ns
+    ):
+        flag = "with_stack=False" if evidence.setting.is_pytorch else "the Python tracer off"
+        yield Caution(
+            code="stacks_inflate_host_time",
+            message=(
+                "Python stacks were recorded, which slows the host. It is less of a bottleneck "
+                "without the profiler."
+            ),
+            remedy=f"Record again with {flag} before acting on host time.",
+        )
+
+
+def _slowed_by_the_profiler(evidence: Evidence) -> Iterator[Caution]:
+    found = profiler_cost(evidence.scope)
+    if found is None or found.slowdown_pct < SLOWDOWN_PCT:
+        return
+    message = (
+        f"Without the profiler a step took {format_ns(found.unprofiled_ns)}, so it slowed the step "
+        f"by {found.slowdown_pct:.0f}%."
+    )
+    if evidence.device is not None:
+        busy_ns = median(evidence.split("busy_ns"))
+        message += f" The device was then idle for about {max(100 - percent(busy_ns, found.unprofiled_ns), 0):.0f}%."
+    yield Caution(
+        code="slowed_by_the_profiler",
+        message=message,
+        remedy=(
+            "Take host times as too high. To lower the cost, record with --no-shapes, and without "
+            "--stacks and --memory."
+        ),
+    )
+
+
+def _clocks(evidence: Evidence) -> Iterator[Caution]:
+    offset = clock_offset_ns(evidence.trace, evidence.device) if evidence.device else 0
+    if abs(offset) > SKEW_NS:
+        yield Caution(
+            code="clock_offset",
+            message=(
+                f"The device's clock is about {format_ns(abs(offset))} "
+                f"{'late' if offset > 0 else 'early'}. Causes and predictions allow for that; "
+                "times are as recorded."
+            ),
+            remedy="A newer profiler or driver may align the clocks better.",
+        )
+
+
+def _missed_frees(evidence: Evidence) -> Iterator[Caution]:
+    if evidence.trace.rows(Role.MEMORY).size:
+        from tracegraph.core.analyses.memory.usage import missed_free_notes
+
+        for note in missed_free_notes(evidence.scope):
+            remedy = "Frees on other threads go unrecorded. Watch the process's own memory instead."
+            yield Caution(code="missed_frees", message=note, remedy=remedy)
+
+
+_CHECKS = (
+    _cut_at_the_start,
+    _cut_by_the_stop,
+    _graphs,
+    _time_of_the_recording,
+    _slowed_by_the_profiler,
+    _stacks,
+    _clocks,
+    _missed_frees,
+)
+
+
+def cautions(evidence: Evidence) -> tuple[Caution, ...]:
+    return tuple(caution for check in _CHECKS for caution in check(evidence))

@@ -1,0 +1,248 @@
+"""What the rules look at: some iterations of the busiest device, or of the main thread."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tracegraph.core.analyses.kernels import KernelRow, all_kernel_rows, kernel_rows
+from tracegraph.core.base.arrays import (
+    Ints,
+    distinct,
+    lookup,
+    median,
+    no_rows,
+    percent,
+    sum_by,
+    without,
+)
+from tracegraph.core.base.intervals import union_lengths
+from tracegraph.core.base.results import NamedTime
+from tracegraph.core.base.units import format_ns
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.gaps import DeviceGaps, busiest_device
+from tracegraph.core.derived.host import BETWEEN_OPS
+from tracegraph.core.derived.idle_totals import IdleTotals
+from tracegraph.core.derived.selection import Scope
+from tracegraph.core.derived.split import Activity, DeviceSplit
+from tracegraph.core.diagnosis.setting import Setting
+from tracegraph.core.model.omissions import lead_in_ns
+from tracegraph.core.semantics.host import FRAMEWORK_WAIT
+from tracegraph.core.semantics.kernels import FAMILY_NAMES
+from tracegraph.core.semantics.names import pattern_for
+from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import WORKING_PHASES, Phase
+
+# An iteration is slow from this many times the median. Of two or three, the quickest is the measure.
+SLOW_RATIO, SLOW_RATIO_OF_FEW, FEW_ITERATIONS = 1.5, 2, 3
+# An iteration bears a cost if it has this share of what the worst one has.
+BEARING_SHARE = 0.25
+SHOWN_ITERATIONS = 4
+JUDGED_PHASE_SHARE = 0.15
+
+# Idle time that the recording, and not the program, is the cause of.
+RECORDING_CAUSES = (Cause.PROFILER, Cause.GRAPH_CAPTURE, Cause.UNKNOWN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    total_ns: int
+    judged_ns: int
+    step_count: int  # over which it is spread evenly; 0 if it is not
+    iterations: tuple[int, ...] | None = None  # that it is confined to
+
+    @property
+    def share_pct(self) -> float:
+        return percent(self.total_ns, self.judged_ns)
+
+    def part(self, time_ns: int) -> str:
+        """Some of the cost, in words."""
+        return (
+            f"{format_ns(time_ns / self.step_count)} a step"
+            if self.step_count
+            else format_ns(time_ns)
+        )
+
+    def __str__(self) -> str:
+        if self.iterations is None:
+            return f"{self.part(self.total_ns)} ({self.share_pct:.0f}%)"
+        return (
+            f"{format_ns(self.total_ns)} in {iterations_text(self.iterations)} "
+            f"({self.share_pct:.0f}% of all the time)"
+        )
+
+
+def iterations_text(numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, numbers[:SHOWN_ITERATIONS]))
+    more = f" and {len(numbers) - SHOWN_ITERATIONS} more" if len(numbers) > SHOWN_ITERATIONS else ""
+    return f"iteration {shown}" if len(numbers) == 1 else f"iterations {shown}{more}"
+
+
+def usual_step_ns(scope: Scope, windows: Ints) -> Ints:
+    """For each of these complete iterations, what one of its phase and batch size takes."""
+    wall, usual = scope.steps.end_ns - scope.steps.start_ns, np.zeros(len(scope.steps), np.int64)
+    for alike in scope.like_steps:
+        usual[alike] = wall[alike].min() if len(alike) <= FEW_ITERATIONS else median(wall[alike])
+    return usual[windows]
+
+
+def typical_windows(scope: Scope) -> Ints:
+    """The complete iterations, less the slow ones. Those are compared with these."""
+    ratio = np.full(len(scope.steps), SLOW_RATIO)
+    for alike in scope.like_steps:
+        batch = scope.steps.batches[alike[0]]
+        if batch.phase and batch.size is None:
+            ratio[alike] = np.inf  # prompts of unknown lengths may take any time
+        elif len(alike) <= FEW_ITERATIONS:
+            ratio[alike] = SLOW_RATIO_OF_FEW
+    start, end = scope.windows(scope.complete)
+    usual = usual_step_ns(scope, scope.complete)
+    typical: Ints = scope.complete[
+        (usual == 0) | ((end - start) / usual.clip(1) <= ratio[scope.complete])
+    ]
+    return typical
+
+
+def judged_scopes(scope: Scope) -> list[Scope]:
+    """A server's phases that take a good part of the time, the largest first. Else the scope."""
+    phase = scope.steps.phase[scope.complete]
+    if len(distinct(phase)) < 2 or not phase.all():
+        return [scope]
+    start, end = scope.windows(scope.complete)
+    time_ns = sum_by(phase, end - start, len(Phase))
+    return [
+        Scope.of(scope.trace, replace(scope.selection, phase=Phase(code).label))
+        for code in np.argsort(-time_ns, kind="stable").tolist()
+        if time_ns[code] >= max(JUDGED_PHASE_SHARE * time_ns.sum(), 1)
+    ] or [scope]
+
+
+class Evidence:
+    """`windows` are positions in `scope.steps`."""
+
+    def __init__(self, scope: Scope, windows: Ints) -> None:
+        self.scope, self.trace, self.windows = scope, scope.trace, windows
+        self.start, self.end = scope.windows(windows)
+        self.device = busiest_device(scope)
+        self.idle = IdleTotals.of(scope, self.device, windows)
+        self.setting = Setting(self.trace, self.device)
+
+    @property
+    def phase(self) -> str | None:
+        """Of a server's steps, if it is the same for all and the trace has others."""
+        judged, present = (
+            set(self.scope.steps.phase[at].tolist()) for at in (self.windows, slice(None))
+        )
+        is_one_of_several = len(judged) == 1 and len(present.intersection(WORKING_PHASES)) > 1
+        return Phase(judged.pop()).label if is_one_of_several else None
+
+    @cached_property
+    def judged_ns(self) -> int:
+        """Without the wait for work that was cut from the file."""
+        lead_in = lead_in_ns(self.trace, self.device) if self.device else 0
+        return int((self.end - np.clip(lead_in, self.start, self.end)).sum())
+
+    @cached_property
+    def slow(self) -> "Evidence | None":
+        """Of the other complete iterations."""
+        others = without(self.scope.complete, self.windows)
+        return Evidence(self.scope, others) if others.size else None
+
+    @cached_property
+    def work(self) -> Ints:
+        if self.device is None:
+            return no_rows()
+        rows = np.sort(self.device.rows)
+        return rows[np.isin(self.scope.steps.position[rows], self.windows)]
+
+    @cached_property
+    def kernels(self) -> list[KernelRow]:
+        is_all = len(self.work) == len(self.scope.work)
+        return all_kernel_rows(self.scope) if is_all else kernel_rows(self.scope, self.work)
+
+    @cached_property
+    def _splits(self) -> list[DeviceSplit]:
+        assert self.device is not None
+        return Activity.of(self.trace, self.device).split(self.start, self.end)
+
+    def is_blank(self, name: str) -> bool:
+        """Whether host time under this name is in no slice that says what the host did."""
+        return name in self._blank_names or FRAMEWORK_WAIT.search(name) is not None
+
+    @cached_property
+    def _blank_names(self) -> set[str]:
+        return {
+            BETWEEN_OPS,
+            *(self.trace.name(row) for row in self.scope.steps.spanning_rows.tolist()),
+        }
+
+    def split(self, figure: str) -> Ints:
+        """One figure of the split, in each window."""
+        return np.array([getattr(split, figure) for split in self._splits])
+
+    def work_named(self, kernels: Iterable[KernelRow]) -> Ints:
+        names = {kernel.name for kernel in kernels}
+        return self.work[self.trace.by_name(names.__contains__, self.work) > 0]
+
+    def busy_ns(self, work: Ints) -> Ints:
+        """In each window, the union of the part of `work` that it owns."""
+        window = lookup(self.windows, self.scope.steps.position[work])
+        return union_lengths(
+            window, self.trace.start_ns[work], self.trace.end_ns[work], len(self.windows)
+        )
+
+    def in_gaps(self, by_gap: Ints) -> Ints:
+        """A time in each of the device's gaps, added up in the window where the gap ends."""
+        assert self.device is not None
+        window = np.searchsorted(self.start, DeviceGaps.of(self.scope, self.device).gaps.end) - 1
+        return sum_by(window.clip(0), by_gap, len(self.windows))
+
+    def cost(self, per_window: Ints) -> Cost:
+        """A cost that fewer than half of the iterations bear is no cost of "a step"."""
+        total, bearing = int(per_window.sum()), per_window >= BEARING_SHARE * per_window.max()
+        if 2 * bearing.sum() <= len(bearing) and total >= 2 * len(bearing) * int(
+            np.sort(per_window)[(len(bearing) - 1) // 2]
+        ):
+            return self.confined_cost(total, self.windows[bearing])
+        return self.steady_cost(total)
+
+    def steady_cost(self, total_ns: int) -> Cost:
+        step_count = len(self.windows) if self.scope.iteration_count else 0
+        return Cost(total_ns=total_ns, judged_ns=self.judged_ns, step_count=step_count)
+
+    def confined_cost(self, total_ns: int, windows: Ints) -> Cost:
+        start, end = self.scope.windows(self.scope.complete)
+        numbers = tuple(self.scope.steps.index[windows].tolist())
+        return Cost(
+            total_ns=total_ns, judged_ns=int((end - start).sum()), step_count=0, iterations=numbers
+        )
+
+    def pattern(self, kernels: Sequence[KernelRow]) -> str:
+        """By which `what-if` and `kernels --match` find these kernels, and nothing else."""
+        names = [kernel.name for kernel in kernels]
+        rows = self.trace.rows(Role.WORK, Role.OP, Role.ANNOTATION)
+        used = np.flatnonzero(np.bincount(self.trace.name_id[rows])).tolist()
+        return pattern_for(
+            names, {self.trace.names[index] for index in used}.union(FAMILY_NAMES).difference(names)
+        )
+
+
+def top_names(cost: Cost, times: Sequence[NamedTime]) -> list[str]:
+    return [f"{cost.part(entry.time_ns)} in {entry.name}" for entry in times[:3]]
+
+
+def kernel_facts(rows: Sequence[KernelRow]) -> list[str]:
+    return [f"{format_ns(row.total_ns)} in {row.count} x {row.name}" for row in rows[:3]]
+
+
+def command_line(scope: Scope, command: str, *options: str) -> str:
+    """The command on this trace, with this selection."""
+    words = ["tracegraph", command, scope.trace.path or "TRACE", *options]
+    for option in scope.selection.options():
+        if option[0] not in options:
+            words += option
+    for path in scope.trace.capture.given if scope.trace.capture else ():
+        words += ["--capture", path]
+    return shlex.join(words)

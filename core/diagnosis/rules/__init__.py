@@ -1,0 +1,1 @@
+"""The rules that make findings, in a file per topic."""

@@ -1,0 +1,184 @@
+"""The device itself: slow kernels, and queued work that does not run."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tracegraph.core.analyses.kernels import KernelRow
+from tracegraph.core.analyses.roofline.shortfall import largest_shortfall
+from tracegraph.core.base.arrays import Ints, percent
+from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.diagnosis.evidence import Cost, Evidence, kernel_facts
+from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.setting import Setting
+from tracegraph.core.model.clocks import MAX_LATENCY_NS
+from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.rank import Change
+from tracegraph.core.semantics.kernels import FUSABLE_FAMILIES, FUSED_KERNEL, LAYOUT_KERNEL
+from tracegraph.core.semantics.names import shorten
+from tracegraph.core.semantics.precision import is_matrix_vector
+
+# What a tuned, fused or tensor-core kernel is taken to gain, for the replay.
+ASSUMED_SPEEDUP = 2
+# Fusion needs this share of the time to be in kernels that have another to be fused with.
+PAIRED_SHARE = 0.3
+# Changes of layout get a remedy of their own from this share of that time.
+LAYOUT_SHARE = 0.2
+
+
+@rule(threshold=0.10)
+def device_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    by_gap = evidence.idle.by_gap(Cause.KERNEL_GAP)
+    by_gap[by_gap <= MAX_LATENCY_NS] = 0
+    if evidence.device is not None and by_gap.sum() >= least_ns:
+        cost = evidence.cost(evidence.in_gaps(by_gap))
+        yield Claim(
+            cost=cost,
+            message=(
+                f"The device shows no work for {cost} although work is queued. The trace does not "
+                "say why."
+            ),
+            facts=[
+                f"{plural(int(np.count_nonzero(by_gap)), 'gap')}, the longest "
+                f"{format_ns(int(by_gap.max()))}"
+            ],
+            remedy=(
+                "Look for what it leaves out: kernels that were filtered from the file, another "
+                "process on the device, or a wait for another rank."
+            ),
+            command=["idle"],
+        )
+
+
+def _faster(
+    evidence: Evidence, rows: Sequence[KernelRow], cost: Cost, message: str, remedy: str
+) -> Claim:
+    pattern = evidence.pattern(rows)
+    return Claim(
+        cost=cost,
+        message=message,
+        facts=kernel_facts(rows),
+        remedy=remedy,
+        command=["kernels", "--match", pattern],
+        fix=Change(speedups=((pattern, ASSUMED_SPEEDUP),)),
+        blames=frozenset(row.name for row in rows),
+    )
+
+
+def _tensor_core_remedy(setting: Setting) -> str:
+    types = "bf16 or fp16" if setting.has_bf16 else "fp16"
+    has_tf32 = (setting.nvidia_generation or 0) >= 8
+    if not setting.tunes_pytorch:
+        return f"Run them in {types}{', or allow TF32' if has_tf32 else ''}. Keep sizes multiples of 8."
+    tf32 = ', or allow TF32 with torch.set_float32_matmul_precision("high")' if has_tf32 else ""
+    return f"Use autocast with {types}{tf32}. Keep sizes multiples of 8."
+
+
+@rule(threshold=0.10)
+def no_tensor_cores(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    rows = [r for r in evidence.kernels if r.tensor_cores is False and not is_matrix_vector(r.name)]
+    if (
+        sum(row.total_ns for row in rows) >= least_ns
+        and (evidence.setting.nvidia_generation or 7) >= 7
+    ):
+        cost = evidence.cost(evidence.busy_ns(evidence.work_named(rows)))
+        message = f"Matrix kernels that use no tensor cores take {cost}."
+        yield _faster(evidence, rows, cost, message, _tensor_core_remedy(evidence.setting))
+
+
+@rule(threshold=0.40)
+def dominant_kernel(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    rows = [row for row in evidence.kernels if row.kind == "compute"]
+    # Time in a tensor-core kernel is where time should go, and of two kernels one must lead.
+    if (
+        len(rows) < 3
+        or rows[0].tensor_cores
+        or rows[0].family == "graph"
+        or rows[0].total_ns < least_ns
+    ):
+        return
+    cost = evidence.cost(evidence.busy_ns(evidence.work_named(rows[:1])))
+    message = f"One kernel takes {cost}: {shorten(rows[0].name, 70)}"
+    yield _faster(
+        evidence,
+        rows[:1],
+        cost,
+        message,
+        "Tune or replace this kernel first: no other can win as much.",
+    )
+
+
+def _could_be_fused(trace: Trace, work: Ints) -> bool:
+    """Whether no compiler made most of these kernels, and they often run in unlike pairs."""
+    time = trace.duration_ns[work]
+    follows = (np.diff(work) == 1) & (np.diff(trace.name_id[work]) != 0)
+    paired_ns = time[np.append(follows, False) | np.append(False, follows)].sum()
+    compiled_ns = time[trace.named(FUSED_KERNEL, work)].sum()
+    return bool(paired_ns >= PAIRED_SHARE * time.sum() and 2 * compiled_ns <= time.sum())
+
+
+@rule(threshold=0.35)
+def unfused_kernels(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    rows = [
+        row for row in evidence.kernels if row.kind == "compute" and row.family in FUSABLE_FAMILIES
+    ]
+    if sum(row.total_ns for row in rows) < least_ns:
+        return
+    work = evidence.work_named(rows)
+    if not _could_be_fused(evidence.trace, work):
+        return
+    cost = evidence.cost(evidence.busy_ns(work))
+    share = percent(
+        sum(row.total_ns for row in rows), sum(row.total_ns for row in evidence.kernels)
+    )
+    how = (
+        "Fuse them with torch.compile"
+        if evidence.setting.tunes_pytorch and not evidence.setting.is_compiled
+        else "Fuse them"
+    )
+    remedy = f"{how}, so that each value is read and written once. Drop needless casts and copies."
+    time = evidence.trace.duration_ns[work]
+    if time[evidence.trace.named(LAYOUT_KERNEL, work)].sum() >= LAYOUT_SHARE * time.sum():
+        remedy += " Many change the layout for convolutions, so keep tensors channels-last."
+    yield Claim(
+        cost=cost,
+        message=f"Elementwise and copy kernels take {cost}, which is {share:.0f}% of device work.",
+        facts=kernel_facts(rows),
+        remedy=remedy,
+        command=["kernels", "--sequences"],
+        fix=Change(
+            speedups=tuple(
+                (family, ASSUMED_SPEEDUP) for family in sorted({row.family or "" for row in rows})
+            )
+        ),
+    )
+
+
+@rule(threshold=0.10)
+def below_roofline(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    # No op can be worth more than all the compute, and the model is not free.
+    if evidence.trace.duration_ns[evidence.work].sum() < least_ns:
+        return
+    found = largest_shortfall(evidence.scope, evidence.work)
+    if found is None or found.recoverable_ns < least_ns:
+        return
+    steps = len(evidence.windows) if evidence.scope.iteration_count else 0
+    cost = Cost(total_ns=found.recoverable_ns, judged_ns=evidence.judged_ns, step_count=steps)
+    rows = [row for row in evidence.kernels if row.name == found.kernel]
+    # The op's other kernels and this kernel's other calls must both be few, for it to stand for the op.
+    is_its_kernel = rows and 0.8 * found.time_ns <= rows[0].total_ns <= 1.25 * found.time_ns
+    speedup = round(100 / max(found.attainable_pct, 1), 1)
+    yield Claim(
+        cost=cost,
+        message=(
+            f"{found.name} reaches {found.attainable_pct:.2g}% of its {found.bound} roof; at the "
+            f"roof it would take {cost} less."
+        ),
+        facts=[f"{format_ns(found.time_ns)} in {found.count} x {found.name} on {found.shape}"],
+        remedy="Check its layout, alignment and precision"
+        + (", or fuse it with its neighbours." if found.bound == "memory" else "."),
+        command=["roofline"],
+        fix=Change(speedups=((evidence.pattern(rows), speedup),)) if is_its_kernel else None,
+        blames=frozenset(row.name for row in rows),
+    )

@@ -1,0 +1,247 @@
+"""What holds up an inference server, with each engine's own remedies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracegraph.core.analyses.phases import EAGER, step_modes
+from tracegraph.core.base.arrays import INT_MAX, Bools, Ints, is_any, median, sum_by, take
+from tracegraph.core.base.results import time_by_name
+from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.context import op_parent
+from tracegraph.core.derived.gaps import DeviceGaps
+from tracegraph.core.diagnosis.evidence import Cost, Evidence
+from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.rules.host import HOST_WORK, THE_HOST
+from tracegraph.core.model.clocks import SKEW_NS
+from tracegraph.core.replay.rank import Change
+from tracegraph.core.semantics.kernels import CAST_KERNEL, CAST_OP, FAMILY_NAMES, MATRIX_FAMILIES
+from tracegraph.core.semantics.names import shorten
+from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import (
+    OVERLAPPED_SCHEDULING,
+    SGLANG,
+    STAGES,
+    TENSORRT_LLM,
+    VLLM,
+    Phase,
+    stage_of,
+)
+
+# Taking away all of the host's overhead stands for closing the gap if the gap is this share of it.
+MOST_OF_THE_HOST = 0.8
+# A cast is in every layer of a model that has at least this many.
+MIN_LAYERS = 4
+# Up to this many tokens, a product takes the time of reading its weights, so padding is free.
+FREE_TOKENS = 32
+
+_OVERLAP = {
+    VLLM: "Start vLLM with --async-scheduling, so that it prepares the next step during this one.",
+    SGLANG: "Let SGLang prepare the next step during this one: drop --disable-overlap-schedule.",
+    TENSORRT_LLM: "Let the next step be prepared during this one: set disable_overlap_scheduler to false.",
+    None: "Let the server prepare the next step during this one (overlapped scheduling).",
+}
+_ALREADY_OVERLAPPED = (
+    "Scheduling overlaps the device already, but takes longer than a step or waits for it. Cut "
+    "the largest stage, give the server a faster CPU core, or run larger batches."
+)
+_USE_GRAPHS = {
+    VLLM: "Start vLLM without --enforce-eager, and with a cudagraph_mode other than NONE.",
+    SGLANG: "Start SGLang without --disable-cuda-graph.",
+    TENSORRT_LLM: "Set cuda_graph_config, with these batch sizes.",
+    None: "Turn off the server's eager mode.",
+}
+_GRAPH_SIZES = {
+    VLLM: "cudagraph_capture_sizes in --compilation-config",
+    SGLANG: "--cuda-graph-bs",
+    TENSORRT_LLM: "cuda_graph_config.batch_sizes",
+    None: "the server's list of graph sizes",
+}
+
+
+def _is_between_steps(evidence: Evidence) -> Bools:
+    """For each gap, whether it ends before its step's model begins, with a replay or a product."""
+    assert evidence.device is not None
+    trace, work, steps = evidence.trace, evidence.work, evidence.scope.steps
+    is_matrix = is_any(trace.family[work], map(FAMILY_NAMES.index, MATRIX_FAMILIES))
+    is_model = is_matrix | (trace.graph_replay[work] >= 0)
+    # With names that say nothing, the model is taken to begin with the first long kernel.
+    is_model |= trace.duration_ns[work] >= 0.05 * median(evidence.end - evidence.start)
+    begins = np.full(len(steps), INT_MAX)
+    np.minimum.at(begins, steps.position[work[is_model]], trace.start_ns[work[is_model]])
+    gaps = DeviceGaps.of(evidence.scope, evidence.device).gaps
+    window = (np.searchsorted(steps.start_ns, gaps.end) - 1).clip(0)
+    between: Bools = (gaps.end <= begins[window]) & (begins[window] < INT_MAX) & (window > 0)
+    return between
+
+
+def _stage_facts(evidence: Evidence, gaps: Bools, cost: Cost) -> tuple[list[str], str]:
+    """The time of each stage, and a sentence on the largest."""
+    trace, pieces = evidence.trace, evidence.idle.pieces(gaps, Cause.SYNC, *HOST_WORK)
+    rows = trace.rows(Role.ANNOTATION, Role.PYTHON, Role.RUNTIME)
+    rows = rows[trace.by_name(stage_of, rows) > 0]
+    around = take(trace.enclosing(rows), pieces.row)
+    stage = np.zeros(len(around), np.int64)
+    stage[around >= 0] = trace.by_name(stage_of, around[around >= 0])
+    times = time_by_name(["other host work", *STAGES], stage, pieces.duration)
+    if len(np.unique(stage[stage > 0])) < 2:
+        return ["Record with stacks, or with the engine's profiling scopes, to see the stages"], ""
+    facts = [f"{cost.part(entry.time_ns)} in {entry.name}" for entry in times]
+    shares = (f"{e.name} {100 * e.time_ns / pieces.duration.sum():.0f}%" for e in times[:3])
+    return facts, f" By stage: {', '.join(shares)}."
+
+
+def _overlaps(evidence: Evidence) -> bool:
+    """By the scheduler's frames, or because most steps wait only for an earlier step's work."""
+    trace, position, work = evidence.trace, evidence.scope.steps.position, evidence.work
+    if trace.select(OVERLAPPED_SCHEDULING, Role.PYTHON).size:
+        return True
+    calls = np.flatnonzero(trace.blocking & (position >= 0))
+    waited_ns, worked_ns = np.zeros((2, len(evidence.scope.steps)), np.int64)
+    np.maximum.at(waited_ns, position[calls], trace.end_ns[calls])
+    np.maximum.at(worked_ns, position[work], trace.end_ns[work])
+    runs_ahead = (waited_ns > 0) & (waited_ns + SKEW_NS < worked_ns)
+    return bool(2 * runs_ahead[evidence.windows].sum() > len(evidence.windows))
+
+
+@rule(threshold=0.05)
+def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    if evidence.device is None or not evidence.scope.is_serving or not evidence.work.size:
+        return
+    by_gap, between = evidence.idle.by_gap(Cause.SYNC, *HOST_WORK), _is_between_steps(evidence)
+    cost = evidence.cost(evidence.in_gaps(by_gap * between))
+    if cost.total_ns < least_ns:
+        return
+    facts, stages = _stage_facts(evidence, between, cost)
+    yield Claim(
+        cost=cost,
+        message=(
+            f"The device drains between steps, and waits {cost} for the host to prepare the "
+            f"next.{stages}"
+        ),
+        facts=facts,
+        remedy=_ALREADY_OVERLAPPED if _overlaps(evidence) else _OVERLAP[evidence.setting.engine],
+        command=["idle"],
+        fix=Change(no_host_overhead=True)
+        if cost.total_ns >= MOST_OF_THE_HOST * by_gap.sum()
+        else None,
+        blames=THE_HOST,
+    )
+
+
+@rule(threshold=0.10)
+def eager_decode(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    scope, setting = evidence.scope, evidence.setting
+    if evidence.device is None or not setting.has_graphs or not scope.is_serving:
+        return
+    modes = step_modes(scope)
+    is_decode = scope.steps.phase[evidence.windows] == Phase.DECODE
+    is_eager = is_decode & np.array([modes[at] == EAGER for at in evidence.windows.tolist()])
+    if not is_eager.any():
+        return
+    inside = evidence.idle.by_gap(*HOST_WORK) * ~_is_between_steps(evidence)
+    cost = evidence.cost(evidence.in_gaps(inside) * is_eager)
+    remedy = _USE_GRAPHS[setting.engine]
+    if any(modes[at] not in (EAGER, None) for at in evidence.windows[is_decode].tolist()):
+        largest = max(
+            scope.steps.batches[at].request_count or 0 for at in evidence.windows[is_eager].tolist()
+        )
+        remedy = (
+            f"Other batch sizes have graphs. Extend {_GRAPH_SIZES[setting.engine]} to {largest}."
+        )
+    launches = median(scope.steps.launched_count[evidence.windows[is_eager]])
+    yield Claim(
+        cost=cost,
+        message=(
+            f"Decode runs without {setting.graph_name}s, and the device idles {cost} between its "
+            "kernels."
+        ),
+        facts=[
+            f"{plural(int(is_eager.sum()), 'eager step')}, of {launches:,} kernels and copies each"
+        ],
+        remedy=remedy,
+        command=["launches"],
+        fix=Change(no_host_overhead=True),
+        blames=THE_HOST,
+    )
+
+
+def _padded_sizes(evidence: Evidence, replayed: Ints) -> Ints:
+    """For each window, the size of its graph, by the step's name or by a capture. Else 0."""
+    trace, steps = evidence.trace, evidence.scope.steps
+    sizes = np.array([batch.padded_count or 0 for batch in steps.batches], np.int64)
+    captured = trace.arg("captured_size").ints(trace.launch[replayed], 0)
+    np.maximum.at(sizes, steps.position[replayed], captured)
+    return sizes[evidence.windows]
+
+
+@rule(threshold=0.10)
+def padded_batch(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    trace, work = evidence.trace, evidence.work
+    replayed = work[trace.graph_replay[work] >= 0]
+    if not evidence.scope.is_serving or not replayed.size:
+        return
+    padded = _padded_sizes(evidence, replayed)
+    batches = [evidence.scope.steps.batches[at] for at in evidence.windows.tolist()]
+    real = np.array([(b.request_count if b.padded_count else b.token_count) or 0 for b in batches])
+    unused = np.where((real > 0) & (padded > real), 1 - real / np.maximum(padded, 1), 0)
+    unused[padded <= FREE_TOKENS] = 0
+    # Attention skips the padding.
+    replayed = replayed[trace.family[replayed] != FAMILY_NAMES.index("attention")]
+    wasted = (evidence.busy_ns(replayed) * unused).astype(np.int64)
+    cost, worst = evidence.cost(wasted), int(wasted.argmax())
+    if_all = "" if batches[worst].padded_count else ", unless a smaller one's capture is missing"
+    yield Claim(
+        cost=cost,
+        message=(
+            f"A batch of {real[worst]} is padded to a graph of {padded[worst]}{if_all}. That "
+            "costs at most "
+            f"{cost}, and less where kernels are bound by reading the weights."
+        ),
+        facts=[f"{np.count_nonzero(unused)} of {plural(len(unused), 'step')} are padded"],
+        remedy=f"Add a size near {real[worst]} to {_GRAPH_SIZES[evidence.setting.engine]}.",
+        command=["roofline"],
+    )
+
+
+@rule(threshold=0.02)
+def repeated_cast(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    trace, work = evidence.trace, evidence.work
+    if not evidence.setting.is_server or not work.size:
+        return
+    is_cast = trace.named(CAST_KERNEL, work)
+    outer = take(op_parent(trace), trace.op[work])
+    is_cast[outer >= 0] |= trace.named(CAST_OP, outer[outer >= 0])
+    casts = work[is_cast & (trace.copy_direction[work] == 0)]
+    if trace.duration_ns[casts].sum() < least_ns:
+        return
+    from tracegraph.core.analyses.layers import commonest_sequence, layer_blocks
+
+    sequence = commonest_sequence(evidence.scope, evidence.windows)
+    blocks = layer_blocks(trace, sequence) if sequence else []
+    if not sequence or not blocks or len(blocks[0].start) < MIN_LAYERS:
+        return
+    inside = sequence.rows[blocks[0].start[0] : blocks[0].stop[-1]]
+    inside = inside[np.isin(inside, casts)]
+    counts = np.bincount(trace.name_id[inside], minlength=len(trace.names))
+    # The first layer's cast is often fused with something else.
+    casts = casts[counts[trace.name_id[casts]] >= len(blocks[0].start) - 1]
+    if not casts.size:
+        return
+    name = int(sum_by(trace.name_id[casts], trace.duration_ns[casts], len(trace.names)).argmax())
+    casts = casts[trace.name_id[casts] == name]
+    cost = evidence.cost(evidence.busy_ns(casts))
+    yield Claim(
+        cost=cost,
+        message=(
+            f"The same cast runs in every layer, {counts[name]} times for {cost}: "
+            f"{shorten(trace.names[name], 60)}"
+        ),
+        facts=[f"median {format_ns(median(trace.duration_ns[casts]))} each"],
+        remedy=(
+            "If it casts a weight or a table, store that in the type that its kernel needs. If it "
+            "casts activations, fuse it into the kernel before it."
+        ),
+        command=["layers"],
+    )

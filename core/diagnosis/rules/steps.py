@@ -1,0 +1,121 @@
+"""Iterations that are slower than the rest, and what they have more of."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracegraph.core.base.arrays import Ints, groups, median
+from tracegraph.core.base.results import time_by_name
+from tracegraph.core.base.units import format_ns, plural
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.host import BETWEEN_OPS
+from tracegraph.core.diagnosis.evidence import RECORDING_CAUSES, Evidence, usual_step_ns
+from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.rules.host import HOST_WORK
+from tracegraph.core.semantics.names import shorten
+from tracegraph.core.semantics.roles import Kind
+
+_PARTS_OF_SPLIT = {
+    "compute_ns": Kind.COMPUTE,
+    "exposed_communication_ns": Kind.COMMUNICATION,
+    "exposed_memory_ns": Kind.MEMORY,
+}
+# What is named must be this share of the extra time.
+NAMED_SHARE = 0.3
+
+
+def _parts(evidence: Evidence) -> dict[Cause | str, Ints]:
+    """Each window's time, in parts that sum to it: idle time by cause, and the device's work."""
+    # Ops, Python and launches are one part, since a pause can fall in any of them.
+    parts: dict[Cause | str, Ints] = {
+        cause: evidence.idle.per_window(cause) for cause in Cause if cause not in HOST_WORK
+    }
+    parts[Cause.HOST_OP] = evidence.idle.per_window(*HOST_WORK)
+    if evidence.device is not None:
+        parts |= {figure: evidence.split(figure) for figure in _PARTS_OF_SPLIT}
+    return parts
+
+
+def _per_step(evidence: Evidence, part: Cause | str) -> dict[str, float]:
+    """A part's mean time in an iteration, by name."""
+    trace, work = evidence.trace, evidence.work
+    if isinstance(part, Cause):
+        times = evidence.idle.by_name(*(HOST_WORK if part == Cause.HOST_OP else [part]))
+    else:
+        work = work[trace.kind[work] == _PARTS_OF_SPLIT[part]]
+        times = time_by_name(trace.names, trace.name_id[work], trace.duration_ns[work])
+    means: dict[str, float] = defaultdict(float)
+    for entry in times:
+        means[BETWEEN_OPS if evidence.is_blank(entry.name) else entry.name] += entry.time_ns / len(
+            evidence.windows
+        )
+    return means
+
+
+def _explanation(
+    part: Cause | str, extra: list[tuple[float, str]], extra_ns: float
+) -> tuple[str, str]:
+    """What was extra, and the remedy. `extra` has each name's extra time, the largest first."""
+    is_named = bool(extra) and extra[0][0] >= NAMED_SHARE * extra_ns
+    name = shorten(extra[0][1], 70) if is_named else None
+    if part == "exposed_communication_ns" or part == Cause.HOST_COMMUNICATION:
+        return (
+            f"communication, in {name}" if name else "communication",
+            "Look for a rank that was late there, with `tracegraph ranks`.",
+        )
+    if not isinstance(part, Cause):
+        return (
+            f"device work, in {name}" if name else "device work, spread over many kernels",
+            "Check whether its input was larger, or whether it does periodic work such as evaluation.",
+        )
+    if part == Cause.KERNEL_GAP or name == BETWEEN_OPS:
+        return (
+            "time that the trace does not explain",
+            "Record more steps, with stacks, to see whether it recurs and in which code.",
+        )
+    return (
+        f"host time, in {name}" if name else "host time, spread over many slices",
+        "If it recurs, do that work less often or in the background.",
+    )
+
+
+@rule(threshold=0)
+def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    """One claim for each part that makes some iterations slow."""
+    slow = evidence.slow
+    if slow is None:
+        return
+    usual_ns, wall = usual_step_ns(evidence.scope, slow.windows), slow.end - slow.start
+    usual_parts, slow_parts = _parts(evidence), _parts(slow)
+    parts = list(slow_parts)
+    largest = np.argmax([slow_parts[part] - median(usual_parts[part]) for part in parts], axis=0)
+    for index, at in groups(largest):
+        part = parts[index]
+        if part in RECORDING_CAUSES:
+            continue
+        usual, own = (
+            _per_step(evidence, part),
+            _per_step(Evidence(evidence.scope, slow.windows[at]), part),
+        )
+        extra = sorted(((ns - usual.get(name, 0), name) for name, ns in own.items()), reverse=True)
+        cost = evidence.confined_cost(int((wall - usual_ns)[at].sum()), slow.windows[at])
+        what, remedy = _explanation(part, extra, cost.total_ns / len(at))
+        worst = at[wall[at].argmax()]
+        number = int(evidence.scope.steps.index[slow.windows[worst]])
+        others = f", and {plural(len(at) - 1, 'other')} like it" if len(at) > 1 else ""
+        yield Claim(
+            cost=cost,
+            message=(
+                f"Iteration {number} takes {format_ns(wall[worst])}, "
+                f"{wall[worst] / usual_ns[worst]:.1f} "
+                f"times the usual {format_ns(usual_ns[worst])}{others}. The extra is {what}."
+            ),
+            facts=[f"{format_ns(ns)} more in {name}" for ns, name in extra[:3] if ns > 0],
+            remedy=remedy,
+            command=[
+                "analyze" if evidence.device else "critical-path",
+                "--iterations",
+                str(number),
+            ],
+        )

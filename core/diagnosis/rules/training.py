@@ -1,0 +1,244 @@
+"""How a training step is put together: its collectives, its compiled regions and its optimizer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracegraph.core.analyses.passes import pass_times
+from tracegraph.core.base.arrays import Ints, is_any, lookup, median, percent, sum_by, take
+from tracegraph.core.base.intervals import union
+from tracegraph.core.base.results import time_by_name
+from tracegraph.core.base.symbols import intern
+from tracegraph.core.base.units import format_bytes, format_ns, plural
+from tracegraph.core.derived.causes import Cause
+from tracegraph.core.derived.host_collectives import host_collectives
+from tracegraph.core.diagnosis.evidence import Evidence, top_names
+from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.rules.communication import COMMUNICATION, exposed_ns
+from tracegraph.core.semantics.collectives import POINT_TO_POINT, Operation
+from tracegraph.core.semantics.frameworks import (
+    BATCHED_UPDATE,
+    COMPILED_GRAPH,
+    COMPILED_REGION,
+    FSDP_ROOT,
+    FSDP_UNIT,
+    fsdp_unit,
+)
+from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES, Pass
+from tracegraph.core.semantics.roles import Kind, Role
+
+# So many collectives a step, each below this size, are bound by latency and could be bucketed.
+MANY_COLLECTIVES, SMALL_BYTES = 100, 1 << 20
+# Where no size is recorded, a collective this short is small.
+SMALL_NS = 50_000
+MIN_BREAKS = 2
+# A step with this many distinct compiled frames, none inside another, is broken up too.
+MANY_FRAMES = 4
+MANY_UPDATE_LAUNCHES = 100
+
+
+def _judged(evidence: Evidence, rows: Ints) -> Ints:
+    return rows[np.isin(evidence.scope.steps.position[rows], evidence.windows)]
+
+
+def _per_window(evidence: Evidence, rows: Ints, time_ns: Ints) -> Ints:
+    window = lookup(evidence.windows, evidence.scope.steps.position[rows])
+    return sum_by(window[window >= 0], time_ns[window >= 0], len(evidence.windows))
+
+
+@rule(threshold=0.05)
+def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    trace, steps = evidence.trace, len(evidence.windows)
+    if not evidence.setting.trains or np.count_nonzero(trace.collective) < MANY_COLLECTIVES * steps:
+        return
+    from tracegraph.core.job.instances import described_collectives
+
+    rows, collectives, which = described_collectives(evidence.scope)
+    size = np.array([-1 if c.size_bytes is None else c.size_bytes for c in collectives])[which]
+    is_small = np.where(size >= 0, size < SMALL_BYTES, trace.duration_ns[rows] < SMALL_NS)
+    is_small &= ~is_any(trace.collective[rows], (*POINT_TO_POINT, Operation.BARRIER))
+    is_small &= np.isin(evidence.scope.steps.position[rows], evidence.windows)
+    small, size = rows[is_small], size[is_small]
+    if len(small) < MANY_COLLECTIVES * steps:
+        return
+    on_device = small[~trace.on_host[small]]
+    lost = _per_window(evidence, on_device, exposed_ns(evidence, on_device))
+    # The host's time to issue them, or to wait for them, counts where it holds the step up.
+    calls = trace.enclosing(np.flatnonzero(is_any(trace.purpose, COLLECTIVE_PURPOSES))) >= 0
+    share = len(small) / len(_judged(evidence, rows))
+    for pieces, window in evidence.idle.by_window():
+        held = take(calls, pieces.row, False) | (pieces.cause == Cause.HOST_COMMUNICATION)
+        lost = lost + (share * sum_by(window[held], pieces.duration[held], steps)).astype(np.int64)
+    if evidence.device is None:
+        # A wait for gloo is in no slice, so the collectives' own time is the better measure.
+        lost = np.maximum(lost, evidence.busy_ns(np.intersect1d(small, host_collectives(trace))))
+    cost, operation = (
+        evidence.cost(lost),
+        Operation(int(np.bincount(trace.collective[small]).argmax())),
+    )
+    typical = (
+        f"median {format_bytes(median(size[size >= 0]))}"
+        if (size >= 0).any()
+        else "size not recorded"
+    )
+    remedy = (
+        "Send them together: flatten the tensors into buckets, as DistributedDataParallel does."
+    )
+    if operation in (Operation.ALL_GATHER, Operation.REDUCE_SCATTER):
+        remedy = "Shard in larger units, as whole blocks, or send these tensors together."
+    elif 4 * np.count_nonzero(trace.pass_of(small) == Pass.FORWARD) > len(small):
+        remedy = (
+            "The model itself sends them, as SyncBatchNorm and tensor parallelism do. Use less of "
+            "that, or a larger batch."
+        )
+    elif evidence.setting.mentions("DistributedDataParallel"):
+        remedy = (
+            "If they are gradients, raise DistributedDataParallel's bucket_cap_mb. Else send them "
+            "together."
+        )
+    yield Claim(
+        cost=cost,
+        message=(
+            f"A step runs {len(small) // steps:,} small collectives ({typical}), which hold it up "
+            f"for {cost}."
+        ),
+        facts=[
+            f"mostly {operation.name.lower()}, of {format_ns(median(trace.duration_ns[small]))} each"
+        ],
+        remedy=remedy,
+        command=["collectives"],
+        blames=COMMUNICATION,
+    )
+
+
+@rule(threshold=0.05)
+def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    """FSDP gathers a unit's parameters just before it needs them, unless it prefetches."""
+    trace, work = evidence.trace, evidence.work
+    units = trace.select(FSDP_UNIT, Role.ANNOTATION, Role.OP)
+    if not units.size:
+        return
+    around = trace.enclosing(units)
+    rows = work[trace.collective[work] == Operation.ALL_GATHER]
+    unit, time_ns = take(around, trace.launch[rows]), exposed_ns(evidence, rows)
+    if evidence.device is None:
+        # On the CPU the main thread waits inside the unit's own range, in no op.
+        pieces = evidence.idle.pieces(
+            np.ones(len(evidence.windows), bool), Cause.PYTHON, Cause.HOST_COMMUNICATION
+        )
+        rows = pieces.row[pieces.row >= 0]
+        gathers = host_collectives(trace)
+        gathers = gathers[trace.collective[gathers] == Operation.ALL_GATHER]
+        running = union(trace.start_ns[gathers], trace.end_ns[gathers])
+        time_ns = running.length_within(pieces.start, pieces.end)[pieces.row >= 0]
+        unit = around[rows]
+    rows, time_ns, unit = rows[unit >= 0], time_ns[unit >= 0], unit[unit >= 0]
+    cost = evidence.cost(_per_window(evidence, rows, time_ns))
+    if cost.total_ns < least_ns:
+        return
+    ids, at = np.unique(trace.name_id[unit], return_inverse=True)
+    labels, label = intern(fsdp_unit(trace.names[index]) for index in ids.tolist())
+    by_unit = [entry for entry in time_by_name(labels, label[at], time_ns) if entry.name]
+    in_forward = 2 * time_ns[trace.pass_of(rows) == Pass.FORWARD].sum() > time_ns.sum()
+    remedy = (
+        "Keep parameters after the forward pass (reshard_after_forward=False, or SHARD_GRAD_OP), "
+        "or prefetch earlier."
+    )
+    if in_forward:
+        remedy = (
+            "Prefetch further ahead (set_modules_to_forward_prefetch, or forward_prefetch=True), "
+            "or use a larger batch."
+        )
+    if by_unit and by_unit[0].name == FSDP_ROOT and 2 * by_unit[0].time_ns > cost.total_ns:
+        remedy = (
+            "Nothing runs before the root unit's all-gather. Move its large modules into units of "
+            "their own, or call unshard() ahead of the step."
+        )
+    most = f", most for {', '.join(entry.name for entry in by_unit[:3])}" if by_unit else ""
+    yield Claim(
+        cost=cost,
+        message=f"FSDP waits {cost} for all-gathers with no compute beside them{most}.",
+        facts=top_names(cost, by_unit),
+        remedy=f"Check for a late rank first, with `tracegraph ranks`. {remedy}",
+        command=["collectives"],
+        blames=COMMUNICATION,
+    )
+
+
+@rule(threshold=0)
+def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    """After a break, the rest of the function runs as another region inside the first."""
+    trace, steps = evidence.trace, len(evidence.windows)
+    regions = trace.select(COMPILED_REGION, Role.OP, Role.ANNOTATION)
+    if not evidence.scope.iteration_count or not regions.size or evidence.setting.is_server:
+        return
+    around, regions = trace.enclosing(regions), _judged(evidence, regions)
+    resumed = np.count_nonzero(take(around, trace.parent[regions]) >= 0)
+    frames = {trace.names[i].partition("/")[0] for i in np.unique(trace.name_id[regions]).tolist()}
+    if resumed < MIN_BREAKS * steps and len(frames) < MANY_FRAMES:
+        return
+    graphs = trace.select(COMPILED_GRAPH, Role.OP, Role.ANNOTATION)
+    in_graph = (trace.enclosing(graphs) if graphs.size else around) >= 0
+    if evidence.device is None:
+        from tracegraph.core.analyses.ops import op_self_ns
+
+        rows = _judged(evidence, trace.rows(Role.OP))
+        caller, time_ns = rows, op_self_ns(trace)[rows]
+    else:
+        rows = evidence.work[trace.kind[evidence.work] == Kind.COMPUTE]
+        caller, time_ns = trace.launch[rows], trace.duration_ns[rows]
+    of_model = ~is_any(trace.pass_of(rows), (Pass.OPTIMIZER, Pass.OTHER))
+    eager = of_model & ~take(in_graph, caller, False)
+    compiled_pct = percent(time_ns[of_model & ~eager].sum(), time_ns[of_model].sum())
+    cost = evidence.steady_cost(int(time_ns[eager].sum()))
+    remedy = (
+        "List the breaks with TORCH_LOGS=graph_breaks, and remove those in the layers (.item(), "
+        "print, branches on data). fullgraph=True keeps them out."
+    )
+    if resumed < MIN_BREAKS * steps:
+        remedy = (
+            "If these functions are compiled one by one, compile the code around them too. If one "
+            "torch.compile covers them all, a break split it: see TORCH_LOGS=graph_breaks."
+        )
+    what = "op time" if evidence.device is None else "kernel time"
+    yield Claim(
+        cost=cost,
+        message=(
+            f"A step enters {len(regions) // steps} compiled regions, and {compiled_pct:.0f}% of "
+            f"the model's {what} is compiled. The rest takes {cost}."
+        ),
+        facts=[
+            f"{resumed // steps} regions a step resume after a break",
+            f"{plural(len(frames), 'compiled frame')}",
+        ],
+        remedy=remedy,
+        command=["ops", "--match", "Compiled"],
+    )
+
+
+@rule(threshold=0.05)
+def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
+    trace, scope = evidence.trace, evidence.scope
+    times = pass_times(scope) if evidence.device and evidence.setting.tunes_pytorch else None
+    if times is None or times.device_ns is None or times.idle_ns is None:
+        return
+    work = evidence.work[trace.pass_of(evidence.work) == Pass.OPTIMIZER]
+    singles = np.count_nonzero(~trace.named(BATCHED_UPDATE, work))
+    if singles < MANY_UPDATE_LAUNCHES * len(evidence.windows) or 2 * singles < len(work):
+        return
+    at = lookup(scope.complete, evidence.windows)
+    idle_ns = times.idle_ns[Pass.OPTIMIZER, at]
+    cost = evidence.cost(times.device_ns[Pass.OPTIMIZER, at] + idle_ns)
+    yield Claim(
+        cost=cost,
+        message=(
+            f"The optimizer launches {len(work) // len(at):,} kernels a step, parameter by "
+            f"parameter, and takes {cost}."
+        ),
+        facts=[f"{cost.part(int(idle_ns.sum()))} of that the device is idle"],
+        remedy=(
+            "Pass foreach=True or fused=True to the optimizer, and clear gradients with "
+            "set_to_none=True."
+        ),
+        command=["launches"],
+    )

@@ -1,0 +1,1 @@
+"""Ranks summarised and matched. One trace is a job of one rank."""

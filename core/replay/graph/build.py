@@ -1,0 +1,142 @@
+"""Find the dependencies of a trace: streams, launches, syncs, full queues and threads."""
+
+import numpy as np
+
+from tracegraph.core.base.arrays import (
+    Ints,
+    lookup,
+    run_starts,
+)
+from tracegraph.core.derived.host import Host
+from tracegraph.core.derived.host_collectives import blocked_from_ns, done_ns, host_collectives
+from tracegraph.core.derived.queues import issuing_calls
+from tracegraph.core.model.clocks import MAX_LATENCY_NS, on_host_clock
+from tracegraph.core.model.markers import Markers
+from tracegraph.core.replay.graph import handovers, syncs
+from tracegraph.core.replay.graph.polling import Polls, find_polls
+from tracegraph.core.replay.graph.sketch import Sketch
+from tracegraph.core.replay.graph.streams import Streams
+from tracegraph.core.replay.graph.structure import Edge, Graph
+
+
+class _Builder(Sketch):
+    def __init__(self, host: Host, streams: Streams) -> None:
+        self.trace, self.host, self.streams = host.trace, host, streams
+        super().__init__(streams.work, streams.start_ns[streams.work], streams.end_ns[streams.work])
+
+    def add_streams(self, main: int) -> Ints:
+        """Order on each stream, and launches. Returns when each work was free to begin.
+
+        `main` is the thread that drives the steps, or -1.
+        """
+        trace, start, end = self.trace, self.streams.start_ns, self.streams.end_ns
+        self.edges(Edge.WORK, self.starts(self.work), self.ends(self.work), self.work)
+        ready = np.zeros(len(self.work), np.int64)
+        for stream in self.streams.by_lane.values():
+            rows, before, latest = stream.rows[1:], stream.rows[:-1], stream.latest[:-1]
+            free = end[latest] <= start[rows]
+            self.edges(Edge.STREAM, self.ends(latest[free]), self.starts(rows[free]), rows[free])
+            # Overlapping work starts some way into the work before it.
+            inside = ~free & (end[before] > start[rows])
+            self.edges(
+                Edge.WORK, self.starts(before[inside]), self.starts(rows[inside]), before[inside]
+            )
+            after = ~free & ~inside
+            self.edges(Edge.STREAM, self.ends(before[after]), self.starts(rows[after]), rows[after])
+            ready[lookup(self.work, rows)] = np.minimum(end[latest], start[rows])
+        rows = self.streams.launched
+        call = issuing_calls(trace, trace.launch[rows])
+        # Work can start before its call returns, and with clock skew before the call begins.
+        given = np.minimum(end[call], start[rows])
+        self.edges(Edge.LAUNCH, self.points(trace.lane_id[call], given), self.starts(rows), rows)
+        at = lookup(self.work, rows)
+        ready[at] = np.maximum(ready[at], given)
+        # Work that never has a launch, and finds its stream idle, was just issued by the host.
+        fresh = (trace.correlation[self.work] < 0) & (start[self.work] - ready > MAX_LATENCY_NS)
+        if main >= 0 and rows.size:
+            rows = self.work[fresh]
+            self.edges(
+                Edge.LAUNCH, self.points(0 * rows + main, start[rows]), self.starts(rows), rows
+            )
+        return ready
+
+    def block(self, kind: Edge, waits: syncs.Waits) -> None:
+        """Each call waits until its work has ended."""
+        calls, source, source_ns = (
+            waits.waiter,
+            self.ends(waits.work),
+            self.streams.end_ns[waits.work],
+        )
+        lane, start, end = (
+            c[calls] for c in (self.trace.lane_id, self.trace.start_ns, self.trace.end_ns)
+        )
+        self.wait(lane, start, np.clip(source_ns, start, end))
+        self.edges(kind, source, self.points(lane, np.maximum(source_ns, start)), calls)
+
+    def add_polls(self, polls: Polls) -> None:
+        done_ns = self.streams.end_ns[polls.work]
+        self.wait(polls.lane, polls.since_ns, done_ns)
+        self.edges(Edge.POLL, self.ends(polls.work), self.points(polls.lane, done_ns))
+
+    def add_handovers(self, kind: Edge, found: handovers.Handovers) -> None:
+        self.wait(found.lane, found.since_ns, found.time_ns)
+        source = self.points(found.source_lane, found.source_ns)
+        self.edges(kind, source, self.points(found.lane, found.time_ns))
+
+    def add_threads(self, rows: Ints, wakers: Ints) -> None:
+        """The threads that launch or hold one of `rows`, and how they hand over to each other."""
+        trace, host = self.trace, self.host
+        producer, consumer = handovers.data_edges(trace)
+        launches = trace.launch[self.streams.launched]
+        rows = np.concatenate([rows, launches, issuing_calls(trace, launches), producer, consumer])
+        # A pool's other threads only wait for those that launch.
+        lanes = np.unique(trace.lane_id[rows]) if wakers.size else handovers.graph_lanes(host, rows)
+        self.add_handovers(Edge.HANDOVER, handovers.between_threads(host, lanes, consumer, wakers))
+        self.add_handovers(Edge.DATA, handovers.data_handovers(trace, producer, consumer))
+        self.add_thread_ends(lanes)
+
+    def add_thread_ends(self, lanes: Ints) -> None:
+        trace = self.trace
+        rows = self.host.stack.rows
+        rows = rows[np.isin(trace.lane_id[rows], lanes)]
+        first = np.flatnonzero(run_starts(trace.lane_id[rows]))
+        if rows.size:
+            self.points(trace.lane_id[rows[first]], trace.start_ns[rows[first]])
+            self.points(trace.lane_id[rows[first]], np.maximum.reduceat(trace.end_ns[rows], first))
+
+
+def build_graph(host: Host, markers: Markers) -> Graph:
+    trace = host.trace
+    streams = Streams(trace, on_host_clock(trace))
+    markers = markers.at(np.flatnonzero(trace.on_host[markers.row]))
+    host_waits, polls = syncs.host_waits(streams), find_polls(host, streams)
+    wakers = handovers.pool_wakers(host, streams)
+    if wakers.size:
+        host_waits = host_waits.where(
+            np.isin(trace.lane_id[host_waits.waiter], trace.lane_id[wakers])
+        )
+    queue_waits = syncs.queue_waits(streams)
+    blocked = syncs.Waits.join([host_waits, queue_waits])
+    # Every edge must point forward, so work ends no later than the wait for it.
+    streams = streams.ending_by(
+        np.append(blocked.work, polls.work),
+        np.append(trace.end_ns[blocked.waiter], polls.woken_ns),
+    )
+    builder = _Builder(host, streams)
+    ready_ns = builder.add_streams(-1 if wakers.size else host.main_lane)
+    stream_waits = syncs.stream_waits(streams, ready_ns)
+    work, waiter, _ = stream_waits
+    builder.edges(Edge.EVENT, builder.ends(work), builder.starts(waiter), waiter)
+    builder.block(Edge.SYNC, host_waits)
+    builder.add_polls(polls)
+    builder.block(Edge.QUEUE, queue_waits)
+    builder.add_threads(np.append(host_waits.waiter, markers.row), wakers)
+    lanes = trace.lane_id[markers.row]
+    lanes = lanes if markers.spans else host.driver[lanes]
+    opens, closes = (
+        builder.points(lanes, times) for times in (markers.opens_ns, markers.closes_ns)
+    )
+    rows = host_collectives(trace)
+    moments = (trace.start_ns[rows], blocked_from_ns(trace, rows), done_ns(host, rows))
+    collective_nodes = np.array([builder.points(trace.lane_id[rows], time) for time in moments])
+    return builder.finish(opens, closes, collective_nodes, host_waits, stream_waits)
