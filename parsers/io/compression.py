@@ -1,6 +1,8 @@
 """Unpack a byte stream by its magic bytes, keeping all that unpacks from a damaged one."""
 
 import codecs
+import json
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -8,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 BLOCK_BYTES = 512 << 10
 READ_BYTES = 128 << 10
+# No text: a tar whose first name is one letter, and a Perfetto trace whose first packet is empty.
+_BINARY = re.compile(rb".\0{7}|\n\0\n[^\0]")
 
 Read = Callable[[int], bytes]
 
@@ -143,24 +147,13 @@ def _next_member(data: bytes, read: Read) -> bytes:
     return data
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, text, zeros in (("utf-16-le", 0, 1), ("utf-16-be", 1, 0)):
-        if len(head) >= 4 and head[text] in b"{[ \t\r\n" and head[zeros:4:2] == b"\0\0":
-            return encoding
-    return None
-
-
 def as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """The blocks without a byte order mark, and recoded if they are UTF-16 or UTF-32."""
     head = b""
-    while len(head) < 4 and (block := next(blocks, b"")):
+    while len(head) < 8 and (block := next(blocks, b"")):
         head += block
-    encoding = _wide_encoding(head)
-    if encoding is None:
+    encoding = json.detect_encoding(head)
+    if encoding.startswith("utf-8") or _BINARY.match(head):
         yield head.removeprefix(codecs.BOM_UTF8)
         yield from blocks
         return

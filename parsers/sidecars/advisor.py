@@ -36,7 +36,8 @@ SURVEY_COLUMNS = {
 }
 ROOF_COLUMNS = {"name": ("name",), "rate": ("bandwidth",), "kind": ("type",)}
 
-_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
+# In a spreadsheet's own code page, a µ, a dash or a space that groups digits reads as U+FFFD.
+_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "\ufffds": 1e-6}
 _PLAIN = {"": 1.0}
 _SURVEY_UNITS: dict[str, Mapping[str, float]] = {
     "self_seconds": _SECONDS,
@@ -56,9 +57,9 @@ _RATE_UNITS = _PLAIN | {
 _LEAST_RATE = 1e6
 _LEAST, _MOST = 1e-30, 1e30
 
-_ABSENT = frozenset(["", "-", "--", "\u2013", "\u2014", *"n/a #n/a na nan null none".split()])
-_NUMBER = re.compile(r"(<)?\+?([0-9.,]*[0-9][.,]?)(e[-+]?[0-9]{1,3})?([a-zµ/]*)")
-_SPACING = re.compile(r"[\s'\u2019_\u200b]")
+_ABSENT = frozenset(["", "-", "--", *"\u2013\u2014\ufffd", *"n/a #n/a na nan null none".split()])
+_NUMBER = re.compile(r"(<)?\+?([0-9.,]*[0-9][.,]?)(e[-+]?[0-9]{1,3})?([a-zµ\ufffd/]*)")
+_SPACING = re.compile(r"[\s'\u2019_\u200b]|(?<=[0-9])\ufffd(?=[0-9]{3})")
 # The ways to write a number with each decimal mark.
 _STYLES = {
     ".": re.compile(r"([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?"),
@@ -305,11 +306,7 @@ def _text(source: Source) -> str:
         raise ReadError("it is too large to be an Advisor report.") from None
     if any(warning.data_lost for warning in diagnostics.warnings()):
         raise ReadError("the compressed file is damaged or cut short.")
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # what Excel writes as plain "CSV"
-    return text.rstrip("\x1a\0")
+    return data.decode("utf-8", "replace").rstrip("\x1a\0")
 
 
 def is_report(source: Source) -> bool:

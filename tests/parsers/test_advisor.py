@@ -31,9 +31,14 @@ def german(cell):
     return cell.replace(".", ",") if re.fullmatch(r"[< 0-9.]+s?", cell) else cell
 
 
+def french(cell):
+    return german(cell).replace(".", "\xa0") if cell.isdigit() else german(cell)
+
+
 FORMS = {
     "excel": lambda text: saved(text).encode("utf-8-sig"),
     "german": lambda text: saved(text, ";", german).encode("cp1252"),
+    "french": lambda text: saved(text, ";", french).encode("cp1252"),
     "unicode text": lambda text: saved(text, "\t").encode("utf-16"),
     "grouped": lambda text: saved(
         text, cell=lambda c: f"{int(c):,}" if c.isdigit() else c
@@ -55,6 +60,13 @@ def test_a_file_saved_again_reads_the_same(tmp_path, form):
 
     assert advisor.read_survey(source(SURVEY)) == advisor.parse_survey(SURVEY)
     assert advisor.read_roofs(source(ROOFS)) == advisor.parse_roofs(ROOFS, "file")
+
+
+def test_signs_of_a_code_page(tmp_path):
+    text = "Function Call Sites and Loops;Self Time;Self GFLOP\ncaf\xe9;1\xa0500 \xb5s;\u2013\n"
+    (tmp_path / "file").write_bytes(text.encode("cp1252"))
+    (loop,) = advisor.read_survey(Source.of_file(str(tmp_path / "file")))
+    assert (loop.name, loop.self_seconds, loop.gflop) == ("caf\ufffd", pytest.approx(0.0015), None)
 
 
 def test_survey():

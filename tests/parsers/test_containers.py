@@ -37,6 +37,19 @@ def test_a_cut_stream_keeps_what_unpacks(load, codec):
     assert len(trace) > 100
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"])
+def test_wide_text(load, encoding):
+    assert table(load(f"\n\n{TEXT.decode()}".encode(encoding))) == table(load(TEXT))
+
+
+def test_zero_bytes_at_the_start_of_a_binary_file_are_no_wide_text(load, tmp_path):
+    with tarfile.open(tmp_path / "job.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(HEALTHY, "0")
+    assert table(tracegraph.load(tmp_path / "job.tar")) == table(load(TEXT))
+    packets = (FIXTURES / "producers/rocprofv3.pftrace").read_bytes()
+    assert table(load(b"\n\0" + packets)) == table(load(packets))
+
+
 def test_gzip_without_isal(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "isal", None)
     assert table(load(gzip.compress(TEXT) + gzip.compress(b" " * 2_000_000))) == table(load(TEXT))
