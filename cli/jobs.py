@@ -9,8 +9,8 @@ from tracegraph.cli.options import Reading
 from tracegraph.core.analyses.job.rank_analysis import with_summary
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.io.discovery import Discovery
-from tracegraph.parsers.run.batch import Batch
+from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.results import Results
 
 if TYPE_CHECKING:
     from tracegraph.core.job.summary import RankSummary
@@ -20,12 +20,12 @@ R = TypeVar("R")
 
 
 def read_job(
-    found: Discovery,
+    found: Inputs,
     reading: Reading,
     selection: Selection | None,
     analysis: Callable[[Trace], R],
     change: "Change | None" = None,
-) -> "tuple[Batch[R], list[RankSummary]]":
+) -> "tuple[Results[R], list[RankSummary]]":
     """The results, and the ranks' summaries. There are none unless the traces have several ranks."""
     function = partial(
         with_summary,

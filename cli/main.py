@@ -18,7 +18,7 @@ import typer
 
 import tracegraph
 from tracegraph.cli import process
-from tracegraph.cli.exit_codes import EXIT_CLOSED_PIPE, EXIT_ERROR, EXIT_INTERRUPTED
+from tracegraph.cli.process import EXIT_CLOSED_PIPE, EXIT_ERROR, EXIT_INTERRUPTED
 
 # Each panel's commands, with the module under cli/commands that has the function of that name.
 COMMANDS = {
@@ -146,8 +146,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     for panel, commands in COMMANDS.items():
         for name, module in commands.items():
             if name == only or not known:
-                found = importlib.import_module(f"tracegraph.cli.commands.{module}")
-                function = getattr(found, name.replace("-", "_"))
+                imported = importlib.import_module(f"tracegraph.cli.commands.{module}")
+                function = getattr(imported, name.replace("-", "_"))
                 settings = getattr(function, "context_settings", None)
                 add = app.command(name, rich_help_panel=panel, context_settings=settings)
                 add(_as_command(function))

@@ -1,14 +1,23 @@
-"""Set up the process of a command: its standard streams and its signals."""
+"""The process of a command: its standard streams, its signals and its exit codes."""
 
 import io
 import os
 import signal
 import sys
 import time
-from typing import TextIO
+from collections.abc import Callable
+from typing import TextIO, TypeVar
+
+R = TypeVar("R")
+
+EXIT_GATE_FAILED = 1
+EXIT_ERROR = 2
+EXIT_INTERRUPTED = 130
+EXIT_CLOSED_PIPE = 141
 
 # A shell or `timeout` often sends a signal twice, and the second must not cut the cleaning up short.
 REPEAT_SECONDS = 3
+POLL_SECONDS, GRACE_SECONDS = 0.05, 1.0
 
 
 def _stand_in(descriptor: int, flags: int) -> TextIO:
@@ -46,3 +55,29 @@ def unwind_on_signals() -> None:
         number = getattr(signal, name, None)
         if number is not None and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, interrupt)
+
+
+def run_interruptibly(work: Callable[[], R], cancel: Callable[[], None] = lambda: None) -> R:
+    """The result of native `work`. On an interrupt, `cancel` is called until it has stopped.
+
+    Python handles a signal only on the main thread, and there a library may put it off or turn
+    it into an error of its own. So `work` runs on another thread.
+    """
+    from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+    running: Future[R] = Future()  # in case the interrupt comes while the thread starts
+    with ThreadPoolExecutor(1) as executor:
+        try:
+            running = executor.submit(work)
+            # With a timeout, since a signal that another thread receives wakes no wait.
+            while not running.done():
+                wait([running], POLL_SECONDS)
+        except KeyboardInterrupt:
+            deadline = time.monotonic() + GRACE_SECONDS
+            while not running.done():
+                if time.monotonic() > deadline:
+                    os._exit(EXIT_INTERRUPTED)  # an orderly exit would wait for the thread
+                cancel()
+                wait([running], POLL_SECONDS)
+            raise
+    return running.result()

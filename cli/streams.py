@@ -31,7 +31,7 @@ def _give_up(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def check_target(target: Path | None, inputs: Iterable[str]) -> None:
+def check_target(target: Path | None, inputs: Iterable[str] = ()) -> None:
     """Refuse, before any work is done, to write over an input or where we cannot."""
     if target is None or str(target) == "-":
         return

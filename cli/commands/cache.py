@@ -21,14 +21,14 @@ def cache(
 
     Example: tracegraph cache clear
     """
-    from tracegraph.cli import pipeline, streams
+    from tracegraph.cli import printing, streams
     from tracegraph.cli.render.document import Facts
     from tracegraph.core.base.results import to_dict
     from tracegraph.core.base.units import format_bytes
     from tracegraph.parsers.io import cache as store
 
     refuse("cache", output, "top")
-    streams.check_target(output.output, ())
+    streams.check_target(output.output)
     before = store.clear() if action == Action.CLEAR else None
     now = store.info()
     facts = [
@@ -39,9 +39,9 @@ def cache(
     if before:
         facts.append(("Removed", f"{before.entry_count:,} ({format_bytes(before.size_bytes)})"))
     removed = {"removed_count": before.entry_count if before else 0}
-    pipeline.emit(
+    printing.emit(
         output,
-        lambda: pipeline.schema("cache") | to_dict(now) | removed,
+        lambda: printing.schema("cache") | to_dict(now) | removed,
         lambda: [Facts(facts)],
         lambda plain: [plain],
     )

@@ -1,16 +1,14 @@
 """diff, baseline and check."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, Any
 
 import typer
 
-from tracegraph.cli.exit_codes import EXIT_GATE_FAILED
 from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option, refuse
-
-if TYPE_CHECKING:
-    from tracegraph.cli.sides import Side, SideReader
+from tracegraph.cli.process import EXIT_GATE_FAILED
 
 AllowDamaged = Annotated[
     bool, option("--allow-damaged", help="Accept lost data or missing device timing.")
@@ -25,76 +23,6 @@ ConfigFile = Annotated[
 _SIDE = "A trace, a directory of traces, or a baseline file."
 
 
-def _gate_reader(
-    config: Path | None,
-    filters: Filters,
-    reading: Reading,
-    targets: list[Path | None],
-    allow_missing_ranks: bool,
-) -> "SideReader":
-    """`baseline` and `check` read the same settings, so that they measure in the same way."""
-    from tracegraph.cli import streams
-    from tracegraph.cli.sides import SideReader
-    from tracegraph.core.base.errors import UsageError
-    from tracegraph.parsers.sidecars.config import load_config
-
-    settings = load_config(config)
-    for warning in settings.warnings:
-        streams.say("warning", warning)
-    if settings.warnings and reading.strict:
-        raise UsageError("there were warnings, and --strict makes them an error")
-    for target in targets:
-        streams.check_target(target, settings.files)
-    whole_jobs = not (allow_missing_ranks or settings.allow_missing_ranks)
-    return SideReader(filters, reading, targets, settings, whole_jobs)
-
-
-class _Gate(NamedTuple):
-    baseline: "Side | None"
-    rules: list[str]
-    max_regression: str | None
-    notes: list[str]  # on the settings that do not apply
-
-
-def _gate(
-    sides: "SideReader", new: "Side", baseline: str | None, limit: str | None, rules: list[str]
-) -> _Gate:
-    """The flags with the config file, which may serve both a job's traces and its snapshots."""
-    from tracegraph.cli import streams
-    from tracegraph.core.base.errors import UsageError
-    from tracegraph.core.compare.metrics import PEAK
-    from tracegraph.core.compare.rules import Rule, gate_rules
-
-    # An empty value, as from an unset variable, must be an error and not "no baseline".
-    if baseline == "":
-        raise UsageError("--baseline is empty")
-    config, notes = sides.config, []
-    path = baseline or config.baseline
-    for target in sides.targets:
-        streams.check_target(target, filter(None, [config.baseline]))
-    base = None if path is None else sides.open([path], is_baseline_option=True)
-    stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
-    if new.is_snapshot:
-        skipped = []
-        if base is not None and baseline is None and not base.is_snapshot:
-            base, skipped = None, [f"the baseline {path}"]
-        usable = [r for r in stated if r.metric.text == PEAK and (base or not r.relative)]
-        skipped += [rule.text for rule in stated if rule not in usable]
-        if skipped:
-            notes.append(f"not checked on a snapshot: {', '.join(skipped)}")
-        stated = usable
-    rules = [*(rule.text for rule in stated), *rules]
-    is_stated = limit is None and config.max_regression is not None
-    if is_stated and (base is not None or not new.is_snapshot):
-        limit = config.max_regression
-    # This also refuses a bad rule before any long read.
-    defaults, _ = gate_rules(rules, limit, base is not None, new.is_snapshot)
-    if is_stated and limit is not None and not defaults:
-        limit = None
-        notes.append(f"{config.path}: rules replace all that max-regression limits")
-    return _Gate(base, rules, limit, notes)
-
-
 def diff(
     base: Annotated[str, typer.Argument(metavar="BASE", help=_SIDE, show_default=False)],
     new: Annotated[str, typer.Argument(metavar="NEW", help=_SIDE, show_default=False)],
@@ -106,27 +34,28 @@ def diff(
 
     Example: tracegraph diff before.json.gz after.json.gz
     """
-    from tracegraph.cli import pipeline
-    from tracegraph.cli.sides import Files, SideReader
+    from tracegraph.cli import comparison, printing
     from tracegraph.cli.views import compare
     from tracegraph.core.base.results import to_dict
     from tracegraph.core.compare import diff as core
 
-    sides = SideReader(filters, reading, [output.output])
-    opened = [sides.open([base]), sides.open([new])]
-    dumped = [side.found for side in opened if isinstance(side, Files) and side.is_snapshot]
-    if len(dumped) == len(opened):
-        from tracegraph.cli import snapshots
+    sides = comparison.SideReader(filters, reading, [output.output])
+    before, after = sides.open([base]), sides.open([new])
+    result: Any
+    if comparison.are_snapshots(before) and comparison.are_snapshots(after):
+        from tracegraph.cli.views import snapshot
 
-        snapshots.diff(dumped, (base, new), filters, output, reading)
-        return
-    before, after = sides.measure(*opened)
-    result = core.diff(before, after)
-    pipeline.emit(
+        result = comparison.snapshot_changes(sides.snapshots(before), sides.snapshots(after))
+        view, rows = partial(snapshot.diff, result), snapshot.diff_rows
+    else:
+        old, now = sides.measure(before, after)
+        result = core.diff(old, now)
+        view, rows = partial(compare.diff, result), compare.diff_rows
+    printing.emit(
         output,
-        lambda: pipeline.schema("diff") | to_dict(result, output.top) | sides.warnings_dict(),
-        lambda: compare.diff(result, output.top, base, new),
-        compare.diff_rows,
+        lambda: printing.schema("diff") | to_dict(result, output.top) | sides.warnings_dict(),
+        lambda: view(output.top, base, new),
+        rows,
     )
 
 
@@ -145,13 +74,13 @@ def baseline(
 
     Example: tracegraph baseline traces/ -o baseline.json
     """
-    from tracegraph.cli import streams
+    from tracegraph.cli import comparison, streams
     from tracegraph.cli.views import compare
     from tracegraph.core.compare import baseline_format
     from tracegraph.core.compare.changes import SideInfo
     from tracegraph.core.compare.refusals import require_sound
 
-    sides = _gate_reader(config, filters, reading, [output], allow_missing_ranks)
+    sides = comparison.gate_reader(config, filters, reading, [output], allow_missing_ranks)
     (result,) = sides.measure(sides.open(traces))
     which = "the snapshot" if result.is_snapshot else "the trace"
     require_sound(result, which, allow_damaged or sides.config.allow_damaged)
@@ -204,7 +133,7 @@ def check(
 
     Example: tracegraph check trace.json.gz --baseline baseline.json
     """
-    from tracegraph.cli import pipeline, streams
+    from tracegraph.cli import comparison, printing, streams
     from tracegraph.cli.render.junit import junit_text, refusal_reported
     from tracegraph.cli.views import compare
     from tracegraph.core.base.errors import UsageError
@@ -218,10 +147,10 @@ def check(
         refuse("--list-metrics", output, "top")
         if traces or baseline or budget or max_regression or junit or config:
             raise UsageError("--list-metrics checks nothing. Leave it out to run the gate.")
-        streams.check_target(output.output, ())
-        pipeline.emit(
+        streams.check_target(output.output)
+        printing.emit(
             output,
-            lambda: pipeline.schema("metrics") | {"metrics": to_dict(list(METRICS.values()))},
+            lambda: printing.schema("metrics") | {"metrics": to_dict(list(METRICS.values()))},
             compare.metric_list,
             lambda plain: plain["metrics"],
         )
@@ -229,13 +158,15 @@ def check(
     with refusal_reported(junit):
         if not traces:
             raise UsageError("no trace was given. Try: tracegraph check TRACE --baseline FILE")
-        sides = _gate_reader(config, filters, reading, [output.output, junit], allow_missing_ranks)
+        sides = comparison.gate_reader(
+            config, filters, reading, [output.output, junit], allow_missing_ranks
+        )
         settings, sides.workload = sides.config, rates.workload
         new = sides.open(traces)
         if new.is_snapshot:
             refuse("a memory snapshot", rates)
             refuse("a memory snapshot", output, "top")
-        gate = _gate(sides, new, baseline, max_regression, budget or [])
+        gate = comparison.gate_of(sides, new, baseline, max_regression, budget or [])
         *base, run = sides.measure(*filter(None, [gate.baseline, new]), judges_last=True)
         result = core.check(
             run,
@@ -252,9 +183,9 @@ def check(
     if junit is not None:
         streams.write(junit_text(result), junit)
     more = {"config": settings.path} | sides.warnings_dict()
-    pipeline.emit(
+    printing.emit(
         output,
-        lambda: pipeline.schema("check") | to_dict(result, output.top) | more,
+        lambda: printing.schema("check") | to_dict(result, output.top) | more,
         lambda: compare.check(result, output.top, settings.path),
         compare.check_rows,
     )

@@ -52,14 +52,15 @@ def export(
 
     Example: tracegraph export trace.json.gz --iterations 5 --no-python -o step5.json
     """
-    from tracegraph.cli import exporting, pipeline
+    from tracegraph.cli import pipeline
+    from tracegraph.cli.export import files
     from tracegraph.core.base.errors import UsageError
 
-    chosen = exporting.choose_format(format.value if format else None, json, output)
+    chosen = files.choose_format(format.value if format else None, json, output)
     if chosen != "chrome" and (counters or critical_path or no_align):
         raise UsageError("--counters, --critical-path and --no-align need --format chrome")
-    request = exporting.Export(
-        found=pipeline.find(traces, reading, output),
+    request = files.Export(
+        inputs=pipeline.find(traces, reading, output),
         reading=reading,
         selection=filters.selection,
         args=[name.strip() for text in args or () for name in text.split(",") if name.strip()],
@@ -67,8 +68,8 @@ def export(
         target=output,
     )
     if chosen == "chrome":
-        exporting.write_chrome(
+        files.write_chrome(
             request, counters=counters, critical_path=critical_path, aligned=not no_align
         )
     else:
-        exporting.write_table(request, chosen)
+        files.write_table(request, chosen)

@@ -19,7 +19,7 @@ def critical_path(
 
     Example: tracegraph critical-path trace.json.gz
     """
-    from tracegraph.cli import pipeline
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.jobs import read_job
     from tracegraph.cli.views import graph
     from tracegraph.core.analyses import critical_path as core
@@ -37,7 +37,7 @@ def critical_path(
 
         job = job_path(Job(summaries))
         blocks = None if segments else job_graph.critical_path(job, output.top)
-    pipeline.show("critical-path", batch, output, graph.critical_path, csv, {"job": job}, blocks)
+    printing.show("critical-path", batch, output, graph.critical_path, csv, {"job": job}, blocks)
     pipeline.finish(reading, batch)
 
 
@@ -93,7 +93,7 @@ def what_if(
 
     Example: tracegraph what-if trace.json.gz --speedup 'gemm=2' --no-data-loading
     """
-    from tracegraph.cli import pipeline
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.jobs import read_job
     from tracegraph.cli.views import graph
     from tracegraph.core.analyses.job import changes
@@ -138,5 +138,5 @@ def what_if(
             "--fix-rank, --balance, --network and --on-rank need the traces of several ranks. "
             "Give the job's directory."
         )
-    pipeline.show("what-if", batch, output, graph.what_if, "scenarios", {"job": job}, blocks)
+    printing.show("what-if", batch, output, graph.what_if, "scenarios", {"job": job}, blocks)
     pipeline.finish(reading, batch)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tracegraph.cli.options import Output, option
+from tracegraph.cli.options import Output, Reading, option
 
 
 def hang(
@@ -29,23 +29,28 @@ def hang(
 
     Example: tracegraph hang dumps/
     """
-    from tracegraph.cli import pipeline
-    from tracegraph.cli.dumps import read_dumps
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.render import data
     from tracegraph.cli.views import hang as view
     from tracegraph.core.analyses.hang import analysis as core
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.base.results import to_dict
+    from tracegraph.parsers.run.registry import DUMP
 
-    batch = read_dumps(dumps, output.output)
-    by_rank = {entry.rank or 0: entry.result for entry in batch.entries}
+    inputs = pipeline.find(dumps, Reading(), output.output, kinds=[DUMP])
+    # A damaged dump counts as a missing one, but a path that leads to none is an error.
+    for path, why in inputs.failed:
+        if path in dumps:
+            raise UsageError(f"{path}: {why}")
+    results = pipeline.read(inputs, Reading(), lambda dump: dump)
+    by_rank = {entry.rank or 0: entry.result for entry in results.entries}
     result = core.hang(by_rank, world_size=world_size)
-    more = pipeline.warnings_dict(batch) | pipeline.errors_dict(batch)
-    pipeline.emit(
+    more = printing.warnings_dict(results) | printing.errors_dict(results)
+    printing.emit(
         output,
-        lambda: pipeline.schema("hang") | to_dict(result) | more,
+        lambda: printing.schema("hang") | to_dict(result) | more,
         lambda: view.hang(result, output.top),
         lambda plain: data.flatten({key: plain[key] for key in view.CSV_KEYS}, ["waits"]),
     )
-    if strict and (more["warnings"] or batch.failed):
+    if strict and (more["warnings"] or results.failed):
         raise UsageError("a dump is damaged, and --strict makes that an error")

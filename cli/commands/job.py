@@ -28,7 +28,7 @@ def _run(
     reading: Reading,
     analysis: Callable[[Any], Any],
 ) -> None:
-    from tracegraph.cli import pipeline
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.render.data import flatten
     from tracegraph.cli.views import job as views
     from tracegraph.core.base.results import to_dict
@@ -43,10 +43,10 @@ def _run(
     )
     batch = pipeline.read(found, reading, summary)
     result = analysis(Job([entry.result for entry in batch.entries]))
-    inputs = pipeline.traces_dict(command, batch.mapped(lambda _: {}), None)
-    pipeline.emit(
+    inputs = printing.traces_dict(command, batch.mapped(lambda _: {}), None)
+    printing.emit(
         output,
-        lambda: pipeline.schema(command) | to_dict(result, output.top) | inputs,
+        lambda: printing.schema(command) | to_dict(result, output.top) | inputs,
         lambda: getattr(views, command)(result, output.top),
         lambda plain: [flat for row in plain[command] for flat in flatten(row, ())],
     )

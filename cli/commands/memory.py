@@ -67,30 +67,38 @@ def memory(
     """
     from dataclasses import replace
 
-    from tracegraph.cli import pipeline, streams
+    from tracegraph.cli import pipeline, printing, streams
     from tracegraph.cli.render import memory_plot, plotting
-    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.cli.views import memory as view
     from tracegraph.core.analyses.memory import analysis as core
     from tracegraph.core.analyses.memory.request import parse_request
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.base.units import parse_size
+    from tracegraph.parsers.run.registry import SNAPSHOT, TRACE
     from tracegraph.parsers.sidecars.execution_trace import load_execution_trace
 
     selection = filters.selection
     parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
     plotting.check_plot(plot)
-    found, execution = pipeline.find(traces, reading, output.output, plot), None
-    if dumped := snapshots_in(found, traces, output.output, plot):
-        from tracegraph.cli import snapshots
+    inputs = pipeline.find(traces, reading, output.output, plot, kinds=(TRACE, SNAPSHOT))
+    if inputs.kind is SNAPSHOT:
+        from tracegraph.cli.views import snapshot
 
         if limit is not None or execution_trace is not None or by == Grouping.MODULE:
             raise UsageError("--limit, --execution-trace and --by module need a profiler trace")
         size = None if capacity is None else parse_size(capacity, "--capacity")
-        snapshots.memory(dumped, filters, output, reading, plot, size)
+        snapshots = pipeline.read_snapshots(inputs, filters, reading, size)
+        if plot is not None:
+            memory_plot.draw_snapshots(printing.titled(snapshots), plot)
+        job = snapshot.job(snapshots, lambda e: snapshot.memory(e.result, output.top), output.top)
+        printing.show(
+            "memory", snapshots, output, snapshot.memory, snapshot.owner_rows, summary=job
+        )
+        pipeline.finish(reading, snapshots)
         return
     if capacity is not None:
         raise UsageError("--capacity is for memory snapshots. A trace states its devices' sizes.")
+    execution = None
     if execution_trace is not None:
         for target in (output.output, plot):
             streams.check_target(target, [execution_trace])
@@ -106,15 +114,14 @@ def memory(
         link_bandwidth=link_bandwidth,
         allow_stalls=allow_stalls,
     )
-    batch = pipeline.read(found, reading, analysis, args=["ids"] if execution else [])
+    results = pipeline.read(inputs, reading, analysis, args=["ids"] if execution else [])
     if execution is not None and execution.warnings:
         for warning in execution.warnings:
             streams.say("warning", f"{execution.path}: {warning.message} [{warning.code}]")
-        batch.entries = [
-            replace(e, warnings=e.warnings + execution.warnings) for e in batch.entries
+        results.entries = [
+            replace(e, warnings=e.warnings + execution.warnings) for e in results.entries
         ]
     if plot is not None:
-        titled = [(pipeline.entry_title(e, batch.entries), e.result) for e in batch.entries]
-        memory_plot.draw(titled, plot)
-    pipeline.show("memory", batch, output, view.memory, "devices.live")
-    pipeline.finish(reading, batch)
+        memory_plot.draw(printing.titled(results), plot)
+    printing.show("memory", results, output, view.memory, "devices.live")
+    pipeline.finish(reading, results)

@@ -1,12 +1,14 @@
 """analyze, info and iterations."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option, refuse
 
 if TYPE_CHECKING:
     from tracegraph.cli.render.document import Block
+    from tracegraph.parsers.run.inputs import Inputs
+    from tracegraph.parsers.run.results import Results
 
 
 def analyze(
@@ -16,22 +18,20 @@ def analyze(
 
     Example: tracegraph analyze trace.json.gz
     """
-    from tracegraph.cli import pipeline
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.jobs import read_job
-    from tracegraph.cli.snapshot_inputs import snapshots_in
     from tracegraph.core.base.results import to_dict
     from tracegraph.core.diagnosis import analyze as core
+    from tracegraph.parsers.run.registry import SNAPSHOT, TRACE
 
-    found = pipeline.find(traces, reading, output.output)
-    if dumped := snapshots_in(found, traces, output.output):
-        from tracegraph.cli import snapshots
-
+    inputs = pipeline.find(traces, reading, output.output, kinds=(TRACE, SNAPSHOT))
+    if inputs.kind is SNAPSHOT:
         refuse("a memory snapshot", rates)
-        snapshots.analyze(dumped, filters, output, reading)
+        _analyze_snapshots(inputs, filters, output, reading)
         return
     top = core.DEFAULT_TOP if output.top is None else output.top
     analysis = partial(core.analyze, selection=filters.selection, top=top, workload=rates.workload)
-    batch, summaries = read_job(found, reading, filters.selection, analysis)
+    batch, summaries = read_job(inputs, reading, filters.selection, analysis)
     job = None
     if summaries:
         from tracegraph.core.analyses.job.ranks import job_ranks
@@ -49,15 +49,29 @@ def analyze(
             return job_view.overview(job, traces, output.top, by_rank)
         from tracegraph.cli.views import overview
 
-        return pipeline.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
+        return printing.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
 
-    pipeline.emit(
+    printing.emit(
         output,
-        lambda: pipeline.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
+        lambda: printing.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
         blocks,
-        lambda plain: pipeline.trace_rows(plain, "devices"),
+        lambda plain: printing.trace_rows(plain, "devices"),
     )
     pipeline.finish(reading, batch)
+
+
+def _analyze_snapshots(
+    inputs: "Inputs", filters: Filters, output: Output, reading: Reading
+) -> None:
+    from tracegraph.cli import pipeline, printing
+    from tracegraph.cli.views import snapshot as view
+    from tracegraph.core.diagnosis.snapshot import snapshot_analysis
+
+    memory, top = pipeline.read_snapshots(inputs, filters, reading), output.top
+    job = view.job(memory, lambda e: view.analysis(snapshot_analysis(e.result, e.path), top), top)
+    results = memory.mapped_entries(lambda entry: snapshot_analysis(entry.result, entry.path))
+    printing.show("analyze", results, output, view.analysis, "devices", {"job": None}, job)
+    pipeline.finish(reading, results)
 
 
 def iterations(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
@@ -87,30 +101,34 @@ def info(
 
     Example: tracegraph info --header huge.json.gz
     """
-    from tracegraph.cli import pipeline
-    from tracegraph.cli.snapshot_inputs import snapshots_in
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.views import info as view
     from tracegraph.core.analyses import info as core
     from tracegraph.core.base.errors import UsageError
+    from tracegraph.parsers.run.registry import SNAPSHOT, TRACE
 
-    found = pipeline.find(traces, reading, output.output)
-    if dumped := snapshots_in(found, traces, output.output):
-        from tracegraph.cli import snapshots
+    inputs = pipeline.find(traces, reading, output.output, kinds=(TRACE, SNAPSHOT))
+    results: Results[Any]
+    if inputs.kind is SNAPSHOT:
+        from tracegraph.cli.views import snapshot
+        from tracegraph.core.diagnosis.snapshot import snapshot_info
 
         if header:
             raise UsageError("--header does not apply to a memory snapshot")
         refuse("a memory snapshot, which has one row", output, "top")
-        snapshots.info(dumped, output, reading)
-        return
-    if header:
+        results = pipeline.read_snapshots(inputs, Filters(), reading).mapped(snapshot_info)
+        printing.show("info", results, output, snapshot.info, "devices")
+    elif header:
         from tracegraph.parsers.run.headers import read_headers
 
         refuse("--header", reading, "capture", "communication", "not_communication", "scheduler")
         refuse("--header", output, "top")
-        options, ranks = pipeline.read_options(reading), pipeline.wanted_ranks(reading)
-        batch = pipeline.report_problems(read_headers(found, options, ranks))
+        results = read_headers(
+            inputs, pipeline.read_options(reading), pipeline.wanted_ranks(reading)
+        )
+        pipeline.report_problems(results, TRACE)
+        printing.show("info", results, output, view.info, "declared_devices")
     else:
-        batch = pipeline.read(found, reading, core.info)
-    csv = "declared_devices" if header else "devices.streams"
-    pipeline.show("info", batch, output, view.info, csv)
-    pipeline.finish(reading, batch)
+        results = pipeline.read(inputs, reading, core.info)
+        printing.show("info", results, output, view.info, "devices.streams")
+    pipeline.finish(reading, results)

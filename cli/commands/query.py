@@ -29,8 +29,8 @@ def query(
 
     Example: tracegraph query 'SELECT family, sum(duration_ns) AS total_ns FROM kernels GROUP BY 1' trace.json.gz
     """
-    from tracegraph.cli import pipeline
-    from tracegraph.cli.sql import Database, column_list
+    from tracegraph.cli import pipeline, printing
+    from tracegraph.cli.export.sql import Database, column_list
     from tracegraph.cli.views import query as view
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.base.results import to_dict
@@ -44,9 +44,9 @@ def query(
         if sql or traces or args:
             raise UsageError("--schema runs no query. Leave it out to run this one.")
         columns = column_list()
-        pipeline.emit(
+        printing.emit(
             output,
-            lambda: pipeline.schema("query-schema") | {"columns": to_dict(columns)},
+            lambda: printing.schema("query-schema") | {"columns": to_dict(columns)},
             lambda: view.schema(columns),
             lambda plain: plain["columns"],
         )
@@ -61,18 +61,18 @@ def query(
     reader = partial(
         relations, selection=filters.selection, args=ArgRequest.only(names) if names else None
     )
-    batch = pipeline.read(pipeline.find(traces, reading, output.output), reading, reader, names)
-    database.load(batch.entries)
+    results = pipeline.read(pipeline.find(traces, reading, output.output), reading, reader, names)
+    database.load(results.entries)
     result = database.ask(sql)
-    pipeline.emit(
+    printing.emit(
         output,
         lambda: (
-            pipeline.schema("query")
+            printing.schema("query")
             | to_dict(result, output.top)
-            | pipeline.warnings_dict(batch)
-            | pipeline.errors_dict(batch)
+            | printing.warnings_dict(results)
+            | printing.errors_dict(results)
         ),
         lambda: view.answer(result, output.top),
         lambda plain: plain["rows"],
     )
-    pipeline.finish(reading, batch)
+    pipeline.finish(reading, results)

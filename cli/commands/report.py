@@ -22,24 +22,17 @@ def report(
 
     Example: tracegraph report traces/ -o report.html
     """
-    from tracegraph.cli.sides import Files, SideReader
+    from tracegraph.cli.comparison import SideReader
     from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.compare.baseline import Baseline
 
     sides = SideReader(filters, reading, [output])
     new = sides.open(traces)
     base = None if baseline is None else sides.open([baseline], is_baseline_option=True)
-    if not isinstance(new, Files):
+    if isinstance(new, Baseline):
         raise UsageError(f"{traces[0]} is a baseline. Give traces, and this file with --baseline.")
-    if not new.is_snapshot:
-        from tracegraph.cli.report.traces import write
-
-        write(new, sides, output, baseline, base)
-    elif base is None or (isinstance(base, Files) and base.is_snapshot):
-        from tracegraph.cli import snapshots
-
-        base_files = None if base is None else base.found
-        snapshots.report(new.found, filters, reading, output, baseline, base_files)
+    if new.is_snapshot:
+        from tracegraph.cli.report.snapshot import write
     else:
-        raise UsageError(
-            f"{baseline}: a report compares a snapshot only with a snapshot itself, not a baseline"
-        )
+        from tracegraph.cli.report.traces import write
+    write(new, sides, output, baseline, base)

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from tracegraph.cli.options import Filters, Output, Reading, Traces, option, refuse
+from tracegraph.cli.options import Filters, Output, Reading, Traces, option
 
 if TYPE_CHECKING:
     from tracegraph.core.analyses.roofline.results import Roofline, Roofs
-    from tracegraph.parsers.run.batch import Batch
+    from tracegraph.parsers.run.results import Results
 
 
 class Mode(StrEnum):
@@ -80,11 +80,11 @@ def roofline(
 
     Example: tracegraph roofline trace.json.gz --plot roofline.png
     """
-    from tracegraph.cli import pipeline
+    from tracegraph.cli import pipeline, printing
     from tracegraph.cli.render.plotting import check_plot
     from tracegraph.cli.views import roofline as view
     from tracegraph.core.analyses.roofline import analysis
-    from tracegraph.parsers.sidecars.registry import ADVISOR_SURVEY
+    from tracegraph.parsers.run.registry import ADVISOR_SURVEY, TRACE
 
     check_plot(plot)
     selection = filters.selection
@@ -100,47 +100,38 @@ def roofline(
         expert_width=expert_width,
         expert_top_k=expert_top_k,
     )
-    found = pipeline.find(traces, reading, output.output, plot)
-    batch = pipeline.read(
-        found,
-        reading,
-        partial(analysis.of_trace, selection=selection, request=request),
-        sidecars={
-            ADVISOR_SURVEY: partial(analysis.of_survey, selection=selection, request=request)
-        },
-    )
-    if all(entry.is_sidecar for entry in batch.entries):
-        for_traces = ("rank", "capture", "communication", "not_communication", "backend")
-        refuse("an Advisor survey", reading, *for_traces, "max_unpacked")
-    pipeline.show("roofline", batch, output, view.roofline, "points")
+    analyses = {
+        TRACE: partial(analysis.of_trace, selection=selection, request=request),
+        ADVISOR_SURVEY: partial(analysis.of_survey, selection=selection, request=request),
+    }
+    inputs = pipeline.find(traces, reading, output.output, plot, kinds=list(analyses))
+    results = pipeline.read(inputs, reading, analyses)
+    printing.show("roofline", results, output, view.roofline, "points")
     if plot is not None:
-        _plot(batch, plot)
-    pipeline.finish(reading, batch)
+        _plot(results, plot)
+    pipeline.finish(reading, results)
 
 
 def _read_roofs(path: str, single_thread: bool | None, *targets: Path | None) -> "Roofs":
     from tracegraph.cli import streams
-    from tracegraph.core.base.errors import ReadError
-    from tracegraph.parsers.io.sources import Source
+    from tracegraph.parsers.io.sources import Source, errors_of
     from tracegraph.parsers.sidecars import advisor
 
     for target in targets:
         streams.check_target(target, [path])
-    try:
+    with errors_of(path):
         return advisor.read_roofs(Source.of_file(path), single_thread)
-    except ReadError as error:
-        raise ReadError(f"{path}: {error}") from None
 
 
-def _plot(batch: "Batch[Roofline]", target: Path) -> None:
+def _plot(results: "Results[Roofline]", target: Path) -> None:
     from tracegraph.cli import streams
     from tracegraph.cli.render import roofline_plot
     from tracegraph.cli.render.plotting import save_figure
 
-    entry = next((e for e in batch.entries if roofline_plot.can_draw(e.result)), None)
+    entry = next((e for e in results.entries if roofline_plot.can_draw(e.result)), None)
     if entry is None:
         streams.say("note", f"{target}: not written, as no point has an intensity and a rate")
         return
-    if len(batch.entries) > 1:
+    if len(results.entries) > 1:
         streams.say("note", f"the chart shows {entry.path}. Pick another with --rank.")
     save_figure(roofline_plot.draw(entry.result, Path(entry.path).name), target)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tracegraph.cli.exit_codes import EXIT_ERROR, EXIT_INTERRUPTED
+from tracegraph.cli.process import EXIT_ERROR, EXIT_INTERRUPTED
 from tracegraph.cli.recording import directory as output
 from tracegraph.cli.recording import messages, supervisor
 from tracegraph.cli.recording.agent.protocol import Settings

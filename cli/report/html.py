@@ -19,7 +19,7 @@ from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import Card, Item, View
 from tracegraph.cli.report.packing import Part
 from tracegraph.core.base.units import plural
-from tracegraph.parsers.run.batch import Batch
+from tracegraph.parsers.run.results import Results
 
 MAX_PROBLEMS, OPEN_PROBLEMS = 200, 3
 # In the order in which they need each other.
@@ -61,11 +61,11 @@ def _plain(part: Part, blocks: Iterable[Item]) -> Iterator[str]:
                 yield f"<p>{_text(part, label)} {_text(part, value)}</p>"
 
 
-def _problems(part: Part, batch: Batch[Any]) -> str:
-    lines = [f"{path}: {why}" for path, why in batch.failed]
+def _problems(part: Part, results: Results[Any]) -> str:
+    lines = [f"{path}: {why}" for path, why in results.failed]
     lines += [
         f"{entry.path}: {w.message} [{w.code}, count {w.count:,}]"
-        for entry in batch.entries
+        for entry in results.entries
         for w in entry.warnings
     ]
     if not lines:
@@ -93,7 +93,7 @@ def write(
     target: Path,
     title: str,
     inputs: InputNames,
-    batch: Batch[Any],
+    results: Results[Any],
     views: Sequence[View],
     traces: Sequence[PackedTrace],
     beside: int | None = None,
@@ -103,7 +103,7 @@ def write(
     index = part.packed(
         views,
         titles=[(view.id, view.title) for view in views],
-        input_count=len(batch.entries),
+        input_count=len(results.entries),
         beside=beside,
         traces=[
             {
@@ -121,7 +121,7 @@ def write(
         title=_text(part, title),
         version=tracegraph.__version__,
         style=_asset("report.css"),
-        problems=_problems(part, batch),
+        problems=_problems(part, results),
         plain="\n".join(f"<h2>{v.title}</h2>{''.join(_plain(part, v.blocks))}" for v in opening),
         data="\n".join(
             f'<script type="application/octet-stream" id="{name}">{packed}</script>'

@@ -11,7 +11,7 @@ from typing import Any
 from tracegraph.cli.report.homes import without_homes
 from tracegraph.core.base.text import distinct_texts
 from tracegraph.parsers.io.globs import is_pattern
-from tracegraph.parsers.run.batch import Batch
+from tracegraph.parsers.run.results import Results
 
 _MORE_OF_A_PATH = re.compile(r"[\w/\\-]|\.\w")
 _FIRST_FOLDER = re.compile(r"[/\\]*[^/\\]*")
@@ -78,9 +78,12 @@ class InputNames:
         self._start = re.compile(rf"(?<![\w./\\~-])(?={'|'.join(map(re.escape, starts))})")
 
     @classmethod
-    def of(cls, batch: Batch[Any], *given: str | None) -> "InputNames":
-        """For the files of `batch`, and the paths on the command line."""
-        read, failed = [entry.path for entry in batch.entries], [path for path, _ in batch.failed]
+    def of(cls, results: Results[Any], *given: str | None) -> "InputNames":
+        """For the files of `results`, and the paths on the command line."""
+        read, failed = (
+            [entry.path for entry in results.entries],
+            [path for path, _ in results.failed],
+        )
         return cls([*read, *failed, *filter(None, given)])
 
     def _add(self, path: str, name: str) -> None:

@@ -1,10 +1,11 @@
 """The report of memory snapshots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tracegraph.cli import pipeline
+from tracegraph.cli import pipeline, printing
+from tracegraph.cli.comparison import Side, SideReader, are_snapshots, snapshot_changes
 from tracegraph.cli.render.document import Column, Facts, Heading, Table, Text
 from tracegraph.cli.report import findings, html
 from tracegraph.cli.report.changes import signed
@@ -17,9 +18,11 @@ from tracegraph.cli.views import snapshot as views
 from tracegraph.cli.views.common import counted, missing
 from tracegraph.core.analyses.snapshot.diff import SizeChange, SnapshotDiff
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.units import format_bytes
-from tracegraph.core.diagnosis.snapshot import snapshot_analysis
-from tracegraph.parsers.run.batch import Batch, Entry
+from tracegraph.core.diagnosis.snapshot import severity, snapshot_analysis
+from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.results import Entry
 
 MAX_SNAPSHOTS, MAX_DEVICE_DIFFS, MAX_FRAMES = 8, 16, 50_000
 
@@ -71,8 +74,7 @@ def _packed(entry: Entry[SnapshotMemory], label: str, inputs: InputNames) -> Pac
         )
         for number, finding in enumerate(analysis.findings, 1)
     ]
-    # Without findings, the terminal's first line says so.
-    opening += views.analysis(replace(analysis, findings=()), MAX_ROWS)[bool(opening) :]
+    opening = [*(opening or [Text(views.NO_FINDINGS)]), *views.contents(analysis, MAX_ROWS)]
     memory: list[Item] = [*missing(result.missing), *map(Text, result.notes)]
     for device in sorted(result.devices, key=lambda device: not device.failures):
         # The flame graph shows the stacks.
@@ -97,11 +99,14 @@ def _size_changes(title: str, noun: Column, changes: Sequence[SizeChange]) -> It
         )
         for c in shown
     ]
-    cut = f": {counted(len(shown), len(changes), 'change').lower()}" * (noun.unit == "name")
-    return Table(title + cut, columns, rows) if rows else Text(f"{title}: no owner changed.")
+    if not rows:
+        return Text(f"{title}: no owner changed.")
+    if noun.unit == "name":
+        title += f": {counted(len(shown), len(changes), 'change').lower()}"
+    return Table(title, columns, rows)
 
 
-def changes_view(result: SnapshotDiff, base: str, new: str) -> View:
+def _changes_view(result: SnapshotDiff, base: str, new: str) -> View:
     name = InputNames([base, new]).shortened
     blocks: list[Item] = [
         Facts([("Base", name(base)), ("New", name(new))]),
@@ -110,7 +115,7 @@ def changes_view(result: SnapshotDiff, base: str, new: str) -> View:
     owner = Column("Source line", "name")
     for device in result.devices[:MAX_DEVICE_DIFFS]:
         blocks.append(
-            Heading(f"{device.snapshot}, " * bool(device.snapshot) + f"Device {device.device}")
+            Heading(", ".join(filter(None, [device.snapshot, f"Device {device.device}"])))
         )
         if device.base_failure_count or device.new_failure_count:
             counts = f"{device.base_failure_count:,} before, {device.new_failure_count:,} now"
@@ -124,36 +129,38 @@ def changes_view(result: SnapshotDiff, base: str, new: str) -> View:
     return View("changes", "Changes", blocks)
 
 
+def _snapshots_view(worst_first: Mapping[str, Entry[SnapshotMemory]]) -> View:
+    table = views.device_table(worst_first, MAX_ROWS)
+    links = {
+        name: Cell(name, link={"view": "findings", "trace": place})
+        for place, name in enumerate(list(worst_first)[:MAX_SNAPSHOTS])
+    }
+    rows = [(links.get(name, name), *rest) for name, *rest in table.rows]
+    blocks: list[Item] = [replace(table, rows=rows)]
+    if len(links) < len(worst_first):
+        note = f"The worst {len(links)} have views of their own here. --rank picks others."
+        blocks.append(Text(note))
+    return View("traces", "Snapshots", blocks)
+
+
 def write(
-    batch: Batch[SnapshotMemory],
-    worst_first: Sequence[tuple[str, Entry[SnapshotMemory]]],
-    changes: Sequence[View],
-    target: Path,
+    new: Inputs, sides: SideReader, target: Path, baseline: str | None, base: Side | None
 ) -> None:
-    """`worst_first` has each snapshot with its name."""
-    shown, overall = worst_first[:MAX_SNAPSHOTS], list(changes)
-    if len(worst_first) > 1:
-        places = {name: place for place, (name, _) in enumerate(shown)}
-        (table,) = views.job([(name, entry.result) for name, entry in worst_first], MAX_ROWS)
-        assert isinstance(table, Table)
-        rows = [
-            (
-                Cell(name, link={"view": "findings", "trace": places[name]})
-                if name in places
-                else name,
-                *rest,
-            )
-            for name, *rest in table.rows
-        ]
-        note = f"The worst {len(shown)} have views of their own here. --rank picks others."
-        blocks: list[Item] = [
-            replace(table, rows=rows),
-            *[Text(note)] * (len(shown) < len(worst_first)),
-        ]
-        overall.append(View("traces", "Snapshots", blocks))
-    title = html.title_of([entry.path for entry in batch.entries])
-    inputs = InputNames.of(batch)
-    packed = [
-        _packed(entry, pipeline.entry_title(entry, batch.entries), inputs) for _, entry in shown
-    ]
-    html.write(target, title, inputs, batch, overall, packed)
+    if base is not None and not are_snapshots(base):
+        raise UsageError(
+            f"{baseline}: a report compares a snapshot only with a snapshot itself, not a baseline"
+        )
+    results, overall = pipeline.read_snapshots(new, sides.filters, sides.reading), []
+    named = sorted(
+        results.by_name().items(), key=lambda pair: severity(pair[1].result), reverse=True
+    )
+    shown = [entry for _, entry in named[:MAX_SNAPSHOTS]]
+    if base is not None:
+        changes = snapshot_changes(sides.snapshots(base), results)
+        overall.append(_changes_view(changes, str(baseline), shown[0].path))
+    if len(named) > 1:
+        overall.append(_snapshots_view(dict(named)))
+    title, inputs = html.title_of([entry.path for entry in results.entries]), InputNames.of(results)
+    packed = [_packed(e, printing.entry_title(e, results.entries), inputs) for e in shown]
+    html.write(target, title, inputs, results, overall, packed)
+    pipeline.finish(sides.reading, results)

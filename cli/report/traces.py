@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracegraph.cli import pipeline
+from tracegraph.cli.comparison import Side, SideReader
 from tracegraph.cli.report import html
 from tracegraph.cli.report import job as job_report
 from tracegraph.cli.report.changes import changes_view
@@ -14,8 +15,6 @@ from tracegraph.cli.report.html import PackedTrace
 from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import View
 from tracegraph.cli.report.trace import packed_trace
-from tracegraph.cli.sides import Files, Side, SideReader
-from tracegraph.cli.two_pass import TwoPass
 from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
 from tracegraph.core.analyses.job.ranks import Ranks, job_ranks
 from tracegraph.core.base.errors import UsageError
@@ -29,7 +28,9 @@ from tracegraph.core.diagnosis.job import job_overview
 from tracegraph.core.job.matching import Job
 from tracegraph.core.job.summary import RankSummary, summarise
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.run.batch import Entry
+from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.results import Entry
+from tracegraph.parsers.run.two_pass import TwoPass
 
 MAX_TRACES = 8
 # The first traces are the straggler and its peer. Further ones are added while there is room.
@@ -76,7 +77,7 @@ def _packed(
     inputs: InputNames,
 ) -> dict[int, PackedTrace]:
     """By position in the input, as many of `order` as fit."""
-    entries, shared_steps = read.batch.entries, list[int]()
+    entries, shared_steps = read.results.entries, list[int]()
     summaries = [entry.result.summary for entry in entries]
     found: dict[int, PackedTrace] = {}
     for at in list(dict.fromkeys(order))[:MAX_TRACES]:
@@ -102,11 +103,11 @@ def _packed(
 
 
 def _changes(
-    read: TwoPass[FirstLook], sampled: Selection, new: Files, base: Side, sides: SideReader
+    read: TwoPass[FirstLook], sampled: Selection, new: Inputs, base: Side, sides: SideReader
 ) -> Diff:
     def sample(selection: Selection, _: KindPatterns) -> list[RankSamples]:
         if selection == sampled:
-            return [entry.result.samples for entry in read.batch.entries if entry.result.samples]
+            return [entry.result.samples for entry in read.results.entries if entry.result.samples]
         return [rank_samples(trace, selection) for _, trace in read]
 
     before = base if isinstance(base, Baseline) else sides.unmeasured(base)
@@ -115,7 +116,7 @@ def _changes(
 
 
 def write(
-    new: Files, sides: SideReader, target: Path, baseline: str | None, base: Side | None
+    new: Inputs, sides: SideReader, target: Path, baseline: str | None, base: Side | None
 ) -> None:
     if base is not None and base.is_snapshot:
         raise UsageError(f"{baseline}: a memory snapshot compares only with a snapshot")
@@ -127,17 +128,17 @@ def write(
         _first_look,
         selection=selection,
         compared=None if base is None else compared.selection,
-        in_job=len(new.found.sources) > 1,
+        in_job=len(new.sources) > 1,
     )
-    read = TwoPass(new.found, sides.reading_with(compared.patterns), look)
-    entries, title = read.batch.entries, html.title_of(paths)
+    read = pipeline.read_twice(new, sides.reading_with(compared.patterns), look)
+    entries, title = read.results.entries, html.title_of(paths)
     analyses, summaries, _ = zip(*(entry.result for entry in entries), strict=True)
     views: list[View] = []
     if base is not None:
         changes = _changes(read, compared.selection, new, base, sides)
         views.append(changes_view(changes, str(baseline), title))
 
-    inputs = InputNames.of(read.batch, *paths, baseline, *sides.reading.capture or ())
+    inputs = InputNames.of(read.results, *paths, baseline, *sides.reading.capture or ())
     beside = None
     if len({entry.rank for entry in entries} - {None}) > 1:
         job = Job(summaries)
@@ -166,5 +167,5 @@ def write(
         if len(entries) > 1:
             names = [entry.path for entry in entries]
             views.append(job_report.traces_view(names, analyses, {at: at for at in packed}))
-    html.write(target, title, inputs, read.batch, views, list(packed.values()), beside)
-    pipeline.finish(sides.reading, read.batch)
+    html.write(target, title, inputs, read.results, views, list(packed.values()), beside)
+    pipeline.finish(sides.reading, read.results)

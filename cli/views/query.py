@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tracegraph.cli.export.sql import VIEWS, Answer, ColumnInfo
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text, Unit
-from tracegraph.cli.sql import VIEWS, Answer, ColumnInfo
 from tracegraph.cli.views.common import counted, head
 from tracegraph.core.base.units import plural
 

@@ -1,9 +1,10 @@
 """The views of a memory snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from tracegraph.cli.printing import entry_title
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.cli.views.failures import failure_blocks, holder_table
@@ -13,10 +14,12 @@ from tracegraph.core.analyses.memory.results import Holder
 from tracegraph.core.analyses.snapshot.diff import DeviceDiff, OwnerChange, SnapshotDiff
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory, StackNode
 from tracegraph.core.base.units import format_bytes, format_ns, plural
-from tracegraph.core.diagnosis.snapshot import SnapshotAnalysis, SnapshotInfo
+from tracegraph.core.diagnosis.snapshot import SnapshotAnalysis, SnapshotInfo, severity
+from tracegraph.parsers.run.results import Entry, Results
 
 ROWS, TREE_ROWS, SHOWN_DIFFS = 10, 20, 4
 NOUN = "source line"
+NO_FINDINGS = "The snapshot shows no failed allocation and no steady growth."
 TOTALS = {
     "peak": "Peak",
     "peak_reserved": "Most reserved",
@@ -57,7 +60,8 @@ def _facts(device: SnapshotDevice) -> Facts:
     if end.pending_free_bytes:
         held += f", {format_bytes(end.pending_free_bytes)} waiting for another stream"
     pieces = f"{format_bytes(end.fragmented_bytes)} free in segments that are in use"
-    pieces += " (expandable: whole pages can go back)" * end.is_expandable
+    if end.is_expandable:
+        pieces += " (expandable: whole pages can go back)"
     largest = f"{format_bytes(end.largest_free_block_bytes)} in the largest block"
     rows = [("At the end", held), ("Fragmented", pieces), ("Free", largest)]
     return Facts([*_peak_facts(device), *rows])
@@ -121,9 +125,9 @@ def memory(result: SnapshotMemory, top: int | None) -> list[Block]:
     return blocks
 
 
-def job(results: Sequence[tuple[str, SnapshotMemory]], top: int | None) -> list[Block]:
+def device_table(named: Mapping[str, Entry[SnapshotMemory]], top: int | None) -> Table:
     """A row for each device of each snapshot, those that failed first."""
-    devices = [(name, device) for name, result in results for device in result.devices]
+    devices = [(name, device) for name, entry in named.items() for device in entry.result.devices]
     devices.sort(key=lambda pair: (not pair[1].failures, -pair[1].most_bytes))
     rows = [
         (
@@ -138,7 +142,24 @@ def job(results: Sequence[tuple[str, SnapshotMemory]], top: int | None) -> list[
     ]
     columns = [Column("Snapshot", "name"), Column("Device"), Column("Peak", "bytes")]
     columns += [Column("Reserved", "bytes"), Column("Growth", "bytes"), Column("Out of memory")]
-    return [Table(counted(len(rows), len(devices), "device"), columns, rows)]
+    return Table(counted(len(rows), len(devices), "device"), columns, rows)
+
+
+def job(
+    results: Results[SnapshotMemory],
+    view: Callable[[Entry[SnapshotMemory]], list[Block]],
+    top: int | None,
+) -> list[Block]:
+    """A table of several snapshots, then the `view` of the worst. Nothing for a single one."""
+    if len(results.entries) == 1:
+        return []
+    worst = max(results.entries, key=lambda entry: severity(entry.result))
+    return [
+        device_table(results.by_name(), top),
+        Heading(entry_title(worst, results.entries)),
+        Text("This is the worst of them. --rank picks another, and --json has all.", "faint"),
+        *view(worst),
+    ]
 
 
 def info(result: SnapshotInfo, top: int | None) -> list[Block]:
@@ -165,10 +186,12 @@ def info(result: SnapshotInfo, top: int | None) -> list[Block]:
 
 
 def analysis(result: SnapshotAnalysis, top: int | None) -> list[Block]:
-    blocks = finding_blocks(result.findings, top) or [
-        Text("The snapshot shows no failed allocation and no steady growth.")
-    ]
-    blocks += [Heading("The snapshot"), *info(result, top)]
+    return [*(finding_blocks(result.findings, top) or [Text(NO_FINDINGS)]), *contents(result, top)]
+
+
+def contents(result: SnapshotInfo, top: int | None) -> list[Block]:
+    """What a snapshot holds, and the largest owners on its fullest device."""
+    blocks: list[Block] = [Heading("The snapshot"), *info(result, top)]
     for each in sorted(
         result.devices, key=lambda d: -(d.live_requested_bytes or d.allocated_bytes)
     )[:1]:
@@ -185,7 +208,7 @@ def analysis(result: SnapshotAnalysis, top: int | None) -> list[Block]:
 
 
 def _signed(size: int) -> str:
-    return "+" * (size > 0) + format_bytes(size)
+    return f"+{format_bytes(size)}" if size > 0 else format_bytes(size)
 
 
 def _owner_changes(title: str, changes: Sequence[OwnerChange], top: int | None) -> list[Block]:

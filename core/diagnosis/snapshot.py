@@ -57,6 +57,12 @@ def _summary(device: SnapshotDevice) -> DeviceSummary:
     )
 
 
+def severity(memory: SnapshotMemory) -> tuple[bool, int]:
+    """A key that is largest for the worst snapshot: one with a failure, else the fullest."""
+    each = ((bool(device.failures), device.most_bytes) for device in memory.devices)
+    return max(each, default=(False, 0))
+
+
 def snapshot_info(memory: SnapshotMemory) -> SnapshotInfo:
     return SnapshotInfo(
         format=memory.format,

@@ -111,7 +111,7 @@ def _no_events(documents: list[Document], diagnostics: Diagnostics) -> ReadError
         return NotATraceError(sniff.EXECUTION_TRACE)
     if any(w.data_lost or w.code == "damaged_metadata" for w in diagnostics.warnings()):
         return ReadError("the file is cut or damaged before its first event. Record it again.")
-    return NotATraceError(sniff.NO_EVENTS)
+    return sniff.NoEventsError(sniff.NO_EVENTS)
 
 
 def _recordings(documents: list[Document]) -> list[list[Document]]:

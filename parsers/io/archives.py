@@ -101,19 +101,19 @@ def members(file: str, kind: str) -> Iterator[Member]:
                 if not entry.is_dir():
                     yield Member(entry.filename, entry.file_size, kind, index)
         return
-    found: list[Member] = []
+    listed: list[Member] = []
     try:
         with _archive_errors(), _kept_open(file, _Tar) as tar:
-            _list_tar(tar, found)
+            _list_tar(tar, listed)
             damage = _damage_of_packing(tar)
     except ReadError:
-        yield from found
+        yield from listed
         raise
     # One checksum covers them all, so any of them may hold the changed byte.
-    yield from (member._replace(damage=damage) for member in found)
+    yield from (member._replace(damage=damage) for member in listed)
 
 
-def _list_tar(tar: _Tar, found: list[Member]) -> None:
+def _list_tar(tar: _Tar, listed: list[Member]) -> None:
     import tarfile
 
     room_bytes = MAX_KEPT_BYTES if tar.is_packed else 0
@@ -122,10 +122,10 @@ def _list_tar(tar: _Tar, found: list[Member]) -> None:
         for info in listing:
             if not info.isfile():
                 continue
-            found.append(Member(info.name, info.size, "tar", info.offset_data))
+            listed.append(Member(info.name, info.size, "tar", info.offset_data))
             if info.size <= min(SMALL_MEMBER_BYTES, room_bytes):
                 tar.seek(info.offset_data)
-                found[-1] = found[-1]._replace(content=tar.read(info.size))
+                listed[-1] = listed[-1]._replace(content=tar.read(info.size))
                 room_bytes -= info.size
         tar.seek(listing.offset)
     # tarfile takes a damaged header for the end, which is a block of zeros.

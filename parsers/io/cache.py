@@ -175,13 +175,13 @@ def narrowed(trace: Trace, request: ArgRequest) -> Trace:
 
 def _files() -> list[tuple[float, int, str]]:
     """The time of last use, size and path of each of our files, oldest first."""
-    found = []
+    files = []
     with contextlib.suppress(OSError), os.scandir(directory()) as entries:
         for entry in entries:
             if SUFFIX in entry.name:
                 with contextlib.suppress(OSError):
-                    found.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-    return sorted(found)
+                    files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    return sorted(files)
 
 
 def _evict(limit: int, newest: str) -> int:

@@ -65,15 +65,15 @@ def _join_csv_sets(sources: list[Source]) -> list[Source]:
     """Naming one file of a set gives them all."""
     together: dict[object, list[Source]] = defaultdict(list)
     for index, source in enumerate(sources):
-        found = re.fullmatch(_CSV, source.name)
-        together[(_folder(source), found["stem"]) if found else index].append(source)
+        match = re.fullmatch(_CSV, source.name)
+        together[(_folder(source), match["stem"]) if match else index].append(source)
     joined = []
     for key, parts in together.items():
         if isinstance(key, tuple):
             tables: dict[str, Source] = {}
             for part in (*parts, *_beside(parts[0])):
-                if (found := re.fullmatch(_CSV, part.name)) and found["stem"] == key[1]:
-                    tables.setdefault(found["table"], part)
+                if (match := re.fullmatch(_CSV, part.name)) and match["stem"] == key[1]:
+                    tables.setdefault(match["table"], part)
             parts = [tables[table] for table in _TABLES if table in tables]
             parts[0] = replace(parts[0], rest=tuple(parts[1:]))
         joined.append(parts[0])
@@ -84,8 +84,8 @@ def _output(source: Source) -> tuple[object, int]:
     """The recording that a file's name assigns it to, and its place among that one's outputs."""
     for profiler, patterns in enumerate(_OUTPUTS):
         for place, pattern in enumerate(patterns):
-            if found := re.fullmatch(pattern, source.name):
-                return (_folder(source), profiler, found["stem"]), place
+            if match := re.fullmatch(pattern, source.name):
+                return (_folder(source), profiler, match["stem"]), place
     return None, 0
 
 

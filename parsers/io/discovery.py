@@ -1,16 +1,15 @@
-"""Find the traces behind paths, directories, globs and archives."""
+"""List the files behind paths, directories, globs and archives."""
 
-import contextlib
 import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.base.text import natural_key
-from tracegraph.parsers.io import archives, companions, engines, globs, sniff
+from tracegraph.parsers.io import archives, companions, globs, sniff
 from tracegraph.parsers.io.sources import STDIN, Source, read_error
 
 # Files that describe a trace near them, by the name of that trace.
@@ -19,62 +18,69 @@ SIDE_FILES = {
     r"step_trace\.db.*": r"(info\.json|dev_start\.log|host_start\.log|start_info)(\.\d+)?",
 }
 _ANY_SIDE_FILE = re.compile("|".join(SIDE_FILES.values()) + r"|profiler_metadata\.json")
-# From a file's first bytes and its name, whether it is a trace.
-ContentTest = Callable[[bytes, str], bool]
 _SLICE = re.compile(r"(?<=msprof_slice_)\d+(?=_)")
 
 
 @dataclass
-class Discovery:
-    sources: list[Source] = field(default_factory=list)
-    skipped: list[tuple[str, str]] = field(default_factory=list)  # path and reason
-    failed: list[tuple[str, str]] = field(default_factory=list)
+class Listing:
+    """The files that one path leads to."""
+
+    path: str
+    files: list[Source] = field(default_factory=list)
+    failed: list[tuple[str, str]] = field(default_factory=list)  # path and reason
 
 
-def discover(
-    paths: Iterable[str], holds_trace: ContentTest, workers_only: bool = True
-) -> Discovery:
-    """`workers_only` leaves out what an inference server writes beside its ranks' traces."""
-    found = Discovery()
-    for given in paths:
+def listings(paths: Iterable[str]) -> Iterator[Listing]:
+    """A listing for each path, and for each match of a glob."""
+    for given in dict.fromkeys(paths):
         literal = given == STDIN or os.path.lexists(given) or not globs.is_pattern(given)
         matches = [given] if literal else sorted(globs.matches(given), key=natural_key)
         if not matches:
-            found.failed.append((given, "no file matches this pattern."))
-        for path in matches:
+            yield Listing(given, failed=[(given, "no file matches this pattern.")])
+        for listing in map(Listing, matches):
             try:
-                _expand(path, found, holds_trace)
+                listing.files = _files(listing)
             except ReadError as error:
-                found.failed.append((path, str(error)))
+                listing.failed.append((listing.path, str(error)))
+            yield listing
+
+
+def is_named_like_a_trace(name: str) -> bool:
+    return bool(sniff.TRACE_NAME.search(name)) or companions.is_csv_of_a_set(name)
+
+
+def one_for_each_recording(sources: Iterable[Source]) -> list[Source]:
     # The same file reached twice, as by a directory and a glob, is one trace.
     unique: dict[object, Source] = {}
-    for source in found.sources:
+    for source in sources:
         unique.setdefault((os.path.realpath(source.file), source.member), source)
-    found.sources = companions.grouped(_join_slices(list(unique.values())))
-    if workers_only:
-        found.sources, others = engines.workers_only(found.sources)
-        found.skipped += others
-    return found
+    return companions.grouped(_join_slices(list(unique.values())))
 
 
-def _expand(path: str, found: Discovery, holds_trace: ContentTest) -> None:
-    before = len(found.sources), len(found.failed)
-    if path != STDIN and os.path.isdir(path):
-        _choose(list(_walk(path, found)), found, holds_trace)
+def _files(listing: Listing) -> list[Source]:
+    """The files at a path, each with its side files, which are not listed themselves."""
+    if listing.path != STDIN and os.path.isdir(listing.path):
+        files = list(_walk(listing.path, listing))
     else:
-        source = Source.of_file(path)
+        source = Source.of_file(listing.path)
         kind = archives.archive_kind(source.head(512)) if source.size_bytes else None
         if kind is None:
-            found.sources.append(_with_side_files(source, None))
-            return
-        _choose(_members(source, kind, found), found, holds_trace)
-    if (len(found.sources), len(found.failed)) == before:
-        raise ReadError("it holds no trace. Expected files such as *.pt.trace.json.gz.")
+            return [_with_side_files(source, None)]
+        files = _members(source, kind, listing)
+    side_files = defaultdict(list)  # by folder
+    for file in files:
+        if _ANY_SIDE_FILE.fullmatch(file.name):
+            side_files[os.path.dirname(file.path)].append(file)
+    return [
+        _with_side_files(file, side_files if file.member else None)
+        for file in files
+        if not _ANY_SIDE_FILE.fullmatch(file.name)
+    ]
 
 
-def _walk(directory: str, found: Discovery) -> Iterator[Source]:
+def _walk(directory: str, listing: Listing) -> Iterator[Source]:
     def failed(error: OSError) -> None:
-        found.failed.append((error.filename, str(read_error(error))))
+        listing.failed.append((error.filename, str(read_error(error))))
 
     seen = set()
     for root, folders, names in os.walk(directory, onerror=failed, followlinks=True):
@@ -90,10 +96,10 @@ def _walk(directory: str, found: Discovery) -> Iterator[Source]:
             if os.path.isfile(path):
                 yield Source.of_file(path, discovered=True)
             elif sniff.TRACE_NAME.search(name):
-                found.failed.append((path, "it is a broken link, or not a regular file."))
+                listing.failed.append((path, "it is a broken link, or not a regular file."))
 
 
-def _members(archive: Source, kind: str, found: Discovery) -> list[Source]:
+def _members(archive: Source, kind: str, listing: Listing) -> list[Source]:
     sources = []
     try:
         for member in archives.members(archive.file, kind):
@@ -106,37 +112,8 @@ def _members(archive: Source, kind: str, found: Discovery) -> list[Source]:
     except ReadError as error:
         if not sources or isinstance(error, NotATraceError):
             raise
-        found.failed.append((archive.path, str(error)))
+        listing.failed.append((archive.path, str(error)))
     return sources
-
-
-def _choose(files: list[Source], found: Discovery, holds_trace: ContentTest) -> None:
-    """Files named like traces are always tried, so that a broken one is reported."""
-    side_files = defaultdict(list)  # by folder
-    for file in files:
-        if _ANY_SIDE_FILE.fullmatch(file.name):
-            side_files[os.path.dirname(file.path)].append(file)
-    for file in files:
-        if _ANY_SIDE_FILE.fullmatch(file.name):
-            continue
-        try:
-            is_named = sniff.TRACE_NAME.search(file.name) or companions.is_csv_of_a_set(file.name)
-            if is_named or _has_trace_content(file, holds_trace):
-                found.sources.append(_with_side_files(file, side_files if file.member else None))
-        except NotATraceError as error:
-            found.skipped.append((file.path, str(error)))
-
-
-def _has_trace_content(file: Source, holds_trace: ContentTest) -> bool:
-    head = b""
-    with contextlib.suppress(ReadError):  # its name may still show that it should be read
-        head = file.head(sniff.HEAD_BYTES)
-    try:
-        return holds_trace(head, file.name)
-    except NotATraceError:
-        raise
-    except ReadError:
-        return False
 
 
 def _with_side_files(source: Source, in_archive: dict[str, list[Source]] | None) -> Source:

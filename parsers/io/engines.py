@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from tracegraph.core.base.errors import NotATraceError
 from tracegraph.parsers.io.sources import Source
 
 CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
@@ -24,7 +25,7 @@ def is_in_phases(source: Source) -> bool:
     return bool(source.rest and _PHASE.search(source.name))
 
 
-def workers_only(sources: list[Source]) -> tuple[list[Source], list[tuple[str, str]]]:
+def workers_only(sources: list[Source]) -> tuple[list[Source], list[tuple[str, NotATraceError]]]:
     """One source for each rank, and the other files with why they are left out.
 
     Without a worker's trace among them, they all stay.
@@ -34,13 +35,12 @@ def workers_only(sources: list[Source]) -> tuple[list[Source], list[tuple[str, s
     skipped = []
     for index, source in enumerate(sources):
         if _is_a_worker(source) or not has_workers:
-            by_rank[_PHASE.sub("", source.path) if _PHASE.search(source.name) else index].append(
-                source
-            )
+            rank = _PHASE.sub("", source.path) if _PHASE.search(source.name) else index
+            by_rank[rank].append(source)
         elif _FRONT_END.search(source.name):
-            skipped.append((source.path, FRONT_END))
+            skipped.append((source.path, NotATraceError(FRONT_END)))
         elif source.member or not source.discovered:
-            skipped.append((source.path, CAPTURE))
+            skipped.append((source.path, NotATraceError(CAPTURE)))
     kept = [
         replace(first, rest=tuple(rest)) if rest else first for first, *rest in by_rank.values()
     ]

@@ -25,7 +25,7 @@ class Values(NamedTuple):
     table: Sequence[bytes] = ()
 
 
-class Batch(NamedTuple):
+class MessageColumns(NamedTuple):
     size: int
     fields: dict[str, Values]
     damaged: Ints  # messages that gave no values
@@ -51,13 +51,13 @@ class FlatMessage:
             getattr(marker, name).append(_MARKERS[type_])
         self._marker: bytes = marker.SerializeToString()
 
-    def parse(self, pieces: Sequence[bytes]) -> Batch:
+    def parse(self, pieces: Sequence[bytes]) -> MessageColumns:
         whole = self._schema.parse("Flat", self._marker.join([*pieces, b""]))
         if whole is not None and not self._has_unknown(whole):
-            found = {name: self._unmarked(name, whole, len(pieces)) for name in self._types}
-            fields = {name: values for name, values in found.items() if values is not None}
-            if len(fields) == len(found):
-                return Batch(len(pieces), fields, no_rows(), no_rows())
+            unmarked = {name: self._unmarked(name, whole, len(pieces)) for name in self._types}
+            fields = {name: values for name, values in unmarked.items() if values is not None}
+            if len(fields) == len(unmarked):
+                return MessageColumns(len(pieces), fields, no_rows(), no_rows())
         return self._one_by_one(pieces)
 
     def _has_unknown(self, message: Any) -> bool:
@@ -81,7 +81,7 @@ class FlatMessage:
             return None
         return Values(message, data[at], table)
 
-    def _one_by_one(self, pieces: Sequence[bytes]) -> Batch:
+    def _one_by_one(self, pieces: Sequence[bytes]) -> MessageColumns:
         numbers = [name for name, type_ in self._types.items() if type_ != "bytes"]
         parsed = {
             at: message
@@ -97,4 +97,6 @@ class FlatMessage:
             fields[name] = Values(holder, *self._values(name, [v for own in lists for v in own]))
         damaged = [at for at in range(len(pieces)) if at not in parsed]
         odd = [at for at, message in parsed.items() if self._has_unknown(message)]
-        return Batch(len(pieces), fields, np.array(damaged, np.int64), np.array(odd, np.int64))
+        return MessageColumns(
+            len(pieces), fields, np.array(damaged, np.int64), np.array(odd, np.int64)
+        )

@@ -16,15 +16,15 @@ def is_pattern(text: str) -> bool:
 
 def matches(pattern: str) -> list[str]:
     """As `glob.glob(pattern, recursive=True)`, but `**` enters each real folder only once."""
-    found = _ANY_FOLDERS.search(pattern)
-    if found is None:
+    stars = _ANY_FOLDERS.search(pattern)
+    if stars is None:
         return glob.glob(pattern)
-    before, after = pattern[: found.start()], pattern[found.end() :]
+    before, after = pattern[: stars.start()], pattern[stars.end() :]
     tops = glob.glob(before) if before else [""]
     folders = list(_folders(tops))
     if after:
         paths = [p for folder in folders for p in matches(os.path.join(glob.escape(folder), after))]
-    elif found[0] == "**":
+    elif stars[0] == "**":
         inside = (glob.glob(os.path.join(glob.escape(folder), "*")) for folder in folders)
         paths = [*tops, *(path for some in inside for path in some)]
     else:

@@ -128,11 +128,11 @@ class Walker:
                 yield value
 
     def _skip_damage(self) -> None:
-        while not (found := self._resume.search(self._text, self._at)):
+        while not (match := self._resume.search(self._text, self._at)):
             self._at = max(self._at, len(self._text) - 4 * _NEAR_END)
             if not self._fill():
                 raise BrokenError
-        self._at = found.end()
+        self._at = match.end()
 
     def skip(self, depth: int = 2) -> None:
         """Pass over a value, piece by piece down to `depth` levels of objects."""

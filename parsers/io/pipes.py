@@ -53,6 +53,6 @@ class _PeekablePipe(Source):
 
 def peekable(source: Source) -> Source:
     """A source whose `head` can be asked for, and which can then be read once, from its start."""
-    if source.size_bytes is not None:
+    if source.size_bytes is not None or isinstance(source, _PeekablePipe):
         return source
     return _PeekablePipe(source.path, source.file, tape=_Tape(source))

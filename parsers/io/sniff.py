@@ -1,5 +1,6 @@
 """Files that are no trace we can read: what each one is, and what to do instead."""
 
+import copy
 import re
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
@@ -40,23 +41,40 @@ LFS_POINTER = "this is a Git LFS pointer. Fetch the file with `git lfs pull`."
 ERROR_PAGE = "this is an HTML or XML page, probably a failed download. Fetch the raw file again."
 NO_EVENTS = f"this JSON holds no trace events. {RECORD}"
 
+
+class OtherRecordingError(NotATraceError):
+    """A file is a recording that another command reads, so no output may replace it."""
+
+
+class FailedDownloadError(NotATraceError):
+    """A file stands in the place of one that was not fetched."""
+
+
+class NoEventsError(NotATraceError):
+    """A file is JSON without trace events."""
+
+
 # The content of a file that we know but cannot read, and what to do about it.
 FOREIGN = {
-    rb"\Aversion https://git-lfs": LFS_POINTER,
-    rb"(?s)\A\s*<html>.{0,80}<title>GPU Memory Timeline": MEMORY_TIMELINE,
-    rb"\A\[\[(-1|\d{13,19}), ?(\d{13,19}[,\]]|[1-4], ?-?\d+, ?[0-7]\])": MEMORY_TIMELINE,
-    SNAPSHOT_START: SNAPSHOT,
-    FLIGHT_START: FLIGHT,
-    rb"(?i)\A\s*(<!doctype html|<html|<head|<body|<\?xml)": ERROR_PAGE,
-    PICKLE_START: PICKLE,
-    rb"\A[^{\[]{0,2000}?Function Call Sites and Loops": (
+    rb"\Aversion https://git-lfs": FailedDownloadError(LFS_POINTER),
+    rb"(?s)\A\s*<html>.{0,80}<title>GPU Memory Timeline": NotATraceError(MEMORY_TIMELINE),
+    rb"\A\[\[(-1|\d{13,19}), ?(\d{13,19}[,\]]|[1-4], ?-?\d+, ?[0-7]\])": NotATraceError(
+        MEMORY_TIMELINE
+    ),
+    SNAPSHOT_START: OtherRecordingError(SNAPSHOT),
+    FLIGHT_START: OtherRecordingError(FLIGHT),
+    rb"(?i)\A\s*(<!doctype html|<html|<head|<body|<\?xml)": FailedDownloadError(ERROR_PAGE),
+    PICKLE_START: NotATraceError(PICKLE),
+    rb"\A[^{\[]{0,2000}?Function Call Sites and Loops": NotATraceError(
         "this is an Intel Advisor survey, which only `tracegraph roofline` reads."
     ),
-    rb"\A(?=[^\n]*\bKernel_Name\b)[\w\",]*\bCounter_Name\b": (
+    rb"\A(?=[^\n]*\bKernel_Name\b)[\w\",]*\bCounter_Name\b": NotATraceError(
         "these are rocprofv3's hardware counters, which are no timeline. Record with --kernel-trace."
     ),
-    rb'(?s)\A\s*\{\s*"schema"\s*:\s*"[0-9].{0,2000}?"nodes"\s*:': EXECUTION_TRACE,
-    rb'\A\s*\{\s*"schema"\s*:\s*"tracegraph/': (
+    rb'(?s)\A\s*\{\s*"schema"\s*:\s*"[0-9].{0,2000}?"nodes"\s*:': OtherRecordingError(
+        EXECUTION_TRACE
+    ),
+    rb'\A\s*\{\s*"schema"\s*:\s*"tracegraph/': NotATraceError(
         "this is tracegraph's own output. Give the trace that it was made from."
     ),
 }
@@ -77,16 +95,22 @@ _DATABASE_NAME = re.compile(r"(?i)\.(sqlite3?|db)(\.(gz|zst|zstd|bz2|xz))?$")
 _TRACE_KEYS = re.compile(rb'"(traceEvents|ph|schemaVersion|deviceProperties)"\s*:')
 
 
+def is_pickle(head: bytes) -> bool:
+    return re.match(PICKLE_START, head) is not None
+
+
 def looks_like_trace(head: bytes) -> bool:
     return _TRACE_KEYS.search(head) is not None
 
 
-def should_be_a_trace(path: str, head: bytes, why: str, is_only_file_of_rank: bool) -> bool:
+def should_be_a_trace(
+    path: str, head: bytes, why: NotATraceError, is_only_file_of_rank: bool
+) -> bool:
     """Whether a file that was skipped for this reason stands in the place of a lost trace."""
-    if why in (LFS_POINTER, ERROR_PAGE):
+    if isinstance(why, FailedDownloadError):
         return bool(TRACE_NAME.search(path) or _DATABASE_NAME.search(path))
     is_meant = is_only_file_of_rank or _PROFILERS_NAME.search(path) or b'"traceEvents"' in head
-    return why == NO_EVENTS and bool(is_meant)
+    return isinstance(why, NoEventsError) and bool(is_meant)
 
 
 def reject_foreign(head: bytes) -> None:
@@ -95,9 +119,9 @@ def reject_foreign(head: bytes) -> None:
         raise ReadError("the file is empty. The profiler may not have finished writing it.")
     if archive_kind(head):
         raise NotATraceError("this is an archive. To read it, name it on the command line.")
-    for pattern, message in FOREIGN.items():
+    for pattern, error in FOREIGN.items():
         if re.search(pattern, head):
-            raise NotATraceError(message)
+            raise copy.copy(error)
 
 
 def unreadable(head: bytes, name: str) -> ReadError:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from tracegraph.core.base.errors import LimitError, ReadError
+from tracegraph.core.base.errors import LimitError, ReadError, TracegraphError
 from tracegraph.core.base.units import format_bytes
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.io import archives
@@ -143,6 +143,15 @@ def _reporting(read: Read, progress: Progress | None) -> Read:
         return data
 
     return reporting
+
+
+@contextmanager
+def errors_of(path: object) -> Iterator[None]:
+    """Put the file's path in front of an error's message."""
+    try:
+        yield
+    except TracegraphError as error:
+        raise type(error)(f"{path}: {error}") from None
 
 
 def read_error(error: OSError | ValueError) -> ReadError:

@@ -100,8 +100,8 @@ class Database:
 
     def texts(self, table: str, names: str) -> dict[int, str]:
         """A table of ids and their text."""
-        found = self.rows(table, names)
-        return {id_: str(text) for id_, text in found if type(id_) is int and text is not None}
+        rows = self.rows(table, names)
+        return {id_: str(text) for id_, text in rows if type(id_) is int and text is not None}
 
 
 def save(stream: ByteStream, path: str) -> None:
@@ -115,7 +115,7 @@ def file_uri(path: PurePath) -> str:
     if not path.drive.startswith("\\\\"):
         return path.as_uri()
     # `realpath` can give a path the prefix that lifts Windows' limit on its length.
-    plain = re.sub(r"^//\?/(UNC/)?", lambda found: "//" if found[1] else "/", path.as_posix())
+    plain = re.sub(r"^//\?/(UNC/)?", lambda match: "//" if match[1] else "/", path.as_posix())
     return "file://" + quote(plain, safe="/:")
 
 

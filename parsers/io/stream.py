@@ -20,15 +20,15 @@ class ByteStream:
     def available(self, size: int) -> int:
         """`size`, or the number of bytes that are left if that is smaller."""
         while self._ahead_bytes < size:
-            parts, found = [], 0
+            parts, size_read = [], 0
             wanted = min(size - self._ahead_bytes, _SMALL_BLOCK_BYTES)
-            while found < wanted and (block := next(self._blocks, None)) is not None:
+            while size_read < wanted and (block := next(self._blocks, None)) is not None:
                 parts.append(block)
-                found += len(block)
-            if not found:
+                size_read += len(block)
+            if not size_read:
                 return self._ahead_bytes
             self._ahead.append(b"".join(parts))
-            self._ahead_bytes += found
+            self._ahead_bytes += size_read
         return size
 
     def peek(self, size: int, skip: int = 0) -> bytes:

@@ -9,10 +9,9 @@ from tracegraph.core.derived.captures import with_captures
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.io.discovery import discover
 from tracegraph.parsers.io.options import ReadOptions
 from tracegraph.parsers.io.sources import Source
-from tracegraph.parsers.producers.registry import holds_trace
+from tracegraph.parsers.run.inputs import find_inputs
 
 _ARGS = ArgRequest.of(("shapes", "nccl", "kernel"))
 _RANK = re.compile(r"(?:rank_?|-TP-)(\d{1,7})(?!\d)")
@@ -22,7 +21,7 @@ Reader = Callable[[Source, ReadOptions], list[Trace]]
 
 def _of_rank(sources: list[Source], rank: int | None) -> list[Source]:
     """Ranks capture the same graphs, and vLLM records only one's. So the lowest stands in."""
-    ranks = [int(found[1]) if (found := _RANK.search(s.name)) else None for s in sources]
+    ranks = [int(match[1]) if (match := _RANK.search(s.name)) else None for s in sources]
     chosen = rank if rank in ranks else min((r for r in ranks if r is not None), default=None)
     return [s for s, its in zip(sources, ranks, strict=True) if its in (None, chosen)]
 
@@ -31,9 +30,9 @@ def _read_all(
     paths: Sequence[str], rank: int | None, options: ReadOptions, read: Reader
 ) -> tuple[list[Trace], list[tuple[str, str]]]:
     """The captures, and the files that could not be read, with the reason."""
-    found = discover(paths, holds_trace, workers_only=False)
-    captures, failed = [], found.failed
-    for source in _of_rank(found.sources, rank):
+    inputs = find_inputs(paths, workers_only=False)
+    captures, failed = [], inputs.failed
+    for source in _of_rank(inputs.sources, rank):
         try:
             captures += read(source, replace(options, args=options.args | _ARGS))
         except ReadError as error:

@@ -9,17 +9,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from tracegraph.core.base.errors import LimitError, ReadError, TracegraphError
 from tracegraph.core.base.units import format_bytes
 from tracegraph.parsers.io.compression import Read
 from tracegraph.parsers.io.sources import Source
-from tracegraph.parsers.run.batch import Batch, Entry
 from tracegraph.parsers.run.pool import WorkerError, WorkerPool, can_start_workers
+from tracegraph.parsers.run.reading import rank_in_name
+from tracegraph.parsers.run.results import Entry, R, Results
 from tracegraph.parsers.sidecars import pickles
-
-R = TypeVar("R")
 
 # Real files take 6 to 15 times their size in memory, and a second for each 30 MB.
 BASE_BYTES, BYTES_PER_BYTE = 128 << 20, 40
@@ -71,7 +69,7 @@ def _cap_memory(size_bytes: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _read(source: Source, reader: Callable[[pickles.Input], R], limit: int) -> Batch[R]:
+def _read(source: Source, reader: Callable[[pickles.Input], R], limit: int) -> Results[R]:
     allowance = _Allowance()
     try:
         allowance.extend(0)
@@ -81,17 +79,19 @@ def _read(source: Source, reader: Callable[[pickles.Input], R], limit: int) -> B
         why = (
             f"it takes more than {BYTES_PER_BYTE} times its size in memory, or more than there is."
         )
-        return Batch(failed=[(source.path, f"{why} {_HOSTILE}")])
+        return Results(failed=[(source.path, f"{why} {_HOSTILE}")])
     except TracegraphError as error:
-        return Batch.of_error(source, error)
+        return Results.of_error(source, error)
     finally:
         allowance.lift()
-    return Batch([Entry(source.path, None, file.diagnostics.warnings(), result)])
+    return Results(
+        [Entry(source.path, rank_in_name(source.path), file.diagnostics.warnings(), result)]
+    )
 
 
 def _read_all(
     sources: Sequence[Source], reader: Callable[[pickles.Input], R], limit: int
-) -> list[Batch[R]]:
+) -> list[Results[R]]:
     """This runs in the worker."""
     return [_read(source, reader, limit) for source in sources]
 
@@ -134,8 +134,8 @@ def _tasks(sources: Sequence[Source]) -> Iterator[list[Source]]:
 
 def read_each(
     sources: Sequence[Source], reader: Callable[[pickles.Input], R], limit: int
-) -> Iterator[Batch[R]]:
-    """A batch for each source, with its entry or its error. `reader` must be picklable."""
+) -> Iterator[Results[R]]:
+    """For each source, its entry or its error. `reader` must be picklable."""
     if not can_start_workers():
         raise ReadError("pickles are read in a worker process, which cannot be started here.")
     todo = deque(_tasks(sources))
@@ -151,4 +151,4 @@ def read_each(
             todo.extendleft([source] for source in reversed(lost))
         else:
             why = f"its reader ran past its time limit, crashed or did not start. {_HOSTILE}"
-            yield Batch(failed=[(lost[0].path, why)])
+            yield Results(failed=[(lost[0].path, why)])

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from tracegraph.core.base.errors import NotATraceError, ReadError, UsageError
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.io.discovery import discover
 from tracegraph.parsers.io.limits import MAX_UNPACKED_BYTES
 from tracegraph.parsers.io.options import ReadOptions, Split
-from tracegraph.parsers.producers.registry import holds_trace
+from tracegraph.parsers.run.inputs import find_inputs
 from tracegraph.parsers.run.reading import read_source
 from tracegraph.parsers.run.skipping import RankFilter
 
@@ -28,12 +27,12 @@ def _read(
     given: list[str], options: ReadOptions, rank: int | None = None
 ) -> tuple[list[Trace], list[int]]:
     """The traces in rank order, and the ranks of the files that `rank` made it needless to read."""
-    found = discover(given, holds_trace)
-    for path, reason in found.failed:
+    inputs = find_inputs(given)
+    for path, reason in inputs.failed:
         raise ReadError(f"{path}: {reason}")
-    wanted = None if rank is None else RankFilter.of({rank}, found.sources)
+    wanted = None if rank is None else RankFilter.of({rank}, inputs.sources)
     traces, unread = [], []
-    for source in found.sources:
+    for source in inputs.sources:
         if wanted is not None and (others := wanted.other_ranks(source, options)):
             unread += others
             continue

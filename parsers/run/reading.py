@@ -79,10 +79,10 @@ def _cached(source: Source, options: ReadOptions, progress: Progress | None) -> 
 
 def _stamp(source: Source) -> list[tuple[int, int]]:
     try:
-        found = [os.stat(part.file) for part in (source, *source.rest)]
+        statuses = [os.stat(part.file) for part in (source, *source.rest)]
     except OSError:
         return []
-    return [(status.st_size, status.st_mtime_ns) for status in found]
+    return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
 
 def _parse(source: Source, options: ReadOptions, progress: Progress | None) -> cache.Entry:
@@ -111,7 +111,7 @@ def rank_of(source: Source, in_metadata: int | None) -> int | None:
 def rank_in_name(path: str) -> int | None:
     """`rank3.json`, `worker3.pt.trace.json` or `rank3/trace.json`."""
     folder, name = os.path.split(path)
-    found = _RANK_IN_NAME.search(name) or re.match(
+    match = _RANK_IN_NAME.search(name) or re.match(
         r"(?i)rank[-_]?(\d{1,7})(?!\d)", os.path.basename(folder)
     )
-    return int(found[1]) if found else None
+    return int(match[1]) if match else None

@@ -106,9 +106,9 @@ def _add_ranks(text: bytes, stop: int, stated: set[int]) -> bool:
     """Add the ranks whose key starts before `stop`. False if the text needs parsing."""
     at = text.find(_RANK_KEY)
     while 0 <= at < stop:
-        found = _RANK.match(text, at)
-        if found is None or found[1] is None:
+        match = _RANK.match(text, at)
+        if match is None or match[1] is None:
             return False
-        stated.add(int(found[1]))
-        at = text.find(_RANK_KEY, found.end())
+        stated.add(int(match[1]))
+        at = text.find(_RANK_KEY, match.end())
     return not _SGLANG_LABEL.search(text)

@@ -104,9 +104,9 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _find(cells: list[str], columns: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
     headings = [_heading(cell) for cell in cells]
     return {
-        field: headings.index(found)
+        field: headings.index(heading)
         for field, names in columns.items()
-        if (found := next((name for name in names if name in headings), None))
+        if (heading := next((name for name in names if name in headings), None))
     }
 
 
@@ -164,14 +164,14 @@ class _Numbers:
         marks, doubtful = set(_STYLES), None
         for field in fields:
             for row in rows:
-                if found := cls._split(cell := row.cells.get(field, "")):
-                    marks &= {mark for mark, style in _STYLES.items() if style.fullmatch(found[2])}
+                if match := cls._split(cell := row.cells.get(field, "")):
+                    marks &= {mark for mark, style in _STYLES.items() if style.fullmatch(match[2])}
                     if not marks:
                         raise ReadError(
                             f"line {row.line}: {cell!r} does not use the decimal mark of the "
                             "other numbers. Write all with a decimal point."
                         )
-                    doubtful = doubtful or ("," in found[2] and f"line {row.line}: {cell!r}")
+                    doubtful = doubtful or ("," in match[2] and f"line {row.line}: {cell!r}")
         if len(marks) > 1 and doubtful:
             raise ReadError(
                 f"{doubtful} could hold a decimal comma or a thousands separator. "
@@ -184,9 +184,9 @@ class _Numbers:
         cell = row.cells.get(field, "")
         if cell.lower() in _ABSENT:
             return None
-        if (found := self._split(cell)) and found[4] in units:
-            digits = found[2].replace("," if self.mark == "." else ".", "").replace(",", ".")
-            value = 0.0 if found[1] else float(digits + (found[3] or "")) * units[found[4]]
+        if (match := self._split(cell)) and match[4] in units:
+            digits = match[2].replace("," if self.mark == "." else ".", "").replace(",", ".")
+            value = 0.0 if match[1] else float(digits + (match[3] or "")) * units[match[4]]
             if value == 0 or _LEAST < value < _MOST:
                 return value
         raise ReadError(f"line {row.line}: {cell!r} is not an amount that this column can hold.")
@@ -196,8 +196,8 @@ def _loop_precision(types: str) -> str | None:
     """Advisor puts the main type in bold. Of several, the one with the highest roof counts."""
     for text in (" ".join(re.findall(r"(?i)<b>([^<]*)", types)), types):
         named = {precision_named(word) for word in re.findall(r"\w+", text)}
-        if found := next((n for n in ("bf16", "fp16", "fp32", "fp64") if n in named), None):
-            return found
+        if highest := next((n for n in ("bf16", "fp16", "fp32", "fp64") if n in named), None):
+            return highest
     return None
 
 
@@ -309,17 +309,8 @@ def _text(source: Source) -> str:
     return data.decode("utf-8", "replace").rstrip("\x1a\0")
 
 
-def is_report(source: Source) -> bool:
-    """Whether a file that the user named is a survey or roofs, and so no trace.
-
-    A pipe must be `peekable`.
-    """
-    if source.discovered:
-        return False
-    try:
-        head = source.head(HEAD_BYTES)
-    except ReadError:
-        return False  # the trace readers meet the same error, and report it
+def is_report(head: bytes) -> bool:
+    """Whether a file that starts so is a survey or roofs, and so no trace."""
     is_json = re.match(rb"\s*[\[{]", head)
     return not is_json and bool(_SURVEY_SIGN.search(head) or _ROOFS_SIGN.search(head))
 

@@ -10,10 +10,9 @@ from tracegraph.core.base.units import format_bytes
 from tracegraph.core.compare import baseline_format
 from tracegraph.core.compare.baseline import Baseline
 from tracegraph.core.model.diagnostics import Diagnostics
-from tracegraph.parsers.io import sniff
 from tracegraph.parsers.io.archives import archive_kind
 from tracegraph.parsers.io.files import atomic_file
-from tracegraph.parsers.io.sources import Source
+from tracegraph.parsers.io.sources import Source, errors_of
 
 MAX_BYTES = 1 << 30
 _SCHEMA = re.compile(rb'"schema"\s*:\s*"tracegraph\\?/baseline\\?/')
@@ -23,9 +22,7 @@ _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[')
 _RUN_KEYS = {key.encode() for key in baseline_format.KEYS_OF_A_RUN}
 
 
-def is_baseline(source: Source) -> bool:
-    """By content. A pipe must be `peekable`."""
-    head = source.head(sniff.HEAD_BYTES)
+def is_baseline(head: bytes) -> bool:
     if archive_kind(head) or _EVENTS.search(head):
         return False
     runs = _RUNS.search(head)
@@ -33,18 +30,17 @@ def is_baseline(source: Source) -> bool:
 
 
 def read_baseline(source: Source, most_bytes: int = MAX_BYTES) -> Baseline:
-    try:
-        data = b"".join(source.blocks(Diagnostics(), min(most_bytes, MAX_BYTES)))
+    with errors_of(source.path):
+        try:
+            data = b"".join(source.blocks(Diagnostics(), min(most_bytes, MAX_BYTES)))
+        except LimitError:
+            if most_bytes < MAX_BYTES:
+                raise
+            raise ReadError(
+                f"it is larger than {format_bytes(MAX_BYTES)}, which is too large for a baseline. "
+                "Write one of fewer iterations, with --iterations."
+            ) from None
         return replace(baseline_format.loads(data.decode("utf-8", "replace")), file=source.path)
-    except LimitError as error:
-        if most_bytes < MAX_BYTES:
-            raise ReadError(f"{source.path}: {error}") from None
-        raise ReadError(
-            f"{source.path}: it is larger than {format_bytes(MAX_BYTES)}, which is too large for "
-            "a baseline. Write one of fewer iterations, with --iterations."
-        ) from None
-    except ReadError as error:
-        raise ReadError(f"{source.path}: {error}") from None
 
 
 def no_such_baseline(path: str) -> ReadError:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracegraph.core.base.errors import ReadError, TracegraphError, UsageError, unknown_choice
-from tracegraph.parsers.io.sources import Source
+from tracegraph.core.base.errors import ReadError, UsageError, unknown_choice
+from tracegraph.parsers.io.sources import Source, errors_of
 
 KEYS = {
     "baseline": str,
@@ -175,12 +175,12 @@ def _merged(places: Sequence[_Place], warnings: list[str]) -> dict[str, Any]:
 
 def _candidates() -> list[Path]:
     """From the working directory up to the root of its repository."""
-    found = []
+    paths = []
     for depth, folder in enumerate([Path.cwd(), *Path.cwd().parents]):
-        found += [Path(*[".."] * depth, name) for name in ("tracegraph.toml", "pyproject.toml")]
+        paths += [Path(*[".."] * depth, name) for name in ("tracegraph.toml", "pyproject.toml")]
         if (folder / ".git").exists():
             break
-    return [path for path in found if path.is_file()]
+    return [path for path in paths if path.is_file()]
 
 
 def _shadowed(path: Path) -> list[str]:
@@ -200,11 +200,9 @@ def load_config(chosen: Path | None) -> Config:
     places: list[_Place] = []
     own = None
     for path in [chosen] if chosen else _candidates():
-        try:
+        with errors_of(path):
             data = _parsed(path)
             places += _places(path, data, warnings)
-        except TracegraphError as error:
-            raise type(error)(f"{path}: {error}") from None
         if path.name != "pyproject.toml" or _own_table(data) is not None:
             own = str(path)
             warnings += [] if chosen else _shadowed(path)

@@ -15,7 +15,7 @@ from tracegraph.core.model.args import as_int
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.chrome import repair
 from tracegraph.parsers.io.limits import MAX_EVENT_BYTES, MAX_UNPACKED_BYTES
-from tracegraph.parsers.io.sources import Source
+from tracegraph.parsers.io.sources import Source, errors_of
 
 RECORD = "Record one with torch.profiler.ExecutionTraceObserver."
 NOT_ONE = f"this is not a PyTorch execution trace, which is JSON with a list of `nodes`. {RECORD}"
@@ -54,18 +54,18 @@ class _Text:
                 return self._text[self._at : self._at + 1]
 
     def take(self, char: str) -> bool:
-        found = self.peek() == char
-        self._at += found
-        return found
+        is_next = self.peek() == char
+        self._at += is_next
+        return is_next
 
     def key(self) -> str:
         while len(self._text) - self._at < _LOOKAHEAD and self._grow():
             pass
-        found = re.compile(r'"([^"]*)"\s*:').match(self._text, self._at)
-        if found is None:
+        match = re.compile(r'"([^"]*)"\s*:').match(self._text, self._at)
+        if match is None:
             raise ReadError(NOT_ONE if ":" in self._text[self._at :] else CUT_SHORT)
-        self._at = found.end()
-        return found[1]
+        self._at = match.end()
+        return match[1]
 
     def value(self) -> Any:
         while self.peek():
@@ -225,11 +225,11 @@ def load_execution_trace(
 ) -> ExecutionTrace:
     """The execution trace at `path`, packed or not, for `memory(execution_trace=...)`."""
     name, diagnostics = os.fspath(path), Diagnostics()
-    try:
-        with closing(Source.of_file(name).blocks(diagnostics, max_unpacked_bytes)) as blocks:
-            text = _Text(blocks, diagnostics)
-            pid, nodes = _document(text)
-            diagnostics.add("trailing_garbage", bool(text.peek()))
-    except ReadError as error:
-        raise type(error)(f"{name}: {error}") from None
+    with (
+        errors_of(name),
+        closing(Source.of_file(name).blocks(diagnostics, max_unpacked_bytes)) as blocks,
+    ):
+        text = _Text(blocks, diagnostics)
+        pid, nodes = _document(text)
+        diagnostics.add("trailing_garbage", bool(text.peek()))
     return ExecutionTrace(name, pid, tuple(nodes), diagnostics.warnings())

@@ -36,14 +36,10 @@ _RANK = re.compile(r"(\d+)(\.(json|pickle|pkl|pt|bin|dump|gz|zst|zstd|bz2|xz))*$
 _CALL_KEYS = ("profiling_name", "input_sizes", "output_sizes", "input_dtypes")
 
 
-def is_dump(head: bytes) -> bool:
-    return re.match(sniff.FLIGHT_START, head) is not None
-
-
 def rank_of(path: str) -> int | None:
     """A dump does not hold its rank. PyTorch puts it at the end of the name."""
-    found = _RANK.search(os.path.basename(path))
-    return int(found[1]) if found and int(found[1]) < MAX_RANKS else None
+    match = _RANK.search(os.path.basename(path))
+    return int(match[1]) if match and int(match[1]) < MAX_RANKS else None
 
 
 def _interned(values: Iterable[Any]) -> tuple[list[bytes], Ints]:
@@ -108,13 +104,13 @@ def _content(file: pickles.Input) -> Any:
     head = file.head
     if not head:
         raise ReadError("the file is empty. The rank may have died while writing it.")
-    if not is_dump(head):
+    if not re.match(sniff.FLIGHT_START, head):
         if re.match(sniff.SNAPSHOT_START, head):
             raise NotATraceError(sniff.SNAPSHOT)
-        if pickles.is_pickle(head):
+        if sniff.is_pickle(head):
             raise pickles.foreign(head, f"a {WHAT}")
         raise NotATraceError(f"this is not a {WHAT}.")
-    if pickles.is_pickle(head):
+    if sniff.is_pickle(head):
         return pickles.load(file)
     try:
         return orjson.loads(file.readall())

@@ -8,7 +8,6 @@ import contextlib
 import io
 import pickle
 import pickletools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -28,10 +27,6 @@ _CHECKPOINT_MODULES = ("torch", "collections", "numpy")
 _NEVER_LOADED = "Only plain data is read from a pickle, and nothing in it was run."
 CHECKPOINT = "this pickle is a checkpoint, not a memory snapshot or a flight-recorder dump."
 DAMAGED = "this pickle is cut or damaged, so none of it can be read. Write or copy it again."
-
-
-def is_pickle(head: bytes) -> bool:
-    return re.match(sniff.PICKLE_START, head) is not None
 
 
 class Input(io.RawIOBase):

@@ -71,14 +71,14 @@ class StackTable:
         return tuple(self._numbers)
 
     def numbers(self, lists: Iterable[Any]) -> Ints:
-        known, found = self._by_identity, []
+        known, numbers = self._by_identity, []
         for frames in lists:
             key = tuple(map(id, frames or ()))
             number = known.get(key)
             if number is None:
                 number = known[key] = self._add(frames)
-            found.append(number)
-        return np.array(found, np.int64)
+            numbers.append(number)
+        return np.array(numbers, np.int64)
 
     def _add(self, frames: Any) -> int:
         if len(listed(frames)) > MAX_FRAMES:

@@ -37,10 +37,6 @@ _ACTIONS = {action.name.lower(): action.value for action in Action}
 _RECORD_KEYS = ("segments", "device_traces")
 
 
-def is_snapshot(head: bytes) -> bool:
-    return re.match(sniff.SNAPSHOT_START, head) is not None
-
-
 def _sizes(values: Ints) -> Ints:
     if (values < 0).any() or values.sum(dtype=np.float64) > INT_MAX / 4:
         raise ReadError("this memory snapshot is damaged: its sizes are negative, or exabytes.")
@@ -147,7 +143,7 @@ def read_snapshot(file: pickles.Input) -> Snapshot:
     head = file.head
     if not head:
         raise ReadError("the file is empty. The job may have died while writing it.")
-    if not is_snapshot(head):
+    if not re.match(sniff.SNAPSHOT_START, head):
         if re.match(sniff.FLIGHT_START, head):
             raise NotATraceError(sniff.FLIGHT)
         raise pickles.foreign(head, "a memory snapshot")

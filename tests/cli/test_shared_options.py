@@ -16,7 +16,7 @@ from tracegraph.cli.main import COMMANDS, main
 from tracegraph.cli.options import Filters, Output, Rates, Reading
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.derived.selection import Scope
-from tracegraph.parsers.run import batch, executors, headers
+from tracegraph.parsers.run import dispatch, executors, headers
 
 # A value for each that cannot go unnoticed: it selects nothing, or changes the figures.
 VALUES = {
@@ -174,7 +174,7 @@ def test_no_option_is_ignored(run, spy, arguments):
     assert plain[0] in (0, 1), plain[2]
     ignored = [name for name in VALUES if run(*arguments, *option(name, VALUES[name])) == plain]
 
-    readings = spy(batch, "read_source", 1), spy(headers, "read_header", 1)
+    readings = spy(dispatch, "read_source", 1), spy(headers, "read_header", 1)
     for name, (value, is_used) in REACHING.items():
         for seen in readings:
             seen.clear()

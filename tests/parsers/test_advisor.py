@@ -8,6 +8,8 @@ import pytest
 from tests.support import FIXTURES
 from tracegraph.core.base.errors import ReadError
 from tracegraph.parsers.io.sources import Source
+from tracegraph.parsers.run.inputs import find_inputs
+from tracegraph.parsers.run.registry import ADVISOR_SURVEY, TRACE
 from tracegraph.parsers.sidecars import advisor
 
 SURVEY = (FIXTURES / "advisor/survey.csv").read_text()
@@ -54,9 +56,9 @@ FORMS = {
 def test_a_file_saved_again_reads_the_same(tmp_path, form):
     def source(text):
         (tmp_path / "file").write_bytes(FORMS[form](text))
-        found = Source.of_file(str(tmp_path / "file"))
-        assert advisor.is_report(found)
-        return found
+        inputs = find_inputs([str(tmp_path / "file")], (TRACE, ADVISOR_SURVEY))
+        assert inputs.kind is ADVISOR_SURVEY
+        return inputs.sources[0]
 
     assert advisor.read_survey(source(SURVEY)) == advisor.parse_survey(SURVEY)
     assert advisor.read_roofs(source(ROOFS)) == advisor.parse_roofs(ROOFS, "file")

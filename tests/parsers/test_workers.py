@@ -13,7 +13,7 @@ from tests.support import HEALTHY, JOB, assert_identical
 from tracegraph import TracegraphError
 from tracegraph.parsers.chrome import backends, batches, scheduling
 from tracegraph.parsers.io.files import atomic_file
-from tracegraph.parsers.run import batch, pool
+from tracegraph.parsers.run import dispatch, pool
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def always_parallel(monkeypatch, started):
     monkeypatch.setattr(pool.WorkerPool, "submit", submit_once_up)
     monkeypatch.setattr(scheduling, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(batches, "BATCH_BYTES", 900)
-    monkeypatch.setattr(batch, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(dispatch, "PARALLEL_FROM_BYTES", 0)
 
 
 @pytest.mark.parametrize("damaged_places", [0, 25])

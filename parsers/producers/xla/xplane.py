@@ -19,7 +19,7 @@ from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import UNNAMED
 from tracegraph.parsers.build.times import MAX_NS, NO_TIME
 from tracegraph.parsers.build.values import label, non_negative
-from tracegraph.parsers.io.flat_messages import Batch
+from tracegraph.parsers.io.flat_messages import MessageColumns
 from tracegraph.parsers.io.messages import text
 from tracegraph.parsers.producers.xla import planes, rules
 from tracegraph.parsers.producers.xla.planes import Plane, Space
@@ -155,7 +155,7 @@ class _Reader:
         if pieces:
             yield batch()
 
-    def _usable(self, events: Batch, plane: Plane) -> Ints:
+    def _usable(self, events: MessageColumns, plane: Plane) -> Ints:
         """The positions of the events that have a place in time."""
         is_timeless = events.column("offset_ps", INT_MIN) == INT_MIN
         is_odd, is_total = np.zeros((2, events.size), bool)
@@ -220,7 +220,7 @@ def _compact(column: ArgColumn) -> ArgColumn:
     return replace(column, data=data, table=tuple(column.table[code] for code in used.tolist()))
 
 
-def _times(events: Batch, base_ns: Ints) -> tuple[Ints, Ints]:
+def _times(events: MessageColumns, base_ns: Ints) -> tuple[Ints, Ints]:
     """Start and end are rounded, not the duration, so that neighbours do not come to overlap."""
     offset_ps, duration_ps = events.column("offset_ps"), events.column("duration_ps")
     # In parts, since a sum of picoseconds can overflow.

@@ -13,16 +13,15 @@ from typing import BinaryIO, cast
 from tracegraph.cli import pipeline, streams
 from tracegraph.cli.options import Reading
 from tracegraph.cli.render.tabular import WRITERS
-from tracegraph.cli.two_pass import TwoPass
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.job.alignment import Clock, align
 from tracegraph.core.model.args import ALL, ARG_GROUPS, ArgRequest
 from tracegraph.core.tables import export
-from tracegraph.parsers.io.discovery import Discovery
 from tracegraph.parsers.producers.kineto.writer import ChromeWriter, header
-from tracegraph.parsers.run.batch import Entry
+from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.results import Entry
 
 _BY_SUFFIX = {
     ".csv": "csv",
@@ -35,7 +34,7 @@ _BY_SUFFIX = {
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    found: Discovery
+    inputs: Inputs
     reading: Reading
     selection: Selection
     args: list[str]
@@ -44,7 +43,7 @@ class Export:
 
 
 def choose_format(given: str | None, json: bool, target: Path | None) -> str:
-    """From --format, else --json, else the file's name."""
+    """The format, from --format, else --json, else the file's name."""
     suffix = Path(target.name.lower().removesuffix(".gz")).suffix if target else ""
     chosen = given or ("jsonl" if json else _BY_SUFFIX.get(suffix or ".csv"))
     if chosen is None:
@@ -76,10 +75,10 @@ def write_table(request: Export, format: str) -> None:
     wanted = ArgRequest(
         frozenset(n for name in names for n in ARG_GROUPS.get(name, [name])), ALL in names
     )
-    traces = TwoPass(
-        request.found, request.reading, partial(export.arg_types, request=wanted), names
+    traces = pipeline.read_twice(
+        request.inputs, request.reading, partial(export.arg_types, request=wanted), names
     )
-    arg_types = export.merge_types([entry.result for entry in traces.batch.entries])
+    arg_types = export.merge_types([entry.result for entry in traces.results.entries])
     for name in sorted(set(names) - {ALL, *ARG_GROUPS, *arg_types}):
         streams.say("note", f"no event has the arg {name!r}; --args all shows the names there are")
     scopes = (Scope.of(trace, request.selection) for _, trace in traces)
@@ -90,7 +89,7 @@ def write_table(request: Export, format: str) -> None:
     )
     with _opened(request.target) as file:
         WRITERS[format](file, export.column_types(arg_types), chunks)
-    pipeline.finish(request.reading, traces.batch)
+    pipeline.finish(request.reading, traces.results)
 
 
 def _lane_prefix(entry: Entry[Clock]) -> str:
@@ -101,10 +100,10 @@ def _lane_prefix(entry: Entry[Clock]) -> str:
 
 def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligned: bool) -> None:
     names = request.args or [ALL]
-    traces = TwoPass(
-        request.found, request.reading, partial(Clock.of, selection=request.selection), names
+    traces = pipeline.read_twice(
+        request.inputs, request.reading, partial(Clock.of, selection=request.selection), names
     )
-    entries = traces.batch.entries
+    entries = traces.results.entries
     several = len(entries) > 1
     axis = align([entry.result for entry in entries], aligned)
     if several and aligned and (count := axis.corrected.count(False)):
@@ -113,8 +112,8 @@ def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligne
             f"{count} of the traces share no collective with the rest, and keep their own clock",
         )
     warnings = sorted({warning.code for entry in entries for warning in entry.warnings})
-    if traces.batch.failed or any(
-        pipeline.lost_traces(request.found, traces.batch, request.reading)
+    if traces.results.failed or any(
+        pipeline.lost_traces(request.inputs, traces.results, request.reading)
     ):
         warnings.append("lost_trace")
     world_size = max(entry.world_size or 0 for entry in entries) or None
@@ -133,4 +132,4 @@ def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligne
             else:
                 writer.add(scope, shift_ns, "", None)
         writer.end()
-    pipeline.finish(request.reading, traces.batch)
+    pipeline.finish(request.reading, traces.results)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.cli.interruptible import run_interruptibly
+from tracegraph.cli.process import run_interruptibly
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.text import distinct_texts
 from tracegraph.core.tables.relations import IDENTITY, MEANINGS, NULL, Relation, Texts
-from tracegraph.parsers.run.batch import Entry
+from tracegraph.parsers.run.results import Entry
 
 # DuckDB holds Python's lock while it converts rows, so a signal is seen only between two fetches.
 FETCHED_ROWS = 2048
@@ -53,15 +53,15 @@ class ColumnInfo:
 
 def column_list() -> list[ColumnInfo]:
     """`slices` in full, and of the other views what they add to it."""
-    found = [ColumnInfo(view="all", column=c, meaning=text) for c, text in IDENTITY.items()]
+    columns = [ColumnInfo(view="all", column=c, meaning=text) for c, text in IDENTITY.items()]
     for view, (_, stored) in VIEWS.items():
         added = [name for name in stored if name != "slices" or view == "slices"]
-        found += [
+        columns += [
             ColumnInfo(view=view, column=column, meaning=text)
             for name in added
             for column, text in MEANINGS[name].items()
         ]
-    return found
+    return columns
 
 
 def _quoted(name: str) -> str:

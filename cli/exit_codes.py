@@ -1,6 +1,0 @@
-"""How a command ends. 0 is success."""
-
-EXIT_GATE_FAILED = 1
-EXIT_ERROR = 2
-EXIT_INTERRUPTED = 130
-EXIT_CLOSED_PIPE = 141

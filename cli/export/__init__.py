@@ -1,0 +1,1 @@
+"""Hand traces' rows to other tools: as files, or to DuckDB."""
