@@ -22,18 +22,18 @@ from tracegraph.core.compare.sides import Method, Unmeasured, measured, require_
 from tracegraph.core.compare.snapshots import of_snapshots
 from tracegraph.core.derived.selection import Selection
 from tracegraph.parsers.io.sources import STDIN, errors_of
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.registry import BASELINE, SNAPSHOT, TRACE
 from tracegraph.parsers.run.results import Results
 from tracegraph.parsers.sidecars.baselines import no_such_baseline, read_baseline
 from tracegraph.parsers.sidecars.config import Config, load_config
 
-Side = Baseline | Inputs
+Side = Baseline | InputFiles
 
 
-def are_snapshots(side: Side) -> TypeGuard[Inputs]:
+def are_snapshots(side: Side) -> TypeGuard[InputFiles]:
     """Whether a side is snapshots themselves, and no baseline that was made of them."""
-    return isinstance(side, Inputs) and side.is_snapshot
+    return isinstance(side, InputFiles) and side.is_snapshot
 
 
 def snapshot_changes(*sides: Results[SnapshotMemory]) -> SnapshotDiff:
@@ -55,7 +55,7 @@ class SideReader:
     workload: Workload | None = None
 
     def __post_init__(self) -> None:
-        self._results: dict[Inputs, Results[Any]] = {}
+        self._results: dict[InputFiles, Results[Any]] = {}
 
     def open(self, paths: Sequence[str], is_baseline_option: bool = False) -> Side:
         """What lies at `paths`. A baseline file is read at once."""
@@ -99,11 +99,11 @@ class SideReader:
         given = [side if isinstance(side, Baseline) else self.unmeasured(side) for side in sides]
         results = measured(given, self.method(), judges_last)
         for side, result in zip(sides, results, strict=True):
-            if self.whole_jobs and isinstance(side, Inputs):
+            if self.whole_jobs and isinstance(side, InputFiles):
                 self._require_whole_job(side, result, next(iter(stored), None))
         return results
 
-    def snapshots(self, inputs: Inputs) -> Results[SnapshotMemory]:
+    def snapshots(self, inputs: InputFiles) -> Results[SnapshotMemory]:
         """All of a side's snapshots: a comparison of part of a job would mislead."""
         results = self._results[inputs] = pipeline.read_snapshots(
             inputs, self.filters, self.reading
@@ -118,7 +118,7 @@ class SideReader:
         entries = self.snapshots(side).entries
         return of_snapshots([entry.result for entry in entries], [entry.rank for entry in entries])
 
-    def unmeasured(self, inputs: Inputs) -> Unmeasured:
+    def unmeasured(self, inputs: InputFiles) -> Unmeasured:
         ranks = [word for text in self.reading.rank or () for word in ("--rank", text)]
         captures = [word for path in self.reading.capture or () for word in ("--capture", path)]
         return Unmeasured(
@@ -132,7 +132,7 @@ class SideReader:
         return replace(self.reading, communication=added, not_communication=excluded)
 
     def _sample(
-        self, inputs: Inputs, selection: Selection, patterns: KindPatterns
+        self, inputs: InputFiles, selection: Selection, patterns: KindPatterns
     ) -> list[RankSamples]:
         """All of a side's samples: a comparison of part of a job would mislead."""
         sample = partial(rank_samples, selection=selection, workload=self.workload)
@@ -143,7 +143,9 @@ class SideReader:
         self._results[inputs] = results
         return [entry.result for entry in results.entries]
 
-    def _require_whole_job(self, inputs: Inputs, side: Baseline, stored: Baseline | None) -> None:
+    def _require_whole_job(
+        self, inputs: InputFiles, side: Baseline, stored: Baseline | None
+    ) -> None:
         # A directory or a glob is meant to be a whole job.
         are_named = _are_literal(inputs.paths) and not any(s.discovered for s in inputs.sources)
         if are_named and (len(inputs.sources) == 1 or len(side.ranks) == 1):
@@ -153,7 +155,7 @@ class SideReader:
             side, inputs.paths[0] if len(inputs.paths) == 1 else "the input", wanted
         )
 
-    def _require_no_lost_trace(self, inputs: Inputs, results: Results[RankSamples]) -> None:
+    def _require_no_lost_trace(self, inputs: InputFiles, results: Results[RankSamples]) -> None:
         for entry in results.entries:
             if NO_SLICES in entry.result.damage:
                 raise ReadError(f"{entry.path}: it has no slices to compare. Record it again.")

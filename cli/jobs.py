@@ -9,7 +9,7 @@ from tracegraph.cli.options import Reading
 from tracegraph.core.analyses.job.rank_analysis import with_summary
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.results import Results
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 def read_job(
-    found: Inputs,
+    found: InputFiles,
     reading: Reading,
     selection: Selection | None,
     analysis: Callable[[Trace], R],

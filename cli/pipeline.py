@@ -25,7 +25,7 @@ from tracegraph.parsers.io.limits import MAX_UNPACKED_BYTES
 from tracegraph.parsers.io.options import ReadOptions, Split
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run.dispatch import Analyses, map_inputs
-from tracegraph.parsers.run.inputs import Inputs, find_inputs
+from tracegraph.parsers.run.inputs import InputFiles, find_inputs
 from tracegraph.parsers.run.reading import rank_in_name
 from tracegraph.parsers.run.registry import TRACE, InputKind
 from tracegraph.parsers.run.results import R, Results
@@ -72,7 +72,7 @@ def find(
     reading: Reading,
     *targets: Path | None,
     kinds: Sequence[InputKind] = (TRACE,),
-) -> Inputs:
+) -> InputFiles:
     """The inputs behind `paths`, once it is sure that no output would overwrite one."""
     files = [os.path.realpath(target) for target in targets if target and str(target) != "-"]
     if repeated := [file for file in files if files.count(file) > 1 and file != os.devnull]:
@@ -87,7 +87,7 @@ def find(
     return inputs
 
 
-def _protected_files(inputs: Inputs, reading: Reading) -> Iterator[str]:
+def _protected_files(inputs: InputFiles, reading: Reading) -> Iterator[str]:
     """Every part of the inputs, their captures, and the recordings that are passed over."""
     yield from inputs.paths
     beside = {folder for source in inputs.sources for folder in engines.captures_beside(source)}
@@ -108,16 +108,13 @@ def _is_ours(source: Source, target: Path | None) -> bool:
 
 def refuse_unused(kind: InputKind, *groups: object) -> None:
     """Raise if an option of these groups was given that does not apply to this kind of input."""
+    article = "an" if kind.noun[0].lower() in "aeiou" else "a"
     for group in groups if kind.unused_options else ():
-        refuse(
-            f"{'an' if kind.noun[0] in 'AEIOUaeiou' else 'a'} {kind.noun}",
-            group,
-            *kind.unused_options,
-        )
+        refuse(f"{article} {kind.noun}", group, *kind.unused_options)
 
 
 def read(
-    inputs: Inputs,
+    inputs: InputFiles,
     reading: Reading,
     analysis: Callable[[Any], R] | Analyses[R],
     args: Iterable[str] = (),
@@ -158,7 +155,7 @@ def read(
 
 
 def read_twice(
-    inputs: Inputs, reading: Reading, analysis: Callable[[Trace], R], args: Iterable[str] = ()
+    inputs: InputFiles, reading: Reading, analysis: Callable[[Trace], R], args: Iterable[str] = ()
 ) -> TwoPass[R]:
     """The analysis of each trace, with a way to come back to the traces themselves."""
     results = read(inputs, reading, analysis, args, comes_back=True)
@@ -166,7 +163,7 @@ def read_twice(
 
 
 def read_snapshots(
-    inputs: Inputs, filters: Filters, reading: Reading, capacity_bytes: int | None = None
+    inputs: InputFiles, filters: Filters, reading: Reading, capacity_bytes: int | None = None
 ) -> "Results[SnapshotMemory]":
     """`read` with the analysis that every command on snapshots starts from."""
     from tracegraph.core.analyses.snapshot.analysis import snapshot_memory
@@ -192,7 +189,7 @@ def _note_ranks(results: Results[Any]) -> None:
 
 
 def _say_all(level: str, problems: Iterable[tuple[str, str, str]]) -> None:
-    """Each problem is a kind, a path and a message. One kind is not said a thousand times."""
+    """Say each problem: a kind, a path and a message. One kind is not said a thousand times."""
     by_kind = defaultdict(list)
     for kind, path, message in problems:
         by_kind[kind].append(f"{'standard input' if path == '-' else path}: {message}")
@@ -247,7 +244,7 @@ def report_problems(results: Results[Any], kind: InputKind) -> None:
 
 
 def lost_traces(
-    inputs: Inputs, results: Results[Any], reading: Reading
+    inputs: InputFiles, results: Results[Any], reading: Reading
 ) -> Iterator[tuple[str, NotATraceError]]:
     """The skipped files that lie where a trace should be, each with why it is none."""
     wanted, present = wanted_ranks(reading), {entry.rank for entry in results.entries}

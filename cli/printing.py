@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,19 @@ def _emit_table(blocks: Sequence["Block"], target: Path | None) -> None:
 
 def schema(command: str) -> dict[str, Any]:
     return {"schema": f"tracegraph/{command}/1"}
+
+
+def answer(
+    command: str,
+    result: object,
+    output: Output,
+    blocks: Callable[[], Sequence["Block"]],
+    rows: str | Rows,
+    **more: object,
+) -> None:
+    """Print one result for all the inputs. `rows` may name a list in it, and `more` adds keys."""
+    csv = itemgetter(rows) if isinstance(rows, str) else rows
+    emit(output, lambda: schema(command) | to_dict(result, output.top) | more, blocks, csv)
 
 
 def entry_dict(entry: Entry[Any], top: int | None) -> dict[str, Any]:

@@ -23,7 +23,6 @@ def cache(
     """
     from tracegraph.cli import printing, streams
     from tracegraph.cli.render.document import Facts
-    from tracegraph.core.base.results import to_dict
     from tracegraph.core.base.units import format_bytes
     from tracegraph.parsers.io import cache as store
 
@@ -38,10 +37,6 @@ def cache(
     ]
     if before:
         facts.append(("Removed", f"{before.entry_count:,} ({format_bytes(before.size_bytes)})"))
-    removed = {"removed_count": before.entry_count if before else 0}
-    printing.emit(
-        output,
-        lambda: printing.schema("cache") | to_dict(now) | removed,
-        lambda: [Facts(facts)],
-        lambda plain: [plain],
-    )
+    count = before.entry_count if before else 0
+    blocks = [Facts(facts)]
+    printing.answer("cache", now, output, lambda: blocks, lambda row: [row], removed_count=count)

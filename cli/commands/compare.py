@@ -36,7 +36,6 @@ def diff(
     """
     from tracegraph.cli import comparison, printing
     from tracegraph.cli.views import compare
-    from tracegraph.core.base.results import to_dict
     from tracegraph.core.compare import diff as core
 
     sides = comparison.SideReader(filters, reading, [output.output])
@@ -46,17 +45,12 @@ def diff(
         from tracegraph.cli.views import snapshot
 
         result = comparison.snapshot_changes(sides.snapshots(before), sides.snapshots(after))
-        view, rows = partial(snapshot.diff, result), snapshot.diff_rows
+        view, rows = partial(snapshot.diff, result, output.top, base, new), snapshot.diff_rows
     else:
         old, now = sides.measure(before, after)
         result = core.diff(old, now)
-        view, rows = partial(compare.diff, result), compare.diff_rows
-    printing.emit(
-        output,
-        lambda: printing.schema("diff") | to_dict(result, output.top) | sides.warnings_dict(),
-        lambda: view(output.top, base, new),
-        rows,
-    )
+        view, rows = partial(compare.diff, result, output.top, base, new), compare.diff_rows
+    printing.answer("diff", result, output, view, rows, **sides.warnings_dict())
 
 
 def baseline(
@@ -137,7 +131,6 @@ def check(
     from tracegraph.cli.render.junit import junit_text, refusal_reported
     from tracegraph.cli.views import compare
     from tracegraph.core.base.errors import UsageError
-    from tracegraph.core.base.results import to_dict
     from tracegraph.core.compare import check as core
     from tracegraph.core.compare.metrics import METRICS
 
@@ -148,12 +141,8 @@ def check(
         if traces or baseline or budget or max_regression or junit or config:
             raise UsageError("--list-metrics checks nothing. Leave it out to run the gate.")
         streams.check_target(output.output)
-        printing.emit(
-            output,
-            lambda: printing.schema("metrics") | {"metrics": to_dict(list(METRICS.values()))},
-            compare.metric_list,
-            lambda plain: plain["metrics"],
-        )
+        listed = {"metrics": list(METRICS.values())}
+        printing.answer("metrics", listed, output, compare.metric_list, "metrics")
         return
     with refusal_reported(junit):
         if not traces:
@@ -183,11 +172,7 @@ def check(
     if junit is not None:
         streams.write(junit_text(result), junit)
     more = {"config": settings.path} | sides.warnings_dict()
-    printing.emit(
-        output,
-        lambda: printing.schema("check") | to_dict(result, output.top) | more,
-        lambda: compare.check(result, output.top, settings.path),
-        compare.check_rows,
-    )
+    view = partial(compare.check, result, output.top, settings.path)
+    printing.answer("check", result, output, view, compare.check_rows, **more)
     if not result.passed:
         raise typer.Exit(EXIT_GATE_FAILED)

@@ -59,7 +59,7 @@ def export(
     chosen = files.choose_format(format.value if format else None, json, output)
     if chosen != "chrome" and (counters or critical_path or no_align):
         raise UsageError("--counters, --critical-path and --no-align need --format chrome")
-    request = files.Export(
+    request = files.ExportRequest(
         inputs=pipeline.find(traces, reading, output),
         reading=reading,
         selection=filters.selection,

@@ -7,7 +7,7 @@ from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, opti
 
 if TYPE_CHECKING:
     from tracegraph.cli.render.document import Block
-    from tracegraph.parsers.run.inputs import Inputs
+    from tracegraph.parsers.run.inputs import InputFiles
     from tracegraph.parsers.run.results import Results
 
 
@@ -61,7 +61,7 @@ def analyze(
 
 
 def _analyze_snapshots(
-    inputs: "Inputs", filters: Filters, output: Output, reading: Reading
+    inputs: "InputFiles", filters: Filters, output: Output, reading: Reading
 ) -> None:
     from tracegraph.cli import pipeline, printing
     from tracegraph.cli.views import snapshot as view

@@ -30,10 +30,9 @@ def query(
     Example: tracegraph query 'SELECT family, sum(duration_ns) AS total_ns FROM kernels GROUP BY 1' trace.json.gz
     """
     from tracegraph.cli import pipeline, printing
-    from tracegraph.cli.export.sql import Database, column_list
+    from tracegraph.cli.export.sql import QueryEngine, column_list
     from tracegraph.cli.views import query as view
     from tracegraph.core.base.errors import UsageError
-    from tracegraph.core.base.results import to_dict
     from tracegraph.core.model.args import ArgRequest
     from tracegraph.core.tables.relations import relations
 
@@ -44,35 +43,23 @@ def query(
         if sql or traces or args:
             raise UsageError("--schema runs no query. Leave it out to run this one.")
         columns = column_list()
-        printing.emit(
-            output,
-            lambda: printing.schema("query-schema") | {"columns": to_dict(columns)},
-            lambda: view.schema(columns),
-            lambda plain: plain["columns"],
-        )
+        blocks = partial(view.schema, columns)
+        printing.answer("query-schema", {"columns": columns}, output, blocks, "columns")
         return
     if sql is None or not traces:
         raise UsageError(
             "give a query and then traces, as in: tracegraph query 'FROM kernels' TRACE"
         )
-    database = Database()
-    database.check(sql)
+    engine = QueryEngine()
+    engine.check(sql)
     names = [name.strip() for text in args or () for name in text.split(",") if name.strip()]
     reader = partial(
         relations, selection=filters.selection, args=ArgRequest.only(names) if names else None
     )
     results = pipeline.read(pipeline.find(traces, reading, output.output), reading, reader, names)
-    database.load(results.entries)
-    result = database.ask(sql)
-    printing.emit(
-        output,
-        lambda: (
-            printing.schema("query")
-            | to_dict(result, output.top)
-            | printing.warnings_dict(results)
-            | printing.errors_dict(results)
-        ),
-        lambda: view.answer(result, output.top),
-        lambda plain: plain["rows"],
-    )
+    engine.load(results.entries)
+    result = engine.ask(sql)
+    more = printing.warnings_dict(results) | printing.errors_dict(results)
+    blocks = partial(view.answer, result, output.top)
+    printing.answer("query", result, output, blocks, "rows", **more)
     pipeline.finish(reading, results)

@@ -20,7 +20,7 @@ from tracegraph.core.job.alignment import Clock, align
 from tracegraph.core.model.args import ALL, ARG_GROUPS, ArgRequest
 from tracegraph.core.tables import export
 from tracegraph.parsers.producers.kineto.writer import ChromeWriter, header
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.results import Entry
 
 _BY_SUFFIX = {
@@ -33,8 +33,8 @@ _BY_SUFFIX = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Export:
-    inputs: Inputs
+class ExportRequest:
+    inputs: InputFiles
     reading: Reading
     selection: Selection
     args: list[str]
@@ -70,7 +70,7 @@ def _opened(target: Path | None) -> Iterator[BinaryIO]:
             yield file
 
 
-def write_table(request: Export, format: str) -> None:
+def write_table(request: ExportRequest, format: str) -> None:
     names = request.args
     wanted = ArgRequest(
         frozenset(n for name in names for n in ARG_GROUPS.get(name, [name])), ALL in names
@@ -98,7 +98,9 @@ def _lane_prefix(entry: Entry[Clock]) -> str:
     return f"rank {entry.rank} run {entry.run}: " if entry.run else f"rank {entry.rank}: "
 
 
-def write_chrome(request: Export, *, counters: bool, critical_path: bool, aligned: bool) -> None:
+def write_chrome(
+    request: ExportRequest, *, counters: bool, critical_path: bool, aligned: bool
+) -> None:
     names = request.args or [ALL]
     traces = pipeline.read_twice(
         request.inputs, request.reading, partial(Clock.of, selection=request.selection), names

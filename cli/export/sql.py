@@ -86,7 +86,7 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
-class Database:
+class QueryEngine:
     """In memory. It downloads no extension."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMe
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.units import format_bytes
 from tracegraph.core.diagnosis.snapshot import severity, snapshot_analysis
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.results import Entry
 
 MAX_SNAPSHOTS, MAX_DEVICE_DIFFS, MAX_FRAMES = 8, 16, 50_000
@@ -144,7 +144,7 @@ def _snapshots_view(worst_first: Mapping[str, Entry[SnapshotMemory]]) -> View:
 
 
 def write(
-    new: Inputs, sides: SideReader, target: Path, baseline: str | None, base: Side | None
+    new: InputFiles, sides: SideReader, target: Path, baseline: str | None, base: Side | None
 ) -> None:
     if base is not None and not are_snapshots(base):
         raise UsageError(

@@ -28,7 +28,7 @@ from tracegraph.core.diagnosis.job import job_overview
 from tracegraph.core.job.matching import Job
 from tracegraph.core.job.summary import RankSummary, summarise
 from tracegraph.core.model.trace import Trace
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.results import Entry
 from tracegraph.parsers.run.two_pass import TwoPass
 
@@ -103,7 +103,7 @@ def _packed(
 
 
 def _changes(
-    read: TwoPass[FirstLook], sampled: Selection, new: Inputs, base: Side, sides: SideReader
+    read: TwoPass[FirstLook], sampled: Selection, new: InputFiles, base: Side, sides: SideReader
 ) -> Diff:
     def sample(selection: Selection, _: KindPatterns) -> list[RankSamples]:
         if selection == sampled:
@@ -116,7 +116,7 @@ def _changes(
 
 
 def write(
-    new: Inputs, sides: SideReader, target: Path, baseline: str | None, base: Side | None
+    new: InputFiles, sides: SideReader, target: Path, baseline: str | None, base: Side | None
 ) -> None:
     if base is not None and base.is_snapshot:
         raise UsageError(f"{baseline}: a memory snapshot compares only with a snapshot")

@@ -50,7 +50,7 @@ class CacheInfo:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ParsedFile:
     traces: list[Trace]
     unpacked_bytes: int
     depends_on_split: bool = False  # then it is stored under a key for its `Split`
@@ -135,13 +135,13 @@ def _unpack(header: dict[str, Any], prefix: str, arrays: Any) -> Trace:
     return trace
 
 
-def read(path: Path) -> Entry | None:
+def read(path: Path) -> ParsedFile | None:
     try:
         with open(path, "rb") as file:
             arrays = read_arrays(file)
         header = json.loads(arrays["header"].tobytes())
         traces = [_unpack(t, f"{i}.", arrays) for i, t in enumerate(header["traces"])]
-        entry = Entry(traces, header["unpacked_bytes"])
+        entry = ParsedFile(traces, header["unpacked_bytes"])
     except Exception:  # absent, cut, or failing its checksum: all mean parsing again
         return None
     with contextlib.suppress(OSError):
@@ -149,7 +149,7 @@ def read(path: Path) -> Entry | None:
     return entry
 
 
-def write(path: Path, entry: Entry) -> None:
+def write(path: Path, entry: ParsedFile) -> None:
     arrays: dict[str, Any] = {}
     traces = [_pack(trace, f"{i}.", arrays) for i, trace in enumerate(entry.traces)]
     limit = max_bytes()

@@ -1,6 +1,7 @@
 """Where a trace's bytes come from: a file, a member of an archive, or standard input."""
 
 import hashlib
+import io
 import os
 import stat
 import sys
@@ -29,6 +30,7 @@ class Source:
     rest: tuple["Source", ...] = ()  # the further files of a trace that is stored in slices
     side_files: tuple["Source", ...] = ()
     host_index: int | None = None  # its place in a job that has a file per host
+    content: bytes | None = None  # of a pipe that was read to its end
 
     @classmethod
     def of_file(cls, path: str, discovered: bool = False) -> "Source":
@@ -53,7 +55,9 @@ class Source:
     def open(self) -> Iterator[Read]:
         """The stored bytes, still packed."""
         try:
-            if self.file == STDIN:
+            if self.content is not None:
+                yield io.BytesIO(self.content).read
+            elif self.file == STDIN:
                 if sys.stdin is None or sys.stdin.isatty():
                     raise ReadError("nothing is piped in. Try: cat trace.json.gz | tracegraph ...")
                 yield sys.stdin.buffer.read

@@ -10,7 +10,7 @@ from tracegraph.core.base.errors import TracegraphError
 from tracegraph.parsers.io.options import Progress, ReadOptions
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run import executors
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.reading import rank_in_name, read_source
 from tracegraph.parsers.run.registry import InputKind, located
 from tracegraph.parsers.run.results import Entry, R, Results
@@ -62,7 +62,7 @@ def _one(
 
 
 def _pickled(
-    inputs: Inputs, analysis: Callable[[Any], R], limit: int, ranks: Collection[int] | None
+    inputs: InputFiles, analysis: Callable[[Any], R], limit: int, ranks: Collection[int] | None
 ) -> Iterator[Results[R]]:
     """Each file's results. Only reading is capped, so the analysis runs in this process."""
     from tracegraph.parsers.run.isolation import read_each
@@ -81,7 +81,7 @@ def _pickled(
 
 
 def map_inputs(
-    inputs: Inputs,
+    inputs: InputFiles,
     options: ReadOptions,
     analyses: Analyses[R],
     *,

@@ -7,7 +7,7 @@ from tracegraph.core.base.errors import TracegraphError
 from tracegraph.core.semantics.accelerators import infer_from
 from tracegraph.parsers.io.options import ReadOptions
 from tracegraph.parsers.io.sources import Source
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.parsing import read_header
 from tracegraph.parsers.run.reading import rank_of
 from tracegraph.parsers.run.results import Entry, Results
@@ -34,6 +34,6 @@ def _one(source: Source, options: ReadOptions, ranks: Collection[int] | None) ->
 
 
 def read_headers(
-    inputs: Inputs, options: ReadOptions, ranks: Collection[int] | None
+    inputs: InputFiles, options: ReadOptions, ranks: Collection[int] | None
 ) -> Results[Info]:
     return Results.join(inputs, (_one(source, options, ranks) for source in inputs.sources))

@@ -13,7 +13,7 @@ from tracegraph.parsers.run.registry import SNAPSHOT, START_BYTES, TRACE, InputK
 
 
 @dataclass(eq=False)
-class Inputs:
+class InputFiles:
     """Files that were found, and are not read yet."""
 
     paths: Sequence[str]  # as given
@@ -52,10 +52,21 @@ class _File:
                 if kind.recognises(head, self.source):
                     self.kind = kind
                     return True
-            except ReadError as error:
-                if isinstance(error, NotATraceError):
-                    self.note = error.with_traceback(None)
+            except NotATraceError as error:
+                self.note = error.with_traceback(None)
+            except ReadError:
+                continue
         return False
+
+
+def _is_recording(file: _File, kinds: Sequence[InputKind]) -> bool:
+    """Whether no output may replace it. A file in a directory is identified on the way.
+
+    A name may be enough, so that a job's thousand traces are not opened for this.
+    """
+    if not file.source.discovered or discovery.is_named_like_a_trace(file.source.name):
+        return True
+    return file.identify(*kinds) or isinstance(file.note, sniff.OtherRecordingError)
 
 
 def _kind_of(files: Sequence[_File], usual: InputKind, *others: InputKind) -> InputKind:
@@ -71,24 +82,16 @@ def _kind_of(files: Sequence[_File], usual: InputKind, *others: InputKind) -> In
 
 def find_inputs(
     paths: Sequence[str], kinds: Sequence[InputKind] = (TRACE,), workers_only: bool = True
-) -> Inputs:
+) -> InputFiles:
     """The files to read, of one of `kinds`. The first kind is preferred.
 
     `workers_only` leaves out what an inference server writes beside its ranks' traces.
     """
     listings = [(each, list(map(_File, each.files))) for each in discovery.listings(paths)]
-    files, recordings = [file for _, listed in listings for file in listed], []
-    for file in files:
-        # A job's thousand traces are not opened for this: their names are enough.
-        if (
-            not file.source.discovered
-            or discovery.is_named_like_a_trace(file.source.name)
-            or file.identify(*kinds)
-            or isinstance(file.note, sniff.OtherRecordingError)
-        ):
-            recordings.append(file.source)
+    files = [file for _, listed in listings for file in listed]
+    recordings = [file.source for file in files if _is_recording(file, kinds)]
     kind = _kind_of(files, *kinds)
-    inputs = Inputs(paths, kind, recordings=recordings)
+    inputs = InputFiles(paths, kind, recordings=recordings)
     names = {without_numbers(file.source.name) for file in files if file.kind is kind}
     mixing = [other for other in kinds if other.mixes_with_traces and kind is TRACE]
     for listing, listed in listings:
@@ -100,9 +103,7 @@ def find_inputs(
                     inputs.other_kinds[source.path] = file.kind
                 inputs.sources.append(file.source)
             elif file.kind is kind or kind.should_try(file.start, source.name, names):
-                inputs.sources.append(
-                    source if kind.skips_foreign else replace(source, discovered=False)
-                )
+                inputs.sources.append(replace(source, discovered=kind.skips_foreign))
             elif file.note and kind is TRACE:
                 inputs.skipped.append((source.path, file.note))
         inputs.failed += listing.failed

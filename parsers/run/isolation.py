@@ -1,18 +1,15 @@
 """Read untrusted pickles in a worker process whose memory and processor time are capped."""
 
 import contextlib
-import io
 import os
 import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 from tracegraph.core.base.errors import LimitError, ReadError, TracegraphError
 from tracegraph.core.base.units import format_bytes
-from tracegraph.parsers.io.compression import Read
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run.pool import WorkerError, WorkerPool, can_start_workers
 from tracegraph.parsers.run.reading import rank_in_name
@@ -96,15 +93,6 @@ def _read_all(
     return [_read(source, reader, limit) for source in sources]
 
 
-@dataclass(frozen=True)
-class _DrainedPipe(Source):
-    content: bytes = field(kw_only=True)
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[Read]:
-        yield io.BytesIO(self.content).read
-
-
 def _portable(source: Source) -> Source:
     """A worker cannot read this process's pipe."""
     if source.size_bytes is not None:
@@ -117,7 +105,7 @@ def _portable(source: Source) -> Source:
                 raise LimitError(
                     f"{source.path}: it is larger than {format_bytes(pickles.MAX_BYTES)}."
                 )
-    return _DrainedPipe(source.path, source.file, len(content), content=bytes(content))
+    return Source(source.path, source.file, len(content), content=bytes(content))
 
 
 def _tasks(sources: Sequence[Source]) -> Iterator[list[Source]]:

@@ -57,7 +57,7 @@ def _opened(
         yield reader_for(head, source.name), file
 
 
-def parse(source: Source, options: ReadOptions, progress: Progress | None) -> cache.Entry:
+def parse(source: Source, options: ReadOptions, progress: Progress | None) -> cache.ParsedFile:
     try:
         with _opened(source, options, progress) as (reader, file):
             traces, depends_on_split = [], False
@@ -66,7 +66,7 @@ def parse(source: Source, options: ReadOptions, progress: Progress | None) -> ca
                 depends_on_split |= draft.depends_on_split
             if file.stream.offset >= TRIM_FROM_BYTES:
                 _trim_heap()
-            return cache.Entry(traces, file.stream.offset, depends_on_split)
+            return cache.ParsedFile(traces, file.stream.offset, depends_on_split)
     except MemoryError:
         raise ReadError("there is not enough memory to read it.") from None
 

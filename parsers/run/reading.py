@@ -85,7 +85,7 @@ def _stamp(source: Source) -> list[tuple[int, int]]:
     return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
 
-def _parse(source: Source, options: ReadOptions, progress: Progress | None) -> cache.Entry:
+def _parse(source: Source, options: ReadOptions, progress: Progress | None) -> cache.ParsedFile:
     # A command that is served from the cache should not pay for importing the parsers.
     from tracegraph.parsers.run.parsing import parse
 

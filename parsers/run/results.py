@@ -11,7 +11,7 @@ from tracegraph.core.model.diagnostics import TraceWarning
 from tracegraph.core.model.recording import CaptureMatch
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.io.sources import Source
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.registry import located
 
 R = TypeVar("R")
@@ -63,7 +63,7 @@ class Results(Generic[R]):
         return cls(failed=[(source.path, str(error))])
 
     @classmethod
-    def join(cls, inputs: Inputs, parts: Iterable["Results[R]"]) -> "Results[R]":
+    def join(cls, inputs: InputFiles, parts: Iterable["Results[R]"]) -> "Results[R]":
         """The parts as one, in rank order and with the runs numbered."""
         results = cls([], list(inputs.skipped), list(inputs.failed))
         for part in parts:

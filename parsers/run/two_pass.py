@@ -6,7 +6,7 @@ from typing import Generic
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.io.options import ReadOptions
-from tracegraph.parsers.run.inputs import Inputs
+from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.reading import read_source
 from tracegraph.parsers.run.results import Entry, R, Results
 
@@ -14,7 +14,7 @@ from tracegraph.parsers.run.results import Entry, R, Results
 class TwoPass(Generic[R]):
     """`results` are those of the first look, which was taken with `comes_back`."""
 
-    def __init__(self, inputs: Inputs, options: ReadOptions, results: Results[R]) -> None:
+    def __init__(self, inputs: InputFiles, options: ReadOptions, results: Results[R]) -> None:
         self._sources = {source.path: source for source in inputs.sources}
         self._options, self.results = options, results
 
