@@ -179,8 +179,7 @@ def gate_reader(
         streams.say("warning", warning)
     if settings.warnings and reading.strict:
         raise UsageError("there were warnings, and --strict makes them an error")
-    for target in targets:
-        streams.check_target(target, settings.files)
+    streams.check_targets(targets, settings.files)
     whole_jobs = not (allow_missing_ranks or settings.allow_missing_ranks)
     return SideReader(filters, reading, targets, settings, whole_jobs)
 
@@ -201,8 +200,7 @@ def gate_of(
         raise UsageError("--baseline is empty")
     config, notes = sides.config, []
     path = baseline or config.baseline
-    for target in sides.targets:
-        streams.check_target(target, filter(None, [config.baseline]))
+    streams.check_targets(sides.targets, filter(None, [config.baseline]))
     base = None if path is None else sides.open([path], is_baseline_option=True)
     stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
     if new.is_snapshot:

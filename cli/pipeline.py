@@ -74,16 +74,12 @@ def find(
     kinds: Sequence[InputKind] = (TRACE,),
 ) -> InputFiles:
     """The inputs behind `paths`, once it is sure that no output would overwrite one."""
-    files = [os.path.realpath(target) for target in targets if target and str(target) != "-"]
-    if repeated := [file for file in files if files.count(file) > 1 and file != os.devnull]:
-        raise UsageError(f"two outputs name the same file, {repeated[0]}")
     inputs = find_inputs(paths, kinds)
     # An earlier output in a directory of traces is no input, and may be replaced.
     ours = [s for s in inputs.recordings if any(_is_ours(s, target) for target in targets)]
     inputs.sources = [source for source in inputs.sources if source not in ours]
     inputs.recordings = [source for source in inputs.recordings if source not in ours]
-    for target in targets:
-        streams.check_target(target, _protected_files(inputs, reading))
+    streams.check_targets(targets, _protected_files(inputs, reading))
     return inputs
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import sys
 import time
@@ -31,15 +32,19 @@ def _give_up(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def check_target(target: Path | None, inputs: Iterable[str] = ()) -> None:
+def check_targets(targets: Iterable[Path | None], inputs: Iterable[str] = ()) -> None:
     """Refuse, before any work is done, to write over an input or where we cannot."""
-    if target is None or str(target) == "-":
-        return
-    if target.is_dir():
-        raise UsageError(f"{target}: is a directory. Name a file to write.")
-    if not target.parent.is_dir():
-        raise UsageError(f"{target}: its directory does not exist. Create it first.")
-    for path in inputs if target.is_file() else ():
+    files = [target for target in targets if target is not None and str(target) != "-"]
+    real = [os.path.realpath(target) for target in files]
+    if repeated := [path for path in real if real.count(path) > 1 and path != os.devnull]:
+        raise UsageError(f"two outputs name the same file, {repeated[0]}")
+    for target in files:
+        if target.is_dir():
+            raise UsageError(f"{target}: is a directory. Name a file to write.")
+        if not target.parent.is_dir():
+            raise UsageError(f"{target}: its directory does not exist. Create it first.")
+    existing = [target for target in files if target.is_file()]
+    for path, target in itertools.product(inputs if existing else (), existing):
         with contextlib.suppress(OSError):
             if os.path.samestat(target.stat(), os.fstat(0) if path == "-" else os.stat(path)):
                 raise UsageError(f"{target}: is also an input. Name another file to write.")

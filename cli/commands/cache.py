@@ -27,7 +27,7 @@ def cache(
     from tracegraph.parsers.io import cache as store
 
     refuse("cache", output, "top")
-    streams.check_target(output.output)
+    streams.check_targets([output.output])
     before = store.clear() if action == Action.CLEAR else None
     now = store.info()
     facts = [

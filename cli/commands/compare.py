@@ -140,7 +140,7 @@ def check(
         refuse("--list-metrics", output, "top")
         if traces or baseline or budget or max_regression or junit or config:
             raise UsageError("--list-metrics checks nothing. Leave it out to run the gate.")
-        streams.check_target(output.output)
+        streams.check_targets([output.output])
         listed = {"metrics": list(METRICS.values())}
         printing.answer("metrics", listed, output, compare.metric_list, "metrics")
         return

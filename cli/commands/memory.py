@@ -100,8 +100,7 @@ def memory(
         raise UsageError("--capacity is for memory snapshots. A trace states its devices' sizes.")
     execution = None
     if execution_trace is not None:
-        for target in (output.output, plot):
-            streams.check_target(target, [execution_trace])
+        streams.check_targets((output.output, plot), [execution_trace])
         most = pipeline.read_options(reading).max_unpacked_bytes
         execution = load_execution_trace(execution_trace, max_unpacked_bytes=most)
     analysis = partial(

@@ -117,8 +117,7 @@ def _read_roofs(path: str, single_thread: bool | None, *targets: Path | None) ->
     from tracegraph.parsers.io.sources import Source, errors_of
     from tracegraph.parsers.sidecars import advisor
 
-    for target in targets:
-        streams.check_target(target, [path])
+    streams.check_targets(targets, [path])
     with errors_of(path):
         return advisor.read_roofs(Source.of_file(path), single_thread)
 

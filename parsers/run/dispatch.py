@@ -33,6 +33,7 @@ def _one(
     keeps: bool,
     progress: Progress | None,
 ) -> Results[R]:
+    """The results of one source. `reader` is that of its kind, and None for a trace."""
     results: Results[R] = Results()
     try:
         if reader is not None:
@@ -114,12 +115,10 @@ def map_inputs(
     task = partial(
         _one, options=options, ranks=wanted, keeps=keeps, progress=progress if here else None
     )
-    kinds = [inputs.other_kinds.get(source.path, inputs.kind) for source in sources]
-    tasks = [
-        partial(task, s, kind.reader, analyses[kind])
-        for s, kind in zip(sources, kinds, strict=True)
-    ]
-    parts = {}
+    tasks, parts = [], {}
+    for source in sources:
+        kind = inputs.other_kinds.get(source.path, inputs.kind)
+        tasks.append(partial(task, source, kind.reader, analyses[kind]))
     with closing(executor(tasks)) as results:
         for index, part in results:
             parts[index] = part

@@ -70,7 +70,7 @@ def _is_recording(file: _File, kinds: Sequence[InputKind]) -> bool:
 
 
 def _kind_of(files: Sequence[_File], usual: InputKind, *others: InputKind) -> InputKind:
-    """Another kind than the usual, if a directory has only that, or all named files are of it."""
+    """The usual kind, unless directories hold only another, or all files are named and of it."""
     for kind in others:
         if any(file.source.discovered and file.kind is kind for file in files):
             if not any(file.identify(usual) for file in files if file.kind is not kind):

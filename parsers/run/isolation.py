@@ -89,12 +89,12 @@ def _read(source: Source, reader: Callable[[pickles.Input], R], limit: int) -> R
 def _read_all(
     sources: Sequence[Source], reader: Callable[[pickles.Input], R], limit: int
 ) -> list[Results[R]]:
-    """This runs in the worker."""
+    """The results of one task. This runs in the worker."""
     return [_read(source, reader, limit) for source in sources]
 
 
 def _portable(source: Source) -> Source:
-    """A worker cannot read this process's pipe."""
+    """The source, with a pipe's content in it: a worker cannot read this process's pipe."""
     if source.size_bytes is not None:
         return source
     content = bytearray()
@@ -109,7 +109,7 @@ def _portable(source: Source) -> Source:
 
 
 def _tasks(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    """Small files go to the worker together."""
+    """The sources in groups, so that small files go to the worker together."""
     task: list[Source] = []
     for source in map(_portable, sources):
         if len(task) == TASK_FILES or sum(each.total_bytes for each in task) >= TASK_BYTES:

@@ -30,7 +30,7 @@ class InputKind:
     is_pickled: bool = False  # then the reader takes a `pickles.Input`, in a worker with caps
     review: str | None = None  # gives the entries to keep, once all files are read
     mixes_with_traces: bool = False
-    skips_foreign: bool = True  # a file that was tried and is something else, or it is an error
+    skips_foreign: bool = True  # else a tried file that is something else is an error
     unused_options: tuple[str, ...] = ()  # by their fields' names. Giving one is an error.
 
 
@@ -39,7 +39,7 @@ def located(location: str) -> Any:
 
 
 def _is_snapshot(head: bytes, source: Source) -> bool:
-    """Any pickle that the user names counts, since this reader says best what it is instead."""
+    """Whether it is one, or any pickle that the user named: this reader says best what that is."""
     return bool(re.match(sniff.SNAPSHOT_START if source.discovered else sniff.PICKLE_START, head))
 
 
@@ -54,7 +54,7 @@ def _should_be_a_snapshot(start: bytes, name: str, others: Container[str]) -> bo
 
 
 def _should_be_a_dump(start: bytes, name: str, _: Container[str]) -> bool:
-    """A rank that dies while writing leaves an empty or a cut file."""
+    """Whether it may be a dump as JSON, or the empty or cut file of a rank that died writing."""
     is_cut = not start or sniff.is_pickle(start)
     has_rank = located("sidecars.flight:rank_of")(name) is not None
     return is_named_like_a_trace(name) or (is_cut and has_rank)
