@@ -19,13 +19,13 @@ def hold_tasks(flag):
     import pathlib
     import time
 
-    from tracegraph.parsers.run import batch
+    from tracegraph.parsers.run import dispatch
 
     def stuck(*_):
         pathlib.Path(flag).touch()
         time.sleep(60)
 
-    batch.read_source = stuck
+    dispatch.read_source = stuck
 
 
 def test_the_same_json_as_locally_even_if_a_worker_is_killed(cli, tmp_path):

@@ -128,11 +128,12 @@ def test_a_signal_stops_a_query(tmp_path, sql, name):
 def test_a_signal_stops_the_loading_of_a_querys_tables():
     program = f"""
 import os, signal
-from tracegraph.cli import main, sql
+from tracegraph.cli import main
+from tracegraph.cli.export import sql
 def insert_for_ever(database, *_):
     os.kill(os.getpid(), signal.SIGTERM)
     database._connection.execute({ENDLESS_SUM!r}).fetchall()
-sql.Database._insert = insert_for_ever
+sql.QueryEngine._insert = insert_for_ever
 main.main()
 """
     command = [sys.executable, "-c", program, "query", "FROM kernels", HEALTHY]

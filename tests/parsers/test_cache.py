@@ -119,7 +119,7 @@ def test_a_hit_brings_its_links(folder):
 
 @pytest.mark.parametrize("room_entries", [100, 10_000])
 def test_many_writes_list_the_cache_seldom_and_keep_its_limit(folder, monkeypatch, room_entries):
-    entry = cache.Entry([tracegraph.load(FIXTURES / "malformed/clean.json")], 1)
+    entry = cache.ParsedFile([tracegraph.load(FIXTURES / "malformed/clean.json")], 1)
     limit = room_entries * cache.info().size_bytes
     monkeypatch.setenv("TRACEGRAPH_CACHE_SIZE", str(limit))
     listings, files = [], cache._files
