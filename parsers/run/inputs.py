@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.semantics.markers import without_numbers
 from tracegraph.parsers.io import discovery, engines, sniff
-from tracegraph.parsers.io.pipes import peekable
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run.registry import SNAPSHOT, START_BYTES, TRACE, InputKind
 
@@ -33,18 +32,20 @@ class InputFiles:
         return any(source.size_bytes is None for source in self.sources)
 
 
-@dataclass
 class _File:
-    source: Source
-    kind: InputKind | None = None
-    start: bytes = b""
-    note: NotATraceError | None = None  # what it is, if it is no trace
+    def __init__(self, source: Source) -> None:
+        self.source, self.start = source, b""
+        self.kind: InputKind | None = None
+        self.note: NotATraceError | None = None  # what it is, if it is no trace
 
     def identify(self, *kinds: InputKind) -> bool:
         """Whether it is of one of `kinds`. The first that recognises it becomes its kind."""
         head = b""
         with contextlib.suppress(ReadError):  # its reader meets the same error, and reports it
-            self.source = peekable(self.source)
+            if self.source.size_bytes is None:
+                from tracegraph.parsers.io.pipes import peekable
+
+                self.source = peekable(self.source)
             head = self.source.head(sniff.HEAD_BYTES)
         self.start = head[:START_BYTES]
         for kind in kinds:
