@@ -28,6 +28,21 @@ def test_a_job_has_the_step_time_of_its_slowest_rank_and_the_mean_busy_time(load
     assert values(result) == {"iteration.wall": 307_000, "device.busy": 200_000}
 
 
+def test_a_job_has_the_peak_memory_of_its_fullest_rank_in_each_step(load):
+    def holding(rank, sizes):
+        built = TraceBuilder(rank, 2)
+        for step, size in enumerate(sizes):
+            with built.step(step):
+                built.memory(4096, size)
+                built.launch("k", 100)
+                built.memory(4096, -size)
+                built.sync()
+        return load(built)
+
+    (job,) = tracegraph.baseline([holding(0, [100, 900, 300]), holding(1, [500, 200, 700])]).runs
+    assert job.metrics["memory.peak"].tolist() == [500, 900, 700]
+
+
 def test_idle_share_is_of_the_step(load):
     result = tracegraph.check(run(load, [93] * 3), rules=["device.idle_share<=50%"])
     assert values(result) == {"device.idle_share": 7}

@@ -183,6 +183,22 @@ def test_fragmented_and_the_setting_that_helps():
     assert "private pools" in device(data).failures[0].remedy
 
 
+@pytest.mark.parametrize(("stream", "is_blamed"), [(0, False), (7, True)])
+def test_cached_memory_is_blamed_on_streams_only_if_another_stream_holds_it(stream, is_blamed):
+    """Four segments of 1 GiB each keep 256 MiB in use, so 3 GiB are cached, all for `stream`."""
+    gpu = Allocator(4 * GIB)
+    for block in [gpu.malloc(GIB, FORWARD, stream) for _ in range(4)]:
+        gpu.free(block)
+    pairs = [[gpu.malloc(size * MIB, KEPT, stream) for size in (256, 768)] for _ in range(4)]
+    gpu.free(*(larger for _, larger in pairs))
+    data = fail(gpu, GIB, stream=0).snapshot()
+    data["allocator_settings"]["expandable_segments"] = True
+    (failure,) = device(data).failures
+    assert (failure.verdict, failure.cached_bytes) == ("fragmented", 3 * GIB)
+    assert ("3.00 GiB of it belongs to other streams" in failure.remedy) == is_blamed
+    assert ("long-lived tensors first" in failure.remedy) != is_blamed
+
+
 def test_a_few_free_scraps_on_a_full_device_are_no_fragmentation():
     gpu = Allocator(8 * GIB + 40 * MIB)
     gpu.malloc(8 * GIB, KEPT)
@@ -232,6 +248,21 @@ def test_growth_in_a_loop_without_an_optimizer():
         gpu.malloc(30 * MIB, FORWARD)
         gpu.free(batch)
     assert sizes(device(gpu).leak.holders) == {"model.py:31:forward": 150 * MIB}
+
+
+@pytest.mark.parametrize(("extra_count", "is_loop"), [(15, True), (16, False)])
+def test_a_line_marks_steps_only_if_its_turns_are_about_equally_long(extra_count, is_loop):
+    """A turn has 5 entries, so the longest may have 4 * 5 = 20: 15 more than the others."""
+    gpu = Allocator()
+    gpu.free(gpu.malloc(GIB, KEPT))  # one segment serves all, so that no turn adds any
+    for turn in range(6):
+        batch = gpu.malloc(20 * MIB, BATCH)
+        for _ in range(2):
+            gpu.malloc(15 * MIB, FORWARD)
+        gpu.free(batch)
+        for _ in range(extra_count if turn == 2 else 0):
+            gpu.malloc(MIB, [])
+    assert (device(gpu).leak is not None) == is_loop
 
 
 def test_layers_and_loading_are_no_steps():
