@@ -17,7 +17,7 @@ _SPECIAL = re.compile(
 
 
 def escape(text: str) -> str:
-    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), printable(text))
+    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), printable(text))
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -20,13 +20,13 @@ _SPARKLINE_ROWS = ("Timeline", "Planned", "")
 
 def with_chart(blocks: Sequence[Block], chart: Sequence[Item]) -> list[Item]:
     """`chart` takes the place of the sparkline."""
-    found: list[Item] = []
+    items: list[Item] = []
     for block in blocks:
         if isinstance(block, Facts) and any(label == "Timeline" for label, _ in block.rows):
-            found += [Facts([row for row in block.rows if row[0] not in _SPARKLINE_ROWS]), *chart]
+            items += [Facts([row for row in block.rows if row[0] not in _SPARKLINE_ROWS]), *chart]
         else:
-            found.append(block)
-    return found
+            items.append(block)
+    return items
 
 
 def _chart(device: DeviceMemory) -> list[Item]:

@@ -29,8 +29,10 @@ def _shapes(part: Part, trace: Trace, ops: Ints) -> Ints:
     dims, types = map(trace.arg, SHAPE_ARGS)
     group, first = factorize(dims.codes(ops), types.codes(ops))
     texts = map(shapes_text, dims.values(ops[first]), types.values(ops[first]))
-    found: Ints = np.array([part.names.id(text) if text else -1 for text in texts], np.int32)[group]
-    return found
+    name_ids: Ints = np.array([part.names.id(text) if text else -1 for text in texts], np.int32)[
+        group
+    ]
+    return name_ids
 
 
 def _steps_of(values: Ints) -> Ints:
@@ -38,24 +40,24 @@ def _steps_of(values: Ints) -> Ints:
     return np.diff(values, prepend=0)
 
 
-def origin_data(part: Part, trace: Trace, found: Origins) -> dict[str, Any]:
+def origin_data(part: Part, trace: Trace, origins: Origins) -> dict[str, Any]:
     kept = slice(MAX_ORIGINS)
     return {
-        "on_device": found.on_device,
-        "node_parent": [parent for parent, _ in found.nodes],
-        "node_name": part.names.ids(name for _, name in found.nodes),
-        "kernel": part.name_ids(trace.names, found.kernel[kept]),
-        "shape": _shapes(part, trace, found.op_row[kept]),
+        "on_device": origins.on_device,
+        "node_parent": [parent for parent, _ in origins.nodes],
+        "node_name": part.names.ids(name for _, name in origins.nodes),
+        "kernel": part.name_ids(trace.names, origins.kernel[kept]),
+        "shape": _shapes(part, trace, origins.op_row[kept]),
         **{
-            name: getattr(found, name)[kept]
+            name: getattr(origins, name)[kept]
             for name in ("op", "module", "source", "point", "count", "time_ns")
         },
-        "left_out_ns": int(found.time_ns[MAX_ORIGINS:].sum()),
+        "left_out_ns": int(origins.time_ns[MAX_ORIGINS:].sum()),
     }
 
 
 def _bins(part: Part, scope: Scope) -> dict[str, Any]:
-    found = timeline(scope)
+    binned = timeline(scope)
     lanes = [
         {
             "device": lane.device and part.clean(lane.device),
@@ -63,11 +65,11 @@ def _bins(part: Part, scope: Scope) -> dict[str, Any]:
             "series": lane.series,
             "top_bin_steps": _steps_of(lane.top_bin),
             "top_name": part.name_ids(lane.names, lane.top_name),
-            "top_permille": np.maximum(np.rint(1000 * lane.top_ns / found.bin_ns), 1).astype(int),
+            "top_permille": np.maximum(np.rint(1000 * lane.top_ns / binned.bin_ns), 1).astype(int),
         }
-        for lane in found.lanes
+        for lane in binned.lanes
     ]
-    return vars(found) | {"lanes": lanes}
+    return vars(binned) | {"lanes": lanes}
 
 
 def _slices(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> dict[str, Any]:

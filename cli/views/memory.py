@@ -159,15 +159,15 @@ def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
             rows.append(("Recompute", f"{size} in {format_ns(plan.recompute_ns)}"))
         blocks.append(Facts(rows))
     blocks += map(Text, plan.notes)
-    if found := [row for row in plan.modules if row.action == "recompute"]:
-        shown = head(found, top)
+    if modules := [row for row in plan.modules if row.action == "recompute"]:
+        shown = head(modules, top)
         columns = [Column("Module, and the calls in it to wrap", "name")]
         columns += [Column("Size", "bytes"), Column("Cost", "ns")]
-        title = f"Checkpoint: {counted(len(shown), len(found), 'place').lower()}"
+        title = f"Checkpoint: {counted(len(shown), len(modules), 'place').lower()}"
         blocks.append(Table(title, columns, _checkpoints(shown)))
-    if found := [row for row in plan.modules if row.action == "swap"]:
-        shown = head(found, top)
-        title = f"Offload: {counted(len(shown), len(found), 'module').lower()}"
+    if modules := [row for row in plan.modules if row.action == "swap"]:
+        shown = head(modules, top)
+        title = f"Offload: {counted(len(shown), len(modules), 'module').lower()}"
         swaps = [(row.module, row.tensor_count, row.size_bytes) for row in shown]
         columns = [Column("Activations of", "name"), Column("Tensors", "count")]
         blocks.append(Table(title, [*columns, Column("Size", "bytes")], swaps))

@@ -58,7 +58,7 @@ def _longest_gaps(scope: Scope, time: DeviceGaps, pieces: IdlePieces) -> tuple[I
     length = sum_by(pieces.gap, pieces.duration, len(time.gaps))
     longest = np.argsort(-length, kind="stable")[:LONGEST_GAPS]
     pieces = pieces.where(np.isin(pieces.gap, longest))
-    found = []
+    idle_gaps = []
     for gap, at in groups(pieces.gap):
         own = pieces.where(at)
         cause = int(own.by_cause().argmax())
@@ -69,7 +69,7 @@ def _longest_gaps(scope: Scope, time: DeviceGaps, pieces: IdlePieces) -> tuple[I
             (steps.start_ns <= middle) & (middle < steps.end_ns) & (steps.index >= 0)
         )
         micros, nanos = divmod(abs(trace.origin_ns + start), 1000)
-        found.append(
+        idle_gaps.append(
             IdleGap(
                 start_ns=start,
                 duration_ns=int(length[gap]),
@@ -81,7 +81,7 @@ def _longest_gaps(scope: Scope, time: DeviceGaps, pieces: IdlePieces) -> tuple[I
                 next_kernel=trace.name(work) if work >= 0 else None,
             )
         )
-    return tuple(sorted(found, key=lambda gap: (-gap.duration_ns, gap.start_ns)))
+    return tuple(sorted(idle_gaps, key=lambda gap: (-gap.duration_ns, gap.start_ns)))
 
 
 def _device_idle(scope: Scope, device: Device) -> DeviceIdle:
@@ -114,10 +114,10 @@ def _device_idle(scope: Scope, device: Device) -> DeviceIdle:
 def idle(trace: Trace, selection: Selection | None = None) -> Idle:
     """Each device's idle time by cause, and its longest gaps."""
     scope = Scope.of(trace, selection)
-    found = []
+    devices = []
     for device, split in zip(scope.devices, window_split(scope), strict=True):
         if device.clock == TRACE_CLOCK:
-            found.append(_device_idle(scope, device))
+            devices.append(_device_idle(scope, device))
             continue
         # On a clock of its own, a gap cannot be held against what the host was doing.
         causes = (
@@ -125,7 +125,7 @@ def idle(trace: Trace, selection: Selection | None = None) -> Idle:
             if split.idle_ns
             else ()
         )
-        found.append(
+        devices.append(
             DeviceIdle(
                 device=device.device,
                 clock=device.clock,
@@ -136,4 +136,4 @@ def idle(trace: Trace, selection: Selection | None = None) -> Idle:
                 longest_gaps=(),
             )
         )
-    return Idle(devices=tuple(found), missing=scope.missing_work)
+    return Idle(devices=tuple(devices), missing=scope.missing_work)

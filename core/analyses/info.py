@@ -113,5 +113,5 @@ def info(trace: Trace) -> Info:
         event_count=sum(trace.event_counts.values()),
         event_counts=dict(trace.event_counts),
         role_counts={role.name.lower(): counts[role] for role in Role if counts[role]},
-        recorded=tuple(name for name, found in evidence.items() if found),
+        recorded=tuple(name for name, is_there in evidence.items() if is_there),
     )

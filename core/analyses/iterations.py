@@ -120,18 +120,18 @@ def step_source(scope: Scope) -> StepSource | None:
 
 def _overlaps(scope: Scope, marker: int) -> tuple[Overlap, ...]:
     trace = scope.trace
-    found: list[Overlap] = []
+    overlaps: list[Overlap] = []
     for other in all_series(trace) if scope.steps.model is not None else ():
         if other is not scope.steps and other.model is not None:
             begun = trace.start_ns[other.row] < trace.end_ns[marker]
             at = np.flatnonzero(begun & (trace.end_ns[other.row] > trace.start_ns[marker]))
             ends_inside = trace.end_ns[other.row[at]] <= trace.end_ns[marker]
             pairs = zip(other.index[at].tolist(), ends_inside.tolist(), strict=True)
-            found += [
+            overlaps += [
                 Overlap(model=other.model, index=index, ends_inside=inside)
                 for index, inside in pairs
             ]
-    return tuple(found)
+    return tuple(overlaps)
 
 
 def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:

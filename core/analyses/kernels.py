@@ -102,12 +102,12 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
     steady = np.isin(scope.steps.position[rows], scope.complete)
     steady_ns = sum_by(group[steady], duration[steady], len(labels)).tolist()
     steps, total = scope.iteration_count, int(trace.duration_ns[scope.work].sum())
-    found = []
+    totals = []
     for i, label in enumerate(labels):
         kind, *other_kinds = {kinds[member] for member in members[i]}
         its_family, *other_families = {families[member] for member in members[i]}
         matrix = by == "name" and its_family in MATRIX_FAMILIES
-        found.append(
+        totals.append(
             KernelRow(
                 name=label,
                 kind=None if other_kinds else kind_name(kind),
@@ -126,7 +126,7 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
                 bandwidth_gbs=traffic[i][1],
             )
         )
-    return sorted(found, key=lambda row: (-row.total_ns, row.name))
+    return sorted(totals, key=lambda row: (-row.total_ns, row.name))
 
 
 def all_kernel_rows(scope: Scope) -> list[KernelRow]:
@@ -140,7 +140,7 @@ def _copies(trace: Trace, rows: Ints) -> tuple[CopyRow, ...]:
     label = label_of[trace.copy_direction[rows]]
     group, first = factorize(label, trace.pageable[rows])
     stats, traffic = Distribution.of(group, trace.duration_ns[rows]), _traffic(trace, rows, group)
-    found = [
+    copies = [
         CopyRow(
             direction=labels[label[at]],
             pageable=bool(trace.pageable[rows[at]]),
@@ -151,7 +151,7 @@ def _copies(trace: Trace, rows: Ints) -> tuple[CopyRow, ...]:
         )
         for i, at in enumerate(first.tolist())
     ]
-    return tuple(sorted(found, key=lambda row: (-row.total_ns, row.direction)))
+    return tuple(sorted(copies, key=lambda row: (-row.total_ns, row.direction)))
 
 
 def kernels(
@@ -176,15 +176,15 @@ def kernels(
             raise UsageError(
                 f"--match {match!r} matches no kernel. `tracegraph kernels` lists them."
             )
-    found = kernel_rows(scope, rows, by)
+    table = kernel_rows(scope, rows, by)
     if sort == "name":
-        found.sort(key=lambda row: row.name)
+        table.sort(key=lambda row: row.name)
     else:
-        found.sort(key=lambda row: -getattr(row, sort if sort == "count" else f"{sort}_ns"))
+        table.sort(key=lambda row: -getattr(row, sort if sort == "count" else f"{sort}_ns"))
     return Kernels(
         by=by,
         total_ns=int(trace.duration_ns[scope.work].sum()),
-        kernels=tuple(found),
+        kernels=tuple(table),
         copies=_copies(trace, rows),
         sequences=frequent_sequences(trace, scope.work, pattern) if sequences else None,
         missing=scope.missing_work,

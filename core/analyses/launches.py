@@ -82,7 +82,7 @@ class Launches:
 
 
 def _queues(scope: Scope, usual_ns: int) -> tuple[QueueRow, ...]:
-    trace, found = scope.trace, []
+    trace, queues = scope.trace, []
     for device in scope.timed_devices:
         work = device.rows[trace.launch[device.rows] >= 0]
         for lane, at in groups(trace.lane_id[work]):
@@ -94,7 +94,7 @@ def _queues(scope: Scope, usual_ns: int) -> tuple[QueueRow, ...]:
                 full = call[depth >= FULL_QUEUE]
                 blocked = int(np.maximum(trace.duration_ns[full] - usual_ns, 0).sum())
                 stream, mean = trace.lanes[lane].thread, round(float(depth.mean()), 2)
-                found.append(
+                queues.append(
                     QueueRow(
                         device=device.device,
                         stream=stream,
@@ -105,7 +105,7 @@ def _queues(scope: Scope, usual_ns: int) -> tuple[QueueRow, ...]:
                         blocked_ns=blocked,
                     )
                 )
-    return tuple(sorted(found, key=lambda row: -row.launch_count))
+    return tuple(sorted(queues, key=lambda row: -row.launch_count))
 
 
 def blocking_rows(trace: Trace, rows: Ints) -> tuple[BlockingRow, ...]:
@@ -115,7 +115,7 @@ def blocking_rows(trace: Trace, rows: Ints) -> tuple[BlockingRow, ...]:
     op, lines = context.outermost_op(trace)[rows], context.source_lines(trace)
     group, first = factorize(trace.name_id[rows], take(trace.name_id, op), lines.id[rows])
     stats = Distribution.of(group, trace.duration_ns[rows])
-    found = [
+    totals = [
         BlockingRow(
             name=trace.name(rows[at]),
             op=trace.name(op[at]) if op[at] >= 0 else None,
@@ -126,7 +126,7 @@ def blocking_rows(trace: Trace, rows: Ints) -> tuple[BlockingRow, ...]:
         )
         for i, at in enumerate(first.tolist())
     ]
-    return tuple(sorted(found, key=lambda row: (-row.total_ns, row.name)))
+    return tuple(sorted(totals, key=lambda row: (-row.total_ns, row.name)))
 
 
 def launches(trace: Trace, selection: Selection | None = None) -> Launches:

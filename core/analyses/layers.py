@@ -144,14 +144,18 @@ def layer_blocks(trace: Trace, sequence: Sequence) -> list[Block]:
     """The most time first. A loop without a matrix kernel, as an optimizer's, is no layer."""
     family, total = trace.family[sequence.rows], np.append(0, np.cumsum(sequence.time_ns))
     is_matrix = is_any(family, _MATRIX_CODES)
-    found = repeating_blocks(sequence.name, sequence.time_ns, family == FAMILY_NAMES.index("norm"))
-    blocks = [b for b in found if is_matrix[b.start[0] : b.stop[-1]].any() or not is_matrix.any()]
+    repeating = repeating_blocks(
+        sequence.name, sequence.time_ns, family == FAMILY_NAMES.index("norm")
+    )
+    blocks = [
+        b for b in repeating if is_matrix[b.start[0] : b.stop[-1]].any() or not is_matrix.any()
+    ]
     return sorted(blocks, key=lambda b: int(total[b.start[0]] - total[b.stop[-1]]))
 
 
 def _positions(trace: Trace, sequence: Sequence, repeats: list[Block]) -> tuple[Position, ...]:
     places = np.concatenate([block.places for block in repeats])
-    found, seen, last_matrix = [], Counter[str](), None
+    positions, seen, last_matrix = [], Counter[str](), None
     columns = [column[column >= 0] for column in places.T]
     names = [Counter(map(trace.name, sequence.rows[column].tolist())) for column in columns]
     usual = [counts.most_common(1)[0][0] for counts in names]
@@ -160,7 +164,7 @@ def _positions(trace: Trace, sequence: Sequence, repeats: list[Block]) -> tuple[
         times, family = sequence.time_ns[column], FAMILY_NAMES[trace.family[row]]
         op = -1 if trace.is_opaque(np.array([row]))[0] else int(trace.op[row])
         seen[kernel] += 1
-        found.append(
+        positions.append(
             Position(
                 position=number,
                 kernel=kernel,
@@ -178,7 +182,7 @@ def _positions(trace: Trace, sequence: Sequence, repeats: list[Block]) -> tuple[
             )
         )
         last_matrix = family if family in MATRIX_FAMILIES else last_matrix
-    return tuple(found)
+    return tuple(positions)
 
 
 def _unusual(
@@ -189,7 +193,7 @@ def _unusual(
     usual, counts = median(times), block.stop - block.start
     distance = np.abs(times - usual)
     is_far = distance > max(UNUSUAL_SHARE * usual, UNUSUAL_DEVIATIONS * median(distance))
-    found = []
+    unusual = []
     for layer in np.flatnonzero(is_far | (counts != median(counts))).tolist():
         position = int(np.abs(extra[layer]).argmax())
         own = np.setdiff1d(np.arange(block.start[layer], block.stop[layer]), block.places[layer])
@@ -198,7 +202,7 @@ def _unusual(
             sequence.time_ns[own].sum() >= abs(extra[layer, position]) or not is_far[layer]
         ):
             place, is_own = int(own[sequence.time_ns[own].argmax()]), True
-        found.append(
+        unusual.append(
             UnusualLayer(
                 layer=layer,
                 time_ns=int(times[layer]),
@@ -208,7 +212,7 @@ def _unusual(
                 kernel=trace.name(sequence.rows[place]) if place >= 0 else None,
             )
         )
-    return tuple(sorted(found, key=lambda each: -abs(each.change_pct)))
+    return tuple(sorted(unusual, key=lambda each: -abs(each.change_pct)))
 
 
 def _described(trace: Trace, sequence: Sequence, repeats: list[Block]) -> LayerBlock:
@@ -245,10 +249,10 @@ def _outside(trace: Trace, sequence: Sequence, blocks: list[Block]) -> Outside:
 
 def _runs(sequence: Sequence, blocks: list[Block]) -> list[list[Block]]:
     """The blocks, with those together that are nearly the same layers."""
-    found: list[tuple[Ints, list[Block]]] = []
+    alike: list[tuple[Ints, list[Block]]] = []
     for block in blocks:
         names = take(sequence.name, block.places[len(block.places) // 2])
-        for others, runs in found:
+        for others, runs in alike:
             if (
                 runs[0].places.shape == block.places.shape
                 and np.mean(names == others) >= SAME_SHARE
@@ -256,8 +260,8 @@ def _runs(sequence: Sequence, blocks: list[Block]) -> list[list[Block]]:
                 runs.append(block)
                 break
         else:
-            found.append((names, [block]))
-    return [runs for _, runs in found]
+            alike.append((names, [block]))
+    return [runs for _, runs in alike]
 
 
 def layers(trace: Trace, selection: Selection | None = None) -> Layers:
@@ -267,20 +271,20 @@ def layers(trace: Trace, selection: Selection | None = None) -> Layers:
     if sequence is None:
         return Layers(missing=scope.missing_work or "the chosen iterations have no device work.")
     alike = _runs(sequence, layer_blocks(trace, sequence))
-    found = [(_described(trace, sequence, repeats), repeats) for repeats in alike]
-    found.sort(key=lambda pair: -pair[0].share_pct)
-    found[1:] = [pair for pair in found[1:] if pair[0].share_pct >= 100 * OTHER_BLOCK_SHARE]
+    described = [(_described(trace, sequence, repeats), repeats) for repeats in alike]
+    described.sort(key=lambda pair: -pair[0].share_pct)
+    described[1:] = [pair for pair in described[1:] if pair[0].share_pct >= 100 * OTHER_BLOCK_SHARE]
     common: dict[str, Any] = {
         "phase": scope.steps.batches[sequence.steps[0]].phase.label,
         "step_count": len(sequence.steps),
         "other_step_count": len(scope.complete) - len(sequence.steps),
         "work_ns": int(sequence.time_ns.sum()),
     }
-    if sum(block.share_pct for block, _ in found) < 100 * LEAST_SHARE:
+    if sum(block.share_pct for block, _ in described) < 100 * LEAST_SHARE:
         return Layers(**common, missing=NO_BLOCK)
     return Layers(
         **common,
-        **vars(found[0][0]),
-        other_blocks=tuple(block for block, _ in found[1:]),
-        outside=_outside(trace, sequence, [block for _, repeats in found for block in repeats]),
+        **vars(described[0][0]),
+        other_blocks=tuple(block for block, _ in described[1:]),
+        outside=_outside(trace, sequence, [block for _, repeats in described for block in repeats]),
     )

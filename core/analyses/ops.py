@@ -114,7 +114,7 @@ def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
     shapes = [
         trace.arg(name).values(samples) if with_shapes else [None] * size for name in shape_args
     ]
-    found = [
+    op_rows = [
         OpRow(
             name=trace.name(row),
             count=count,
@@ -133,7 +133,7 @@ def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
     ]
     counts = np.bincount(loose_group).tolist()
     loose_ns = sum_by(loose_group, trace.duration_ns[loose], len(loose_names)).tolist()
-    return found + [
+    return op_rows + [
         OpRow(
             name=name,
             count=count,
@@ -168,11 +168,11 @@ def _by_context(scope: Scope, labels: context.Labels, nested: bool) -> list[OpRo
                 total[above] += total[index]
     else:
         total[1:] = _inclusive(trace, labels, (ops, host_ns), (work, device_ns))[1:]
-    found = []
+    op_rows = []
     for i in np.flatnonzero(total.any(axis=1)).tolist():
         host, device, backward_host, backward_device = own[i].tolist()
         all_host, all_device = total[i].tolist()
-        found.append(
+        op_rows.append(
             OpRow(
                 name=labels.names[i],
                 count=int(count[i]),
@@ -184,7 +184,7 @@ def _by_context(scope: Scope, labels: context.Labels, nested: bool) -> list[OpRo
                 backward_device_ns=backward_device,
             )
         )
-    return found
+    return op_rows
 
 
 def _inclusive(trace: Trace, labels: context.Labels, *times: tuple[Ints, Ints]) -> Ints:
@@ -230,24 +230,24 @@ def ops(
     if by == "shape":
         trace.require_args("shapes")
     if by in ("name", "shape"):
-        found = _by_op(scope, by == "shape")
+        op_rows = _by_op(scope, by == "shape")
     else:
         modules = context.folded_modules if fold_layers else context.modules
         labels = modules(trace) if by == "module" else context.source_lines(trace)
-        found = _by_context(scope, labels, nested=by == "module")
-    host_ns = sum(row.self_host_ns or 0 for row in found)
-    device_ns = sum(row.self_device_ns for row in found)
-    if match is not None and found:
+        op_rows = _by_context(scope, labels, nested=by == "module")
+    host_ns = sum(row.self_host_ns or 0 for row in op_rows)
+    device_ns = sum(row.self_device_ns for row in op_rows)
+    if match is not None and op_rows:
         search = compile_pattern(match, "--match").search
-        found = [row for row in found if search(row.name)]
-        if not found:
+        op_rows = [row for row in op_rows if search(row.name)]
+        if not op_rows:
             raise UsageError(f"--match {match!r} matches no op. `tracegraph ops` lists them.")
-    found.sort(key=lambda row: (row.name, json.dumps([row.input_dims, row.input_types])))
+    op_rows.sort(key=lambda row: (row.name, json.dumps([row.input_dims, row.input_types])))
     if sort != "name":
-        found.sort(key=lambda row: (-row.self_device_ns, -(row.self_host_ns or 0)))
+        op_rows.sort(key=lambda row: (-row.self_device_ns, -(row.self_host_ns or 0)))
     if sort not in (None, "name"):
         attribute = "count" if sort == "count" else f"{str(sort).replace('-', '_')}_ns"
-        found.sort(key=lambda row: -(getattr(row, attribute) or 0))
+        op_rows.sort(key=lambda row: -(getattr(row, attribute) or 0))
     return Ops(
-        by=by, host_ns=host_ns, device_ns=device_ns, ops=tuple(found), missing=_missing(trace, by)
+        by=by, host_ns=host_ns, device_ns=device_ns, ops=tuple(op_rows), missing=_missing(trace, by)
     )

@@ -95,7 +95,7 @@ def phases(scope: Scope) -> tuple[PhaseRow, ...]:
     work, width = scope.complete_work, len(FAMILY_NAMES)
     cell = steps.position[work].astype(np.int64) * width + trace.family[work]
     by_family = sum_by(cell, trace.duration_ns[work], len(steps) * width).reshape(-1, width)
-    found = []
+    phase_rows = []
     for at in scope.like_steps:
         batches = [steps.batches[position] for position in at.tolist()]
         if batches[0].phase not in WORKING_PHASES:
@@ -104,7 +104,7 @@ def phases(scope: Scope) -> tuple[PhaseRow, ...]:
         tokens = _median_count([batch.token_count for batch in batches])
         drops_tokens = batches[0].phase == Phase.DECODE and (speculates or tokens != requests)
         median_ns = median(wall[at])
-        found.append(
+        phase_rows.append(
             PhaseRow(
                 phase=batches[0].phase.name.lower(),
                 batch_size=batches[0].size,
@@ -122,4 +122,4 @@ def phases(scope: Scope) -> tuple[PhaseRow, ...]:
                 families=family_times(by_family[at].sum(axis=0), len(at)),
             )
         )
-    return tuple(sorted(found, key=lambda row: -row.share_pct))
+    return tuple(sorted(phase_rows, key=lambda row: -row.share_pct))

@@ -23,7 +23,7 @@ class Sequence:
 
 def _candidates(name: Ints, stretch: Ints) -> list[Ints]:
     """Each repeated run, as a matrix with the positions of one occurrence a row."""
-    found = []
+    repeats = []
     at: Ints = np.arange(len(name))
     gram: Ints = name.astype(np.int64)
     for length in range(2, MAX_LENGTH + 1):
@@ -36,9 +36,9 @@ def _candidates(name: Ints, stretch: Ints) -> list[Ints]:
         counts = np.diff(first, append=len(at))
         for i in np.argsort(-counts, kind="stable")[:MAX_CANDIDATES].tolist():
             if counts[i] > 1:
-                found.append((_apart(at[first[i] : first[i] + counts[i]], length), length))
-    found.sort(key=lambda run: (-len(run[0]), -run[1], run[0][0]))
-    return [starts[:, None] + np.arange(length) for starts, length in found[:MAX_CANDIDATES]]
+                repeats.append((_apart(at[first[i] : first[i] + counts[i]], length), length))
+    repeats.sort(key=lambda run: (-len(run[0]), -run[1], run[0][0]))
+    return [starts[:, None] + np.arange(length) for starts, length in repeats[:MAX_CANDIDATES]]
 
 
 def _apart(starts: Ints, length: int) -> Ints:
@@ -62,7 +62,7 @@ def frequent_sequences(
     rows = work[fusable]
     wanted = np.ones(len(rows), bool) if pattern is None else trace.named(pattern, rows)
     taken = np.zeros(len(rows), bool)
-    found = []
+    sequences = []
     for positions in _candidates(trace.name_id[rows], stretch):
         free = positions[~taken[positions].any(axis=1)]
         # A run that has mostly gone to a more frequent one is only a leftover of it.
@@ -72,7 +72,7 @@ def frequent_sequences(
         runs = rows[free]
         gaps = np.maximum(trace.start_ns[runs[:, 1:]] - trace.end_ns[runs[:, :-1]], 0)
         names = tuple(trace.name(row) for row in runs[0].tolist())
-        found.append(
+        sequences.append(
             Sequence(
                 kernels=names,
                 count=len(runs),
@@ -80,4 +80,4 @@ def frequent_sequences(
                 gap_ns=int(gaps.sum()),
             )
         )
-    return tuple(sorted(found, key=lambda run: (-run.count, -run.total_ns)))
+    return tuple(sorted(sequences, key=lambda run: (-run.count, -run.total_ns)))

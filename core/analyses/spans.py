@@ -153,14 +153,14 @@ def spans(trace: Trace, selection: Selection | None = None) -> Spans:
     ]
     for index in sorted(range(size), key=lambda i: (total[i], busy[i], names[paths[i][1]])):
         children[paths[index][0]].append(index)
-    found = []
+    span_rows = []
     waiting: list[tuple[int, tuple[str, ...]]] = [(index, ()) for index in children[-1]]
     while waiting:
         index, above = waiting.pop()
         chain = (*above, names[paths[index][1]])
         work = tuple(by_path[index] for by_path in devices if index in by_path)
         if count[index] or work:
-            found.append(
+            span_rows.append(
                 Span(
                     name=chain[-1],
                     path=chain,
@@ -172,4 +172,4 @@ def spans(trace: Trace, selection: Selection | None = None) -> Spans:
                 )
             )
         waiting += [(child, chain) for child in children[index]]
-    return Spans(spans=tuple(found), missing=None if size else NO_SPANS)
+    return Spans(spans=tuple(span_rows), missing=None if size else NO_SPANS)

@@ -69,19 +69,21 @@ def _from_shapes(scope: Scope) -> _Counted | None:
     # Imported here, so that a trace without shapes does not pay for the formula tables.
     from tracegraph.core.analyses.roofline import modelled
 
-    found = modelled.on_device(trace, work)
+    measured = modelled.on_device(trace, work)
     matrix_ns = trace.duration_ns[work[is_any(trace.family[work], _MATRIX_CODES)]].sum()
     # A kernel of no known family may be a custom product.
     doubtful = is_any(
-        trace.family[found.unmodelled_row],
+        trace.family[measured.unmodelled_row],
         [*_MATRIX_CODES, FAMILY_NAMES.index("other"), FAMILY_NAMES.index("graph")],
     )
-    if found.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
+    if measured.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
         return None
-    flops = np.array([(s.flops or 0) * s.matrix for s in found.samples], float)[found.call_sample]
-    is_again = trace.pass_of(found.call_row) == Pass.RECOMPUTE
+    flops = np.array([(s.flops or 0) * s.matrix for s in measured.samples], float)[
+        measured.call_sample
+    ]
+    is_again = trace.pass_of(measured.call_row) == Pass.RECOMPUTE
     by_precision: Counter[str | None] = Counter()
-    for sample in found.samples:
+    for sample in measured.samples:
         by_precision[sample.precision] += (sample.flops or 0) * sample.count * sample.matrix
     if not flops.any():
         return None

@@ -94,8 +94,8 @@ def _codes(values: Ints | Bools) -> tuple[Ints, int]:
     if len(values) and int(values.max()) - (low := int(values.min())) <= 4 * len(values):
         used = np.cumsum(np.bincount(values - low) > 0)
         return used[values - low] - 1, int(used[-1])
-    found, codes = np.unique(values, return_inverse=True)
-    return codes, len(found)
+    uniques, codes = np.unique(values, return_inverse=True)
+    return codes, len(uniques)
 
 
 def factorize(*columns: Ints | Bools) -> tuple[Ints, Ints]:
@@ -181,17 +181,17 @@ def as_of_join(key: Ints, time: Ints, wanted_key: Ints, wanted_time: Ints) -> In
     is_entry = order < len(key)
     latest = take(order, last_true(is_entry))
     latest[take(keys, latest) != keys[order]] = -1
-    found = np.empty(len(wanted_key), np.int64)
-    found[order[~is_entry] - len(key)] = latest[~is_entry]
-    return found
+    position = np.empty(len(wanted_key), np.int64)
+    position[order[~is_entry] - len(key)] = latest[~is_entry]
+    return position
 
 
 def is_any(values: Ints, wanted: Iterable[int]) -> Bools:
     """`np.isin` for a column of one-byte codes. A few comparisons beat a table look-up."""
-    found = np.zeros(values.shape, bool)
+    is_one = np.zeros(values.shape, bool)
     for code in wanted:
-        found |= values == int(code)
-    return found
+        is_one |= values == int(code)
+    return is_one
 
 
 def read_only(value: T) -> T:

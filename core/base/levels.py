@@ -47,14 +47,14 @@ class Levels:
     def highest(self, first: int, stop: int) -> int:
         """`INT_MIN` for an empty range."""
         ends, low, high = self._parts(first, stop)
-        found = [int(self._values[a:b].max()) + self._added.item(a // self._width) for a, b in ends]
+        peaks = [int(self._values[a:b].max()) + self._added.item(a // self._width) for a, b in ends]
         if low < high:
             for block in self._stale:
                 own = self._values[block * self._width : (block + 1) * self._width]
                 self._highest[block] = own.max() + self._added[block]
             self._stale.clear()
-            found.append(int(self._highest[low:high].max()))
-        return max(found, default=INT_MIN)
+            peaks.append(int(self._highest[low:high].max()))
+        return max(peaks, default=INT_MIN)
 
     def exceeds(self, first: int, stop: int, limit: int) -> bool:
         # One value often settles it.

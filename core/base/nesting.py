@@ -45,47 +45,47 @@ def nearest(parent: Ints, wanted: Bools) -> Ints:
     """For each row, itself if wanted, else its closest wanted ancestor, else -1."""
     # A wanted row points at itself, and so does the -1 at the end. Every pointer is then replaced
     # by its target's until none moves. Most lead to an earlier block, which is finished.
-    found = np.append(parent, parent.dtype.type(-1))
+    closest = np.append(parent, parent.dtype.type(-1))
     rows = np.flatnonzero(wanted)
-    found[rows] = rows
+    closest[rows] = rows
     for block in blocks(len(parent)):
-        while not np.array_equal(above := found.take(found[block]), found[block]):
-            found[block] = above
-    return found[:-1]
+        while not np.array_equal(above := closest.take(closest[block]), closest[block]):
+            closest[block] = above
+    return closest[:-1]
 
 
 def climb(parent: Ints, rows: Ints, wanted: Bools) -> Ints:
     """`nearest` for a few rows, at a cost that depends on them alone. -1 stays -1."""
-    found = rows.astype(np.int64)
-    active = np.flatnonzero((found >= 0) & ~wanted[found])
+    closest = rows.astype(np.int64)
+    active = np.flatnonzero((closest >= 0) & ~wanted[closest])
     while active.size:
-        found[active] = above = parent[found[active]]
+        closest[active] = above = parent[closest[active]]
         active = active[(above >= 0) & ~wanted[above]]
-    return found
+    return closest
 
 
 def open_at_start(parent: Ints, lane: Ints, start: Ints, end: Ints, rows: Ints) -> Ints:
     """The innermost earlier slice that is still open when each of `rows` starts, or -1."""
-    found = np.where((rows > 0) & (lane[rows - 1] == lane[rows]), rows - 1, -1)
-    active = np.flatnonzero((found >= 0) & (end[found] <= start[rows]))
+    around = np.where((rows > 0) & (lane[rows - 1] == lane[rows]), rows - 1, -1)
+    active = np.flatnonzero((around >= 0) & (end[around] <= start[rows]))
     while active.size:
-        found[active] = above = parent[found[active]]
+        around[active] = above = parent[around[active]]
         active = active[(above >= 0) & (end[above] <= start[rows[active]])]
     # A row of no length at the very end of its parent is still inside it.
-    return np.where(found >= 0, found, parent[rows])
+    return np.where(around >= 0, around, parent[rows])
 
 
 def ancestors(parent: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """Every pair of a position in `rows` and that row or one of its ancestors. -1 has none."""
     position: Ints = np.flatnonzero(rows >= 0)
     rows = rows[position]
-    positions, found = [position], [rows]
+    positions, levels = [position], [rows]
     while rows.size:
         rows = parent[rows]
         position, rows = position[rows >= 0], rows[rows >= 0]
         positions.append(position)
-        found.append(rows)
-    return np.concatenate(positions), np.concatenate(found)
+        levels.append(rows)
+    return np.concatenate(positions), np.concatenate(levels)
 
 
 class _Slices(NamedTuple):
@@ -98,12 +98,12 @@ class _Slices(NamedTuple):
 
     def open_at(self, last_begun: Ints, times: Ints) -> Ints:
         """The innermost row at each time, given the position of the last slice to begin by then."""
-        found = last_begun
-        active = np.flatnonzero((found >= 0) & (self.end[found] <= times))
+        innermost = last_begun
+        active = np.flatnonzero((innermost >= 0) & (self.end[innermost] <= times))
         while active.size:
-            found[active] = above = self.parent[found[active]]
+            innermost[active] = above = self.parent[innermost[active]]
             active = active[(above >= 0) & (self.end.take(above) <= times[active])]
-        return take(self.rows, found)
+        return take(self.rows, innermost)
 
     def tiles(self) -> "_Tiles":
         # One sort merges starts and ends. The lowest bit marks a start, so they can be counted.
@@ -190,10 +190,10 @@ class Stack:
         inside = (self._lanes[at] == lane) & (times >= self._low[at]) & (times < self._high[at])
         times, held = np.where(inside, times + self._shift[at], -1), self._held
         if isinstance(held, _Slices):
-            found = held.open_at(np.searchsorted(held.start, times, "right") - 1, times)
+            rows = held.open_at(np.searchsorted(held.start, times, "right") - 1, times)
         else:
-            found = take(held.row, np.searchsorted(held.points, times, "right") - 1)
-        return found.astype(np.int64)
+            rows = take(held.row, np.searchsorted(held.points, times, "right") - 1)
+        return rows.astype(np.int64)
 
     def cut(self, lane: int, start: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         """Cut intervals by a lane's innermost row: each piece's interval, start, end and row."""

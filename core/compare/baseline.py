@@ -125,11 +125,11 @@ class Baseline:
     @property
     def damage(self) -> tuple[str, ...]:
         """Why its figures may be too low. An accelerator without any work was not recorded."""
-        found = {code for run in self.runs for code in run.damage}
+        codes = {code for run in self.runs for code in run.damage}
         expected = self.accelerator_type != UNKNOWN or any(BUSY in r.metrics for r in self.runs)
         if expected and not self.has_device_time:
-            found.add("no_device_timing")
-        return tuple(sorted(found))
+            codes.add("no_device_timing")
+        return tuple(sorted(codes))
 
     @property
     def ranks(self) -> tuple[int, ...]:

@@ -183,12 +183,12 @@ def _number(text: str) -> int | float:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A careless merge can leave two lines for one name, and neither can be trusted."""
-    found: dict[str, Any] = {}
+    members: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found:
+        if key in members:
             raise ValueError(f"{key[:40]!r} is there twice")
-        found[key] = value
-    return found
+        members[key] = value
+    return members
 
 
 def _baseline(stored: Any) -> Baseline:
@@ -204,7 +204,7 @@ def _baseline(stored: Any) -> Baseline:
         raise ValueError("it holds no run")
     if version == 1:
         stored = from_format_1(stored)
-    found = Baseline(
+    baseline = Baseline(
         accelerator_type=_typed(stored["accelerator_type"], str),
         accelerator_model=_optional(stored["accelerator_model"], str),
         world_size=_optional(stored["world_size"], int),
@@ -221,11 +221,15 @@ def _baseline(stored: Any) -> Baseline:
         not_communication=_list_of(stored.get("not_communication", []), str),
         runs=tuple(map(_run, _typed(stored["runs"], list))),
     )
-    if len({(WALL in run.metrics, run.iterations is None) for run in found.runs}) > 1:
+    if len({(WALL in run.metrics, run.iterations is None) for run in baseline.runs}) > 1:
         raise ValueError("its runs are of different kinds")
-    for pattern in (found.step_marker or "", *found.communication, *found.not_communication):
+    for pattern in (
+        baseline.step_marker or "",
+        *baseline.communication,
+        *baseline.not_communication,
+    ):
         compile_pattern(pattern, "a stored pattern")
-    return found
+    return baseline
 
 
 def loads(text: str) -> Baseline:

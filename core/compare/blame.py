@@ -46,13 +46,13 @@ def _growth(base: Baseline, new: Baseline, part: Metric, statistic: str) -> floa
 def parts(base: Baseline, new: Baseline, metric: Metric, statistic: str) -> tuple[PartChange, ...]:
     names = {WALL: SPLIT + IDLE_CAUSES, BUSY: SPLIT[:-1]}.get(metric.name, ())
     names = IDLE_CAUSES if metric.name in (metrics.IDLE, metrics.IDLE_SHARE) else names
-    found = [
+    changes = [
         PartChange(metric=name, change_ns=round(growth))
         for name in names
         if (growth := _growth(base, new, Metric.parse(name), statistic)) is not None
     ]
-    found.sort(key=lambda part: -part.change_ns)
-    return tuple(p for p in found if p.change_ns > LEAST_SHARE * max(found[0].change_ns, 0))
+    changes.sort(key=lambda part: -part.change_ns)
+    return tuple(p for p in changes if p.change_ns > LEAST_SHARE * max(changes[0].change_ns, 0))
 
 
 def _with_new_ops_blamed(base: Baseline, new: Baseline, kind: str) -> list[NameChange]:

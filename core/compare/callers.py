@@ -39,11 +39,11 @@ class OpPaths:
         name = trace.name_id[rows[nested]]
         group, first = factorize(path, name)
         totals = sum_by(group, time_ns[nested], len(first)).tolist()
-        found: Callers = defaultdict(float)
+        by_caller: Callers = defaultdict(float)
         for at, total in zip(first.tolist(), totals, strict=True):
             key = self._chains[path[at]], stable_name(trace.names[name[at]])
-            found[key] += total / iteration_count
-        return dict(found)
+            by_caller[key] += total / iteration_count
+        return dict(by_caller)
 
 
 def scaled_sum(parts: Iterable[Callers], divisor: int) -> Callers:
@@ -56,8 +56,8 @@ def scaled_sum(parts: Iterable[Callers], divisor: int) -> Callers:
 
 def inside_new_ops(runs: Sequence[Callers], known: Container[str]) -> dict[str, dict[str, float]]:
     """For each name, its time inside each outermost op that is not `known`."""
-    found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    by_name: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for (chain, name), time_ns in scaled_sum(runs, len(runs)).items():
         if new_op := next((op for op in chain if op not in known), None):
-            found[name][new_op] += time_ns
-    return found
+            by_name[name][new_op] += time_ns
+    return by_name

@@ -90,7 +90,7 @@ def metric_change(
     if (sides := series.for_change(base, new, metric)) is None:
         return None
     before, after = sides
-    statistic, old, now, found = verdicts.deciding_view(
+    statistic, old, now, judged = verdicts.deciding_view(
         base, new, sides, metric, allowance, either_way
     )
     unit = metric.unit
@@ -106,13 +106,13 @@ def metric_change(
         new=in_unit(now, unit),
         change=in_unit(now - old, unit),
         change_pct=percent(now - old),
-        verdict=found.verdict,
-        p_value=found.p_value,
-        interval=found.interval
-        and (in_unit(found.interval[0], unit), in_unit(found.interval[1], unit)),
-        detectable_change=None if found.detectable is None else in_unit(found.detectable, unit),
-        detectable_pct=percent(found.detectable),
-        needed_count=found.needed_count,
+        verdict=judged.verdict,
+        p_value=judged.p_value,
+        interval=judged.interval
+        and (in_unit(judged.interval[0], unit), in_unit(judged.interval[1], unit)),
+        detectable_change=None if judged.detectable is None else in_unit(judged.detectable, unit),
+        detectable_pct=percent(judged.detectable),
+        needed_count=judged.needed_count,
         sample=after.each,
         base_count=len(before.values),
         new_count=len(after.values),
@@ -161,7 +161,7 @@ def family_changes(base: Baseline, new: Baseline) -> tuple[NameChange, ...]:
 def _changes(
     kind: str, before: dict[str, float], after: dict[str, float], counts: list[dict[str, float]]
 ) -> tuple[NameChange, ...]:
-    found, counted = [], kind != "host"
+    changes, counted = [], kind != "host"
     for name in before.keys() | after.keys():
         old, now = round(before.get(name, 0)), round(after.get(name, 0))
         calls = [round(count.get(name, 0), 2) if counted else None for count in counts]
@@ -169,7 +169,7 @@ def _changes(
         # Only the longest stalls are kept, so an absent one may just have been short.
         status = status if counted else "changed"
         if old != now or (old and calls[0] != calls[1]):
-            found.append(
+            changes.append(
                 NameChange(
                     name=name,
                     kind=kind,
@@ -181,7 +181,7 @@ def _changes(
                     new_count=calls[1],
                 )
             )
-    return tuple(sorted(found, key=lambda row: (-abs(row.change_ns), row.name)))
+    return tuple(sorted(changes, key=lambda row: (-abs(row.change_ns), row.name)))
 
 
 def device_kind(base: Baseline | None, new: Baseline) -> str:

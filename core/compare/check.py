@@ -129,9 +129,9 @@ def _without_waiting(
     """
 
     def of(name: str) -> MetricChange:
-        found = metric_change(base, new, replace(rule.metric, name=name), allowance)
-        assert found is not None
-        return found
+        compared = metric_change(base, new, replace(rule.metric, name=name), allowance)
+        assert compared is not None
+        return compared
 
     communicates = any(run.metrics[metrics.EXPOSED_COMMUNICATION].any() for run in new.runs)
     others = of(WALL), of(metrics.BUSY_WITHOUT_COMMUNICATION)
@@ -307,13 +307,13 @@ def check(
     results, is_too_high = [], False
     for rule in defaults + given:
         if base is not None and rule.relative:
-            found, more = _regressions(rule, base, new, fail_inconclusive)
+            rule_rows, more = _regressions(rule, base, new, fail_inconclusive)
         else:
             result, more = _budget(rule, new, fail_inconclusive)
-            found = [result]
-        results += found
+            rule_rows = [result]
+        results += rule_rows
         remarks += more
-        is_too_high |= rule.is_upper_limit and any(each.verdict == REGRESSED for each in found)
+        is_too_high |= rule.is_upper_limit and any(each.verdict == REGRESSED for each in rule_rows)
     if new.is_snapshot and is_too_high:
         remarks.append(snapshots.owners_note(base, new))
     elif new.is_snapshot:

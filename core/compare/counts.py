@@ -130,6 +130,6 @@ def _flops(scope: Scope) -> tuple[Ints | None, int | None]:
 
 def counts(scope: Scope) -> tuple[dict[str, Ints], int | None]:
     """Each count in each complete iteration, and the percentage of kernel time that `flops` covers."""
-    found = {name: counter(scope) for name, counter in _COUNTERS.items()}
-    found[metrics.FLOPS], coverage_pct = _flops(scope)
-    return {name: values for name, values in found.items() if values is not None}, coverage_pct
+    by_metric = {name: counter(scope) for name, counter in _COUNTERS.items()}
+    by_metric[metrics.FLOPS], coverage_pct = _flops(scope)
+    return {name: values for name, values in by_metric.items() if values is not None}, coverage_pct

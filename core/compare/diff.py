@@ -60,7 +60,7 @@ def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[Me
     step_ns = float(np.median(np.concatenate([run.metrics[WALL] for run in base.runs])))
     least = {"ns": LEAST_STEP_SHARE * step_ns, "pct": 100 * LEAST_STEP_SHARE}
     other_steps = are_unlike or likeness.step_mismatch(base, new) is not None
-    found = []
+    changes = []
     for name in (name for name in METRICS if "[" not in name and name not in RATES):
         metric = Metric.parse(name)
         allowance = Allowance(percent=DEFAULT_LIMIT_PCT, amount=least.get(metric.unit, 0))
@@ -75,8 +75,8 @@ def _metric_changes(base: Baseline, new: Baseline, are_unlike: bool) -> tuple[Me
                 detectable_change=None,
                 detectable_pct=None,
             )
-        found.append(change)
-    return tuple(found)
+        changes.append(change)
+    return tuple(changes)
 
 
 def _phase_change(steps: phases.Stratum) -> PhaseChange:

@@ -164,8 +164,8 @@ def mismatches(base: Baseline, new: Baseline) -> tuple[str, ...]:
     models = [set((side.accelerator_model or "").split(OR)) - {""} for side in (base, new)]
     if not models[0].isdisjoint(models[1]):
         del facts["accelerator"]
-    found = [f"different {what}: {a} against {b}" for what, (a, b) in facts.items() if a != b]
-    return tuple(filter(None, [*found, step_mismatch(base, new)]))
+    differences = [f"different {what}: {a} against {b}" for what, (a, b) in facts.items() if a != b]
+    return tuple(filter(None, [*differences, step_mismatch(base, new)]))
 
 
 def kernel_kinds(side: Baseline) -> dict[str, str]:

@@ -167,40 +167,40 @@ class _Sampler:
     def stalls(self) -> tuple[NameTable, dict[str, Ints]]:
         """What the host did while it held the step up, by name and (with a device) by cause."""
         devices = self.scope.timed_devices
-        found = [IdleTotals.of(self.scope, device) for device in devices or (None,)]
+        totals = [IdleTotals.of(self.scope, device) for device in devices or (None,)]
         opens = self.scope.recorded_windows(self.scope.complete)[0]
         parts = (
             (p.row, p.label, p.cause, (p.end - np.maximum(p.start, opens[at])).clip(0), at)
-            for stalls in found
+            for stalls in totals
             for p, at in stalls.by_window()
         )
         row, label, cause, time, sample = map(np.concatenate, zip(*parts, strict=True))
         markers = set(self.trace.name_id[self.scope.steps.spanning_rows].tolist())
-        names = [without_numbers(n) if i in markers else n for i, n in enumerate(found[0].names)]
-        table = self.table(names, label, sample, time=time // len(found))
+        names = [without_numbers(n) if i in markers else n for i, n in enumerate(totals[0].names)]
+        table = self.table(names, label, sample, time=time // len(totals))
         # Time inside a data loader or the like goes by that name, not by the innermost slice's.
         named = label == take(self.trace.name_id, row)
         callers = self._paths.callers(row[named], time[named], self.size)
-        self.callers["host"] = scaled_sum([callers], len(found))
+        self.callers["host"] = scaled_sum([callers], len(totals))
         by_cause = sum_by(cause.astype(np.int64) * self.size + sample, time, len(Cause) * self.size)
         causes = zip(
-            metrics.IDLE_CAUSES, by_cause.reshape(-1, self.size) // len(found), strict=True
+            metrics.IDLE_CAUSES, by_cause.reshape(-1, self.size) // len(totals), strict=True
         )
         return table, dict(causes) if devices else {}
 
     def times(self) -> dict[str, Ints]:
         scope = self.scope
         start, end = scope.recorded_windows(scope.complete)
-        found: dict[str, Ints] = {metrics.WALL: end - start}
+        times: dict[str, Ints] = {metrics.WALL: end - start}
         if scope.iteration_count:
-            found["iteration.host"] = scope.steps.host_ns[scope.complete]
+            times["iteration.host"] = scope.steps.host_ns[scope.complete]
         if scope.devices:
             splits = step_splits(scope, scope.complete, recorded=True)
             for name in (metrics.BUSY, metrics.COMMUNICATION, *metrics.SPLIT):
                 field = f"{name.removeprefix('device.')}_ns"
                 totals = [sum(getattr(split, field) for split in each) for each in splits]
-                found[name] = self.per_device(np.array(totals))
-        return found
+                times[name] = self.per_device(np.array(totals))
+        return times
 
 
 def _memory(scope: Scope) -> tuple[dict[str, Ints], int | None]:
@@ -235,10 +235,10 @@ def _passes(scope: Scope) -> dict[str, Ints]:
 
 def _rates(scope: Scope, workload: Workload) -> dict[str, Ints]:
     """What a step does, from which the rates follow: tokens, and its FLOPs' time at the peak."""
-    found, count = throughput(scope, workload), len(scope.complete)
+    rates, count = throughput(scope, workload), len(scope.complete)
     amounts = {metrics.TOKENS: workload.tokens_per_step}
-    if found and found.tflops and found.peak_tflops:
-        amounts[metrics.AT_PEAK] = found.step_ns * found.tflops / found.peak_tflops
+    if rates and rates.tflops and rates.peak_tflops:
+        amounts[metrics.AT_PEAK] = rates.step_ns * rates.tflops / rates.peak_tflops
     return {
         name: np.full(count, min(round(amount), INT_MAX // 2**20))
         for name, amount in amounts.items()

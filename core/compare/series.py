@@ -84,8 +84,8 @@ def _run_series(run: Run, metric: Metric) -> Floats | None:
 
 
 def series(side: Baseline, metric: Metric) -> Series | None:
-    found = [values for run in side.runs if (values := _run_series(run, metric)) is not None]
-    return found if len(found) == len(side.runs) else None
+    per_run = [values for run in side.runs if (values := _run_series(run, metric)) is not None]
+    return per_run if len(per_run) == len(side.runs) else None
 
 
 def _occurring_share(runs: Series) -> float:

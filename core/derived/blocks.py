@@ -44,14 +44,14 @@ def _best_stretch(agrees: Bools) -> tuple[int, int, int]:
 
 def _periodic_stretch(names: Ints) -> tuple[int, int, int] | None:
     """A period, and the start and stop of the stretch that has it."""
-    found = []
+    stretches = []
     for period in range(1, min(MAX_PERIOD, len(names) // MIN_REPEATS) + 1):
         agrees = names[period:] == names[:-period]
         least = (MIN_REPEATS - 1) * period * ALIKE_SHARE
         if np.count_nonzero(agrees) >= least and (best := _best_stretch(agrees))[0] >= least:
-            found.append((best[0], period, best[1], best[2] + period))
-    top = max(found, default=(0,))[0]
-    return next((each[1:] for each in found if each[0] >= NEAR_BEST_SHARE * top), None)
+            stretches.append((best[0], period, best[1], best[2] + period))
+    top = max(stretches, default=(0,))[0]
+    return next((each[1:] for each in stretches if each[0] >= NEAR_BEST_SHARE * top), None)
 
 
 def _anchors(names: Ints, time_ns: Ints, period: int, start: int, stop: int) -> Ints:

@@ -161,12 +161,12 @@ def _has_its_shapes(launches: Launches, others: Sequence[Launches], tokens: int 
 class _Matcher:
     def __init__(self, captures: Sequence[Trace]) -> None:
         self.names = _Names()
-        found = [
+        per_capture = [
             list(_captured(source, capture, self.names))
             or list(_eager(source, capture, self.names))
             for source, capture in enumerate(captures)
         ]
-        self.all = [launches for each in found for launches in each]
+        self.all = [launches for each in per_capture for launches in each]
         self._known: dict[object, tuple[_Pairing, bool] | None] = {}
 
     def exact(
@@ -228,15 +228,15 @@ def _pairings(
         for ordinal, (_, at) in enumerate(groups(trace.start_ns[trace.launch[replayed[members]]])):
             at = members[at]
             is_one_stream = len(np.unique(trace.lane_id[replayed[at]])) == 1
-            if (found := matcher.exact(names[at], is_one_stream, ordinal, tokens)) or (
-                not steps.is_marked and (found := matcher.nearest(names[at], tokens))
+            if (paired := matcher.exact(names[at], is_one_stream, ordinal, tokens)) or (
+                not steps.is_marked and (paired := matcher.nearest(names[at], tokens))
             ):
-                yield replayed[at], *found
+                yield replayed[at], *paired
             elif steps.is_marked:
                 left.append(at)
         at = np.concatenate(left)
-        if at.size and (found := matcher.nearest(names[at], tokens)):
-            yield replayed[at], *found
+        if at.size and (paired := matcher.nearest(names[at], tokens)):
+            yield replayed[at], *paired
 
 
 def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...] = ()) -> Trace:

@@ -102,8 +102,8 @@ def row_causes(trace: Trace) -> tuple[Ints, Ints]:
                 # A send or receive stays open while its thread goes on with other work.
                 is_open = is_any(take(trace.collective, inside, Operation.NONE), ONE_WAY)
                 is_open &= ~is_any(trace.purpose, COLLECTIVE_PURPOSES)
-                found = np.flatnonzero((inside >= 0) & ~is_open)
-                cause[found], label[found] = context, trace.name_id[inside[found]]
+                enclosed = np.flatnonzero((inside >= 0) & ~is_open)
+                cause[enclosed], label[enclosed] = context, trace.name_id[inside[enclosed]]
         return cause, label
 
     return trace.memo("row_causes", compute)

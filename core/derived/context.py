@@ -53,15 +53,15 @@ def forward_op(trace: Trace) -> Ints:
 def _frames(trace: Trace, is_frame: Bools) -> Ints:
     """The nearest such frame around each row. A backward op takes its forward op's."""
     forward = forward_op(trace)
-    found = nearest(trace.parent, is_frame | (forward >= 0))
+    frame = nearest(trace.parent, is_frame | (forward >= 0))
     # A forward op can itself lie in a backward op, where activations are recomputed.
     for _ in range(3):
-        backward = np.flatnonzero(take(forward, found) >= 0)
-        found[backward] = found[forward[found[backward]]]
-    found[take(forward, found) >= 0] = -1
+        backward = np.flatnonzero(take(forward, frame) >= 0)
+        frame[backward] = frame[forward[frame[backward]]]
+    frame[take(forward, frame) >= 0] = -1
     launched = np.flatnonzero(trace.launch >= 0)
-    found[launched] = found[trace.caller[launched]]
-    return found
+    frame[launched] = frame[trace.caller[launched]]
+    return frame
 
 
 def _python_frames(trace: Trace, test: Callable[[str], bool]) -> Bools:

@@ -169,12 +169,12 @@ def main_thread(host: Host, start: Ints, end: Ints) -> IdlePieces:
 
 def _with_ancestors(trace: Trace, rows: Ints) -> Ints:
     """These rows and all around them, in order. A deep stack is climbed once, and not level by level."""
-    found, parent = set(rows.tolist()), trace.parent.item
+    seen, parent = set(rows.tolist()), trace.parent.item
     for row in np.setdiff1d(trace.parent[rows], rows).tolist():
-        while row >= 0 and row not in found:
-            found.add(row)
+        while row >= 0 and row not in seen:
+            seen.add(row)
             row = parent(row)
-    return np.array(sorted(found), np.int64)
+    return np.array(sorted(seen), np.int64)
 
 
 def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
@@ -182,17 +182,17 @@ def enclosing_frame(trace: Trace, pieces: IdlePieces) -> str | None:
     running = pieces.where((pieces.row >= 0) & (pieces.end > pieces.start))
     rows, at = np.unique(running.row, return_inverse=True)
     # Only these rows and their ancestors can hold any of the time.
-    found = _with_ancestors(trace, rows)
-    own = sum_by(lookup(found, rows)[at], running.duration, len(found))
-    below = subtree_sums(lookup(found, trace.parent[found]), own)
-    named = (trace.role[found] <= Role.PYTHON) & ~trace.arg("step").has(found)
-    names, name = np.unique(trace.name_id[found[named]], return_inverse=True)
+    chain = _with_ancestors(trace, rows)
+    own = sum_by(lookup(chain, rows)[at], running.duration, len(chain))
+    below = subtree_sums(lookup(chain, trace.parent[chain]), own)
+    named = (trace.role[chain] <= Role.PYTHON) & ~trace.arg("step").has(chain)
+    names, name = np.unique(trace.name_id[chain[named]], return_inverse=True)
     # Calls of one function are added up, and a recursive one is capped at the whole.
     total = int(pieces.duration.sum())
     held = np.minimum(sum_by(name, below[named], len(names)), total)
-    length = sum_by(name, trace.duration_ns[found[named]], len(names))
+    length = sum_by(name, trace.duration_ns[chain[named]], len(names))
     roles = np.zeros(len(names), np.uint8)
-    roles[name] = trace.role[found[named]]
+    roles[name] = trace.role[chain[named]]
     holding = np.flatnonzero(held >= ENCLOSING_SHARE * total)
     for index in holding[np.argsort(length[holding], kind="stable")].tolist():
         text = trace.names[int(names[index])]

@@ -18,9 +18,9 @@ SILENCE_NS, SILENT_SHARE = 100_000, 0.9
 
 
 def _named_autograd(trace: Trace) -> Bools:
-    found = np.array([bool(AUTOGRAD_THREAD.search(lane.name)) for lane in trace.lanes], bool)
-    found[trace.lane_id[trace.backward_mark == BackwardMark.AUTOGRAD_NODE]] = True
-    return found
+    is_autograd = np.array([bool(AUTOGRAD_THREAD.search(lane.name)) for lane in trace.lanes], bool)
+    is_autograd[trace.lane_id[trace.backward_mark == BackwardMark.AUTOGRAD_NODE]] = True
+    return is_autograd
 
 
 def _importance(trace: Trace, markers: Ints, process: Ints) -> Ints:
@@ -79,9 +79,9 @@ def driving_threads(trace: Trace, markers: Ints) -> tuple[int, Ints]:
 
 def autograd_threads(trace: Trace, driver: Ints) -> Bools:
     """For each lane, whether it runs a backward pass."""
-    found = _named_autograd(trace)
+    is_autograd = _named_autograd(trace)
     if trace.rows(Role.OP).size:
-        return found
+        return is_autograd
     # Without ops, as in Nsight, it shows as a thread that launches while the driving one waits.
     launches = trace.launch[(trace.kind == Kind.COMPUTE) & (trace.launch >= 0)]
     for lane, at in groups(trace.lane_id[launches]):
@@ -93,5 +93,5 @@ def autograd_threads(trace: Trace, driver: Ints) -> Bools:
             )
             is_silent = in_range & (end - start >= SILENCE_NS)
             during = np.searchsorted(end, trace.start_ns[launches[at]], "right")
-            found[lane] |= is_silent[during].mean() >= SILENT_SHARE
-    return found
+            is_autograd[lane] |= is_silent[during].mean() >= SILENT_SHARE
+    return is_autograd

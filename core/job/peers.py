@@ -63,7 +63,7 @@ def _listed(trace: Trace) -> dict[ListedGroup, Sequence[int]]:
     """The distinct groups of several ranks that this rank is in. Empty if any cannot be read."""
     info = trace.metadata.get("distributedInfo")
     config = info.get("pg_config") if isinstance(info, dict) else None
-    found: dict[str, tuple[ListedGroup, Sequence[int]]] = {}
+    by_members: dict[str, tuple[ListedGroup, Sequence[int]]] = {}
     for entry in config if isinstance(config, list) else ():
         ranks = _ranks_in(entry.get("ranks")) if isinstance(entry, dict) else None
         if ranks is None:
@@ -75,8 +75,8 @@ def _listed(trace: Trace) -> dict[ListedGroup, Sequence[int]]:
         if size > 1 and (is_world or trace.rank in ranks):
             members, text = WORLD if is_world else members_key(ranks), entry.get("pg_desc")
             group = ListedGroup(members, size, str(entry.get("pg_name")), text and str(text))
-            found.setdefault(members, (group, ranks or range(size)))
-    return dict(found.values())
+            by_members.setdefault(members, (group, ranks or range(size)))
+    return dict(by_members.values())
 
 
 def listed_groups(trace: Trace) -> tuple[ListedGroup, ...]:

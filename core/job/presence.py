@@ -14,8 +14,8 @@ def run_numbers(ranks: Iterable[int | None]) -> list[int]:
     return numbers
 
 
-def missing_ranks(found: Iterable[int | None], world_size: int | None) -> tuple[int, ...]:
-    return tuple(sorted(set(range(min(world_size or 0, 1 << 20))).difference(found)))
+def missing_ranks(recorded: Iterable[int | None], world_size: int | None) -> tuple[int, ...]:
+    return tuple(sorted(set(range(min(world_size or 0, 1 << 20))).difference(recorded)))
 
 
 def ranges_text(numbers: Iterable[int], most: int = 8) -> str:

@@ -72,13 +72,13 @@ def _listed(
         own = np.array(members[group.members])
         least = max(group.size - len(table.missing_ranks), 2)
         for seed in own[[alike[at].trace == alike[own[0]].trace for at in own]]:
-            found = own[is_free[own] & _together(ends[own], ends[seed], tolerance_ns)]
-            traces = {alike[at].trace for at in found}
-            if len(traces) == len(found) >= least and len(traces) == len(
+            joined = own[is_free[own] & _together(ends[own], ends[seed], tolerance_ns)]
+            traces = {alike[at].trace for at in joined}
+            if len(traces) == len(joined) >= least and len(traces) == len(
                 {alike[a].trace for a in own}
             ):
-                is_free[found] = False
-                yield _Group(found.tolist(), group)
+                is_free[joined] = False
+                yield _Group(joined.tolist(), group)
 
 
 def _unlisted(
@@ -86,9 +86,9 @@ def _unlisted(
 ) -> Iterator[_Group]:
     while len(left) > 1:
         is_member = _together(ends[left], ends[left[0]], tolerance_ns)
-        found, left = left[is_member].tolist(), left[1:][~is_member[1:]]
-        if len({alike[at].trace for at in found}) > 1:
-            yield _Group(found, None)
+        members, left = left[is_member].tolist(), left[1:][~is_member[1:]]
+        if len({alike[at].trace for at in members}) > 1:
+            yield _Group(members, None)
 
 
 def _groups_among(table: InstanceTable, alike: Sequence[_Series]) -> Iterator[_Group]:

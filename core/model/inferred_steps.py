@@ -149,16 +149,16 @@ def _by_annotation(trace: Recording) -> Markers | None:
     stem = intern(without_numbers(trace.names[index]) for index in ids.tolist())[1][at]
     candidates = [rows[members] for _, members in groups(stem) if len(members) >= MIN_REPEATS]
     candidates.sort(key=lambda members: -int(trace.duration_ns[members].sum()))
-    events, found = _Events(trace), []
+    events, series = _Events(trace), []
     for members in candidates[:MAX_CANDIDATES] if len(events.row) else ():
         outer = outermost_markers(trace, members)
         on_one_thread = (trace.lane_id[members] == trace.lane_id[members[0]]).all()
         if on_one_thread and len(outer) >= MIN_REPEATS and (one := _of_annotation(events, outer)):
             if one.spans:
                 return one
-            found.append(one)
+            series.append(one)
     # Of the parts of a step, the first is the best place to cut.
-    return min(found, key=lambda markers: markers.opens_ns[0], default=None)
+    return min(series, key=lambda markers: markers.opens_ns[0], default=None)
 
 
 def _by_backward(trace: Recording) -> Markers | None:

@@ -202,7 +202,7 @@ def _operations(trace: Trace) -> Ints:
             trace.name(label[at]) if label[at] >= 0 else "",
             simplify(trace.name(rows[at])),
         )
-        known = (found for found in map(operation_of, names) if found != Operation.OTHER)
+        known = (named for named in map(operation_of, names) if named != Operation.OTHER)
         operations.append(next(known, Operation.OTHER))
     collective = trace.collective.copy()
     collective[rows] = np.array(operations, np.uint8)[group]

@@ -109,11 +109,11 @@ def _work_ns(trace: Recording, markers: Markers) -> Ints:
     return sum_by(owner, trace.duration_ns[work], len(markers))
 
 
-def _drains(found: list[Batch]) -> Bools:
+def _drains(by_step: list[Batch]) -> Bools:
     """For each step, whether it is a prefill that no earlier request outlasts."""
-    drains, earlier_count = np.zeros(len(found), bool), 0
+    drains, earlier_count = np.zeros(len(by_step), bool), 0
     # Backwards: the requests of the next decode, less those that the prefills before it took in.
-    for at, batch in reversed(list(enumerate(found))):
+    for at, batch in reversed(list(enumerate(by_step))):
         if batch.phase == Phase.PREFILL:
             earlier_count -= batch.request_count or 0
             drains[at] = earlier_count <= 0
@@ -131,16 +131,16 @@ def _mostly_inside(trace: Recording, rows: Ints, start: Ints, end: Ints) -> Bool
 
 
 def _waits_for_requests(
-    trace: Recording, markers: Markers, found: list[Batch], ends: Ints, silence: Ints
+    trace: Recording, markers: Markers, by_step: list[Batch], ends: Ints, silence: Ints
 ) -> Bools:
     """For each step but the first, whether the server had nothing to do in the silence before it."""
-    phase, opens = np.array([batch.phase for batch in found]), markers.opens_ns[1:]
+    phase, opens = np.array([batch.phase for batch in by_step]), markers.opens_ns[1:]
     silence = silence.clip(0)
     usual_ns = median(silence) if silence.size else 0
     is_long = silence > np.maximum(ends[1:] - opens, PAUSE_NS)
     is_long |= silence > max(SHORT_PAUSE_NS, SHORT_PAUSE_RATIO * usual_ns)
     # While a request is running, or the host computes, a silence is a stall however long it is.
-    waits: Bools = is_long & _drains(found)[1:]
+    waits: Bools = is_long & _drains(by_step)[1:]
     waits |= (phase[:-1] == Phase.EMPTY) & (silence > 0)
     if waits.any():
         waits &= ~_mostly_inside(trace, trace.select(TENSOR_OP, Role.OP), opens - silence, opens)
@@ -152,12 +152,12 @@ def _waits_for_requests(
 def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:
     """`rows` are the outermost forward passes."""
     markers = (_cycles(trace, rows) or Markers.spanning(trace, rows, index)).owning_what_follows()
-    found = [batch_of(trace.name(row)) or Batch() for row in markers.row.tolist()]
+    by_step = [batch_of(trace.name(row)) or Batch() for row in markers.row.tolist()]
     ends = markers.closes_ns.copy()
     work, owner = _launched_work(trace, markers)
     np.maximum.at(ends, owner, trace.end_ns[work])
     silence = markers.opens_ns[1:] - np.maximum.accumulate(ends)[:-1]
-    paused = _waits_for_requests(trace, markers, found, ends, silence)
+    paused = _waits_for_requests(trace, markers, by_step, ends, silence)
     # SGLang records prefill and decode apart, and writes the first file in between.
     paused |= (
         np.diff(np.searchsorted(np.array(trace.resumed_ns, np.int64), markers.opens_ns, "right"))
@@ -177,27 +177,27 @@ def _merged(outer: Batch, inner: Batch) -> Batch:
 
 def batches(trace: Recording, markers: Markers) -> list[Batch]:
     """Each iteration's batch, from the one pass of the target model that it holds."""
-    found = [Batch()] * len(markers)
+    by_step = [Batch()] * len(markers)
     rows = forward_passes(trace)
     if not rows.size or not len(markers):
-        return found
+        return by_step
     rows = rows[_draft_parts(trace, rows) <= Draft.TARGET]
     owner = markers.owner_at(trace.start_ns[rows])
     # A user's marker can lie inside the pass.
     around = trace.enclosing(rows)[markers.row]
     for at in np.flatnonzero(around >= 0).tolist():
-        found[at] = batch_of(trace.name(around[at])) or Batch()
+        by_step[at] = batch_of(trace.name(around[at])) or Batch()
     for at, members in groups(owner):
         outer, *inner = rows[members].tolist()
         if at >= 0 and all(trace.start_ns[row] < trace.end_ns[outer] for row in inner):
-            found[at] = batch_of(trace.name(outer)) or Batch()
+            by_step[at] = batch_of(trace.name(outer)) or Batch()
             for row in inner:
-                found[at] = _merged(found[at], batch_of(trace.name(row)) or Batch())
-    return _with_prompt_chunks(trace, markers, found, rows[owner >= 0], owner[owner >= 0])
+                by_step[at] = _merged(by_step[at], batch_of(trace.name(row)) or Batch())
+    return _with_prompt_chunks(trace, markers, by_step, rows[owner >= 0], owner[owner >= 0])
 
 
 def _with_prompt_chunks(
-    trace: Recording, markers: Markers, found: list[Batch], rows: Ints, owner: Ints
+    trace: Recording, markers: Markers, by_step: list[Batch], rows: Ints, owner: Ints
 ) -> list[Batch]:
     """Where the name cannot tell a prompt's later chunk from decode, the step's work can.
 
@@ -205,9 +205,9 @@ def _with_prompt_chunks(
     graphs, a chunk follows the one before it and has far more to compute.
     """
     unsure = owner[trace.named(re.compile(WITHOUT_CHUNKS), rows)]
-    unsure = unsure[[found[at].phase == Phase.DECODE for at in unsure.tolist()]]
+    unsure = unsure[[by_step[at].phase == Phase.DECODE for at in unsure.tolist()]]
     if not unsure.size:
-        return found
+        return by_step
     step = markers.owner_at(trace.start_ns[trace.calls(CallKind.GRAPH_LAUNCH)])
     launch_count = take(np.bincount(step[step >= 0], minlength=len(markers)), unsure)
     in_pieces = (launch_count > 1) & (launch_count == 1).any()
@@ -216,7 +216,7 @@ def _with_prompt_chunks(
         work_ns > CHUNK_WORK_RATIO * np.sort(work_ns)[len(unsure) // 4]
     )
     for at, pieces, heavy in zip(unsure.tolist(), in_pieces, is_heavy, strict=True):
-        if pieces or (heavy and at and found[at - 1].phase in (Phase.PREFILL, Phase.MIXED)):
-            requests = found[at].request_count
-            found[at] = Batch(Phase.PREFILL if requests == 1 else Phase.MIXED, requests)
-    return found
+        if pieces or (heavy and at and by_step[at - 1].phase in (Phase.PREFILL, Phase.MIXED)):
+            requests = by_step[at].request_count
+            by_step[at] = Batch(Phase.PREFILL if requests == 1 else Phase.MIXED, requests)
+    return by_step

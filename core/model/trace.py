@@ -77,9 +77,9 @@ class Trace(Recording):
     def pass_of(self, rows: Ints) -> Ints:
         """`training_pass` of some rows, without computing it for all."""
         launch = self.launch[rows]
-        found = pass_timeline(self).at(self.start_ns[np.where(launch >= 0, launch, rows)])
-        found[~self.on_host[rows] & (launch < 0)] = Pass.NONE
-        return found
+        passes = pass_timeline(self).at(self.start_ns[np.where(launch >= 0, launch, rows)])
+        passes[~self.on_host[rows] & (launch < 0)] = Pass.NONE
+        return passes
 
     @computed_column
     def training_pass(self) -> Ints:

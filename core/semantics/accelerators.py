@@ -189,18 +189,18 @@ def _by_geometry(properties: DeviceProperties, vendor: str) -> Identity:
     memory = properties.memory_bytes
     size = f", {memory / 2**30:.0f} GiB" if memory else ""
     evidence = f"capability {capability}, {sm_count} SMs{size}"
-    found = []
+    fitting = []
     for card in catalogue():
         if capability is None or card.capability != capability:
             continue
         count = 1 if card.sm_count == sm_count else memory and _partition_count(card, sm_count)
         if count and card.fits_memory(memory and memory * count) and vendor in (card.type, UNKNOWN):
-            found.append(_partition(card, count, evidence))
-    if len(found) > 1:
-        models = OR.join(one.model or "" for one in found)
+            fitting.append(_partition(card, count, evidence))
+    if len(fitting) > 1:
+        models = OR.join(one.model or "" for one in fitting)
         doubt = f"it has no name, and could be {models}"
         return Identity(model=models, evidence=evidence, doubt=doubt)
-    return found[0] if found else Identity()
+    return fitting[0] if fitting else Identity()
 
 
 def identify(properties: DeviceProperties, vendor: str) -> Identity:
@@ -233,15 +233,15 @@ def infer_from(
             "the device is named {!r}",
         ),
     ]
-    found = [(clue[0], text.format(clue[1])) for clue, text in clues if clue]
+    votes = [(clue[0], text.format(clue[1])) for clue, text in clues if clue]
     if vendor:
-        found.insert(0, (vendor, "the trace's format shows it"))
-    kind = found[0][0] if found else UNKNOWN
-    evidence = [text for candidate, text in found if candidate == kind]
+        votes.insert(0, (vendor, "the trace's format shows it"))
+    kind = votes[0][0] if votes else UNKNOWN
+    evidence = [text for candidate, text in votes if candidate == kind]
     identity = identify(properties, kind) if properties else Identity()
     model = identity.model
     if model is not None:
         models = model.split(OR)
-        kind = next((d.type for d in catalogue() if d.model in models and not found), kind)
+        kind = next((d.type for d in catalogue() if d.model in models and not votes), kind)
         evidence.append(identity.evidence)
     return Accelerator(type=kind, model=model, evidence=tuple(dict.fromkeys(evidence)))

@@ -58,5 +58,5 @@ def is_inductor_kernel(name: str) -> bool:
 
 def fsdp_unit(name: str) -> str:
     """The unit that a range of `FSDP_UNIT` gathers. Empty where its name does not say."""
-    found = re.search(FSDP_UNIT, name)
-    return (found["unit"] or FSDP_ROOT) if found and found["fsdp2"] else ""
+    match = re.search(FSDP_UNIT, name)
+    return (match["unit"] or FSDP_ROOT) if match and match["fsdp2"] else ""

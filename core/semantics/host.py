@@ -108,20 +108,20 @@ _FRAMEWORK |= {"_tracegraph_agent"}  # what `record` puts into the program
 
 def is_user_frame(name: str) -> bool:
     """Whether a frame is in a Python file outside PyTorch and the standard library."""
-    found = _FRAME.match(name)
-    return found is not None and re.split(r"[/\\]|\.py$", found[1])[0] not in _FRAMEWORK
+    match = _FRAME.match(name)
+    return match is not None and re.split(r"[/\\]|\.py$", match[1])[0] not in _FRAMEWORK
 
 
 def repeated_blocks(paths: list[str]) -> list[str | None]:
     """For each module path, the outermost repeated module around it that has modules inside."""
-    parents = {path[: found.start()] for path in paths for found in re.finditer("/", path)}
+    parents = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
     kind = {parent: parent.rstrip("0123456789") for parent in parents}
     repeats = Counter(kind.values())
-    found = []
+    blocks = []
     for path in paths:
         around = (path[: end.start()] for end in re.finditer("/|$", path))
-        found.append(next((each for each in around if repeats[kind.get(each, "/")] > 1), None))
-    return found
+        blocks.append(next((each for each in around if repeats[kind.get(each, "/")] > 1), None))
+    return blocks
 
 
 def fold_layers(paths: list[str]) -> list[str]:

@@ -103,16 +103,16 @@ def was_reclassified(name: str) -> bool:
 def family_of(name: str, kind: int) -> str:
     if kind != Kind.COMPUTE:
         return "collective" if kind == Kind.COMMUNICATION else "copy"
-    if found := _of_inductor(name):
-        return found
+    if family := _of_inductor(name):
+        return family
     name = demangled(name)
     # The function's own name is better evidence than its template and parameter types.
     for text in (
         re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0].removeprefix("void "),
         name,
     ):
-        if found := _family_in(text):
-            return "copy" if found == "elementwise" and "direct_copy" in name else found
+        if family := _family_in(text):
+            return "copy" if family == "elementwise" and "direct_copy" in name else family
     return "other"
 
 

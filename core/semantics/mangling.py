@@ -26,21 +26,21 @@ def _identifier(text: str, at: int) -> tuple[str, int] | None:
 
 def _template_arguments(text: str, at: int) -> list[str]:
     """Flattened, up to the function's return type, which is void for a kernel."""
-    found: list[str] = []
+    arguments: list[str] = []
     while at < len(text) and not text.startswith("EEv", at):
         if named := _identifier(text, at):
-            found.append(named[0])
+            arguments.append(named[0])
             at = named[1]
         elif literal := _LITERAL.match(text, at):
             number = "-" * len(literal[2]) + literal[3]
-            found.append(str(number != "0").lower() if literal[1] == "b" else number)
+            arguments.append(str(number != "0").lower() if literal[1] == "b" else number)
             at = literal.end()
         else:
             code = _OTHER_CODE.match(text, at)
             assert code is not None
-            found += [_TYPES[code[0]]] if code[0] in _TYPES else []
+            arguments += [_TYPES[code[0]]] if code[0] in _TYPES else []
             at = code.end()
-    return found
+    return arguments
 
 
 def demangled(name: str) -> str:

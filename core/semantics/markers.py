@@ -36,8 +36,8 @@ def without_numbers(name: str) -> str:
 
 def last_number(name: str) -> int:
     """The last number in a marker's name, or -1."""
-    found = re.search(r"([0-9]{1,18})[^0-9]*$", name)
-    return int(found[1]) if found else -1
+    match = re.search(r"([0-9]{1,18})[^0-9]*$", name)
+    return int(match[1]) if match else -1
 
 
 def is_optimizer_step(name: str) -> bool:

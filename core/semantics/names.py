@@ -22,7 +22,7 @@ _WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor")
 
 
 def _quiet(name: str) -> str:
-    readable = _MANGLED.sub(lambda found: demangled(found[0]), name)
+    readable = _MANGLED.sub(lambda match: demangled(match[0]), name)
     return _GRAPH_LAUNCH.sub("graph > ", _NOISE.sub("", readable))
 
 
@@ -44,8 +44,8 @@ def simplify(name: str) -> str:
     # PyTorch's generic kernels say what they do only deep inside their template arguments.
     if generic := _GENERIC_KERNEL.match(name):
         operations = _OPERATION.findall(name, generic.end())
-        if found := next((text for text in operations if not _WRAPPER.match(text)), None):
-            return f"{generic[1]}{generic[2]}<{found}>"
+        if operation := next((text for text in operations if not _WRAPPER.match(text)), None):
+            return f"{generic[1]}{generic[2]}<{operation}>"
     return name
 
 

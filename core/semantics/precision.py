@@ -49,7 +49,7 @@ def element_type(kernel: str) -> DType | None:
     """The type that a kernel over tensor lists was compiled for. Copies show only its size."""
     if opaque := _OPAQUE.search(kernel):
         return DType("", int(opaque[1]))
-    return dtype_of(found[1]) if (found := _TEMPLATE_TYPE.search(kernel)) else None
+    return dtype_of(match[1]) if (match := _TEMPLATE_TYPE.search(kernel)) else None
 
 
 _matrix_precision = Rules(

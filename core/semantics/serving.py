@@ -76,9 +76,9 @@ def _vllm_side(text: str) -> tuple[int | None, Lengths | None]:
     return int(tokens[0]) if tokens else None, None
 
 
-def _vllm(found: re.Match[str]) -> Batch:
-    prefills, decodes = int(found[1]), int(found[3])
-    (prompt, context), (new, generation) = _vllm_side(found[2]), _vllm_side(found[4])
+def _vllm(match: re.Match[str]) -> Batch:
+    prefills, decodes = int(match[1]), int(match[3])
+    (prompt, context), (new, generation) = _vllm_side(match[2]), _vllm_side(match[4])
     return Batch(
         _phase(prefills, decodes),
         prefills + decodes,
@@ -87,14 +87,14 @@ def _vllm(found: re.Match[str]) -> Batch:
     )
 
 
-def _vllm_of_2025(found: re.Match[str]) -> Batch:
-    new, cached = int(found[1]), int(found[2])
+def _vllm_of_2025(match: re.Match[str]) -> Batch:
+    new, cached = int(match[1]), int(match[2])
     return Batch(_phase(new, cached), new + cached, None if new else cached)
 
 
-def _tensorrt_llm(found: re.Match[str]) -> Batch:
-    prefills, decodes = int(found[1]), int(found[3])
-    tokens = None if prefills and found[2] is None else int(found[2] or 0) + decodes
+def _tensorrt_llm(match: re.Match[str]) -> Batch:
+    prefills, decodes = int(match[1]), int(match[3])
+    tokens = None if prefills and match[2] is None else int(match[2] or 0) + decodes
     return Batch(_phase(prefills, decodes), prefills + decodes, tokens)
 
 
@@ -116,8 +116,8 @@ _SGLANG_PHASES = {
 }
 
 
-def _sglang(found: re.Match[str]) -> Batch:
-    mode, numbers = found[1], _numbers(found[2])
+def _sglang(match: re.Match[str]) -> Batch:
+    mode, numbers = match[1], _numbers(match[2])
     requests = numbers.get("bs")
     tokens = numbers.get("toks", requests if mode == "DECODE" else None)
     context, generation = _lengths(numbers, "c_"), _lengths(numbers, "g_")
@@ -128,12 +128,12 @@ def _sglang(found: re.Match[str]) -> Batch:
     return Batch(_SGLANG_PHASES.get(mode, Phase.NONE), requests, tokens, lengths=lengths)
 
 
-def _atom(found: re.Match[str]) -> Batch:
-    numbers = _numbers(found[2])
-    phase = Phase[found[1].upper()]
+def _atom(match: re.Match[str]) -> Batch:
+    numbers = _numbers(match[2])
+    phase = Phase[match[1].upper()]
     if numbers.get("d" if phase == Phase.PREFILL else "p"):
         phase = Phase.MIXED
-    padded = re.search(rf"\bbs={_N}/({_N})", found[2])
+    padded = re.search(rf"\bbs={_N}/({_N})", match[2])
     tokens = numbers.get("tok")
     sums = _lengths(numbers | {"sq": tokens}, "") if tokens and phase != Phase.MIXED else None
     lengths = sums and ((sums, Lengths()) if phase == Phase.PREFILL else (Lengths(), sums))
@@ -157,8 +157,8 @@ _READERS: dict[str, Callable[[re.Match[str]], Batch]] = {
 def batch_of(name: str) -> Batch | None:
     """None for a name that is no forward pass of a server."""
     for pattern, read in _READERS.items():
-        if found := re.fullmatch(pattern, name):
-            return read(found)
+        if match := re.fullmatch(pattern, name):
+            return read(match)
     return None
 
 
@@ -238,5 +238,5 @@ def engine_in(names: Sequence[str]) -> str | None:
 
 def captured_size(span: str, path: str) -> int | None:
     """A graph's size in tokens: by the span around its capture, else by the file's name."""
-    found = re.search(CAPTURE_SPAN, span) or re.search(rf"(?<![a-z])bs_({_N})[^/]*$", path)
-    return int(found[1]) if found else None
+    match = re.search(CAPTURE_SPAN, span) or re.search(rf"(?<![a-z])bs_({_N})[^/]*$", path)
+    return int(match[1]) if match else None

@@ -26,5 +26,5 @@ def is_host_allocator(allocator: str) -> bool:
 
 def device_of_allocator(allocator: str) -> str | None:
     """The device's number, as in "cuda:1", "GPU_1_bfc" and "Place(gpu:1)"."""
-    found = None if is_host_allocator(allocator) else re.search(r"[0-9]+", allocator)
-    return found[0] if found else None
+    match = None if is_host_allocator(allocator) else re.search(r"[0-9]+", allocator)
+    return match[0] if match else None

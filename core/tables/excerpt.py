@@ -37,7 +37,7 @@ def _wall_ns(scope: Scope, positions: Ints) -> Ints:
 
 def typical_steps(scope: Scope) -> dict[str | None, int]:
     """The position of the median step. A server has one for each of its main phases."""
-    found = {}
+    by_phase = {}
     for each in judged_scopes(scope):
         usual = typical_windows(each)
         alike = max(
@@ -45,8 +45,8 @@ def typical_steps(scope: Scope) -> dict[str | None, int]:
             key=lambda steps: (_wall_ns(each, steps).sum(), len(steps)),
         )
         middle = alike[np.argsort(_wall_ns(each, alike), kind="stable")[(len(alike) - 1) // 2]]
-        found[each.selection.phase] = int(middle)
-    return found
+        by_phase[each.selection.phase] = int(middle)
+    return by_phase
 
 
 def slowest_step(scope: Scope) -> int:
@@ -55,10 +55,12 @@ def slowest_step(scope: Scope) -> int:
 
 def is_library_frame(trace: Trace, rows: Ints) -> Bools:
     """Python frames that are neither the user's code nor a module's call."""
-    found: Bools = trace.role[rows] == Role.PYTHON
-    is_own = trace.by_name(lambda n: n.startswith(MODULE_PREFIX) or is_user_frame(n), rows[found])
-    found[found] = is_own == 0
-    return found
+    is_library: Bools = trace.role[rows] == Role.PYTHON
+    is_own = trace.by_name(
+        lambda n: n.startswith(MODULE_PREFIX) or is_user_frame(n), rows[is_library]
+    )
+    is_library[is_library] = is_own == 0
+    return is_library
 
 
 def step_reach(scope: Scope) -> tuple[Ints, Ints]:
@@ -97,9 +99,9 @@ def _examples(trace: Trace, rows: Ints) -> Ints:
     is_longest = duration == longest[key]
     example[key[is_longest]] = rows[is_longest]
     total = sum_by(key, duration, size)[example >= 0]
-    found = example[example >= 0][np.argsort(-total, kind="stable")[:MAX_EXAMPLES]]
-    callers = np.where(trace.on_host[found], found, trace.launch[found])
-    return np.append(found, ancestors(trace.parent, callers)[1])
+    examples = example[example >= 0][np.argsort(-total, kind="stable")[:MAX_EXAMPLES]]
+    callers = np.where(trace.on_host[examples], examples, trace.launch[examples])
+    return np.append(examples, ancestors(trace.parent, callers)[1])
 
 
 def _steps_that_fit(

@@ -66,8 +66,8 @@ def arg_types(trace: Trace, request: ArgRequest) -> dict[str, type]:
 def merge_types(types: list[dict[str, type]]) -> dict[str, type]:
     """Columns that hold every trace's args."""
     merged = {}
-    for name in sorted({name for found in types for name in found}):
-        seen = {found[name] for found in types if name in found}
+    for name in sorted({name for of_trace in types for name in of_trace}):
+        seen = {of_trace[name] for of_trace in types if name in of_trace}
         merged[name] = seen.pop() if len(seen) == 1 else object
     return merged
 
@@ -94,7 +94,7 @@ def _values(column: Column, values: Ints) -> list[Any]:
 def records(scope: Scope, rows: Ints, args: Mapping[str, type]) -> dict[str, list[Any]]:
     """The columns of `rows`, by name. None stands for what a row does not have."""
     trace, lane = scope.trace, scope.trace.lane_id[rows]
-    found = {
+    columns = {
         "path": [trace.path] * len(rows),
         "rank": [trace.rank] * len(rows),
         "row": rows.tolist(),
@@ -105,4 +105,4 @@ def records(scope: Scope, rows: Ints, args: Mapping[str, type]) -> dict[str, lis
         "op": _texts(trace.names, take(trace.name_id, trace.op[rows])),
         **{c.name: _values(c, getattr(trace, c.name)[rows]) for c in _PLAIN},
     }
-    return found | {column_name(name): trace.arg(name).values(rows) for name in args}
+    return columns | {column_name(name): trace.arg(name).values(rows) for name in args}

@@ -55,8 +55,8 @@ def _modules(trace: Trace, rows: Ints, nodes: list[tuple[int, str]]) -> Ints:
     node_of = {path: len(nodes) + at for at, path in enumerate(labels.names[1:])}
     node = np.append(-1, len(nodes) + np.arange(len(labels.names) - 1))
     nodes += [(node_of.get(path.rpartition("/")[0], -1), path) for path in labels.names[1:]]
-    found: Ints = node[labels.id[rows]]
-    return found
+    module_node: Ints = node[labels.id[rows]]
+    return module_node
 
 
 def _samples(scope: Scope, result: Roofline) -> Samples:
@@ -82,21 +82,21 @@ def _points(scope: Scope, rows: Ints, result: Roofline) -> Ints:
     trace, point = scope.trace, np.full(len(scope.trace), -1, np.int64)
     if not result.points:
         return point[rows]
-    found = _samples(scope, result)
-    of_call = _points_of(found.samples, result.points)[found.call_sample]
-    point[found.call_row] = of_call
+    measured = _samples(scope, result)
+    of_call = _points_of(measured.samples, result.points)[measured.call_sample]
+    point[measured.call_row] = of_call
     if result.source != "shapes":
         return point[rows]
     # A call is known by one of its rows. The others lie under the same op, which bears its name.
     parent = context.op_parent(trace)
-    if found.timed_on != "host":
+    if measured.timed_on != "host":
         name_id = {name: at for at, name in enumerate(trace.names)}
-        name = np.array([name_id[sample.name] for sample in found.samples])[found.call_sample]
-        call, op = ancestors(parent, trace.op[found.call_row])
+        name = np.array([name_id[sample.name] for sample in measured.samples])[measured.call_sample]
+        call, op = ancestors(parent, trace.op[measured.call_row])
         is_owner = trace.name_id[op] == name[call]
         point[op[is_owner]] = of_call[call[is_owner]]
     own = take(point, take(nearest(parent, point >= 0), trace.op[rows]))
-    is_left_out = np.isin(rows, found.unmodelled_row) | trace.is_opaque(rows)
+    is_left_out = np.isin(rows, measured.unmodelled_row) | trace.is_opaque(rows)
     own[is_left_out | (trace.kind[rows] == Kind.COMMUNICATION)] = -1
     return own
 

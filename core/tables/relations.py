@@ -120,7 +120,7 @@ def _slices(scope: Scope, rows: Ints) -> Relation:
     trace, lane, position = scope.trace, scope.trace.lane_id[rows], scope.steps.position[rows]
     op = np.where(trace.is_opaque(rows), -1, trace.op[rows])
     self_ns = trace.stack(*HOST_ROLES).self_ns(len(trace))[rows]
-    found: Relation = {
+    columns: Relation = {
         "row": rows.astype(np.int64),
         "name": Texts(trace.name_id[rows], trace.names),
         "category": Texts(trace.category_id[rows], trace.categories),
@@ -139,16 +139,16 @@ def _slices(scope: Scope, rows: Ints) -> Relation:
         codes = (
             take(column.data, lookup(column.rows, op)) if column.table else np.full(len(rows), -1)
         )
-        found[name] = Texts(codes, column.table or ())
-    for name in MEANINGS["slices"].keys() & SCHEMA.keys() - found.keys():
+        columns[name] = Texts(codes, column.table or ())
+    for name in MEANINGS["slices"].keys() & SCHEMA.keys() - columns.keys():
         declared, values = SCHEMA[name], getattr(trace, name)[rows]
         if declared.labels:
-            found[name] = Texts(values, declared.labels)
+            columns[name] = Texts(values, declared.labels)
         elif declared.dtype is np.bool_:
-            found[name] = values
+            columns[name] = values
         else:
-            found[name] = _optional(values) if declared.optional else values.astype(np.int64)
-    return {name: found[name] for name in MEANINGS["slices"]}
+            columns[name] = _optional(values) if declared.optional else values.astype(np.int64)
+    return {name: columns[name] for name in MEANINGS["slices"]}
 
 
 def _op_times(scope: Scope, rows: Ints) -> Relation:

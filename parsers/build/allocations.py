@@ -11,11 +11,11 @@ from tracegraph.parsers.build.draft import Draft
 def allocation_of(block: Ints, time_ns: Ints, is_free: Bools) -> Ints:
     """For each event, the position of its block's last allocation so far, or -1."""
     made = np.flatnonzero(~is_free)
-    found = np.arange(len(block))
-    found[is_free] = take(
+    allocation = np.arange(len(block))
+    allocation[is_free] = take(
         made, as_of_join(block[made], time_ns[made], block[is_free], time_ns[is_free])
     )
-    return found
+    return allocation
 
 
 def mark_allocations(draft: Draft, rows: Ints, size_bytes: Ints, is_free: Bools) -> None:

@@ -54,8 +54,8 @@ def coded_column(name: str, rows: Ints, codes: Ints, decode: Callable[[int], Any
     distinct, at = np.unique(codes, return_inverse=True)
     values = ArgColumn.of(name, np.arange(len(distinct)), map(decode, distinct.tolist()))
     position = lookup(values.rows, at)
-    found = position >= 0
-    return ArgColumn(name, rows[found], values.data[position[found]], values.table)
+    has_value = position >= 0
+    return ArgColumn(name, rows[has_value], values.data[position[has_value]], values.table)
 
 
 def derive_arg(

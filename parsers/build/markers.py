@@ -20,7 +20,7 @@ def mark_steps(draft: Draft, pattern: str, rows: Ints | None = None) -> bool:
     match = re.compile(pattern).fullmatch
     if rows is None:
         rows = np.flatnonzero(draft.where_name(match) & (draft.role <= Role.OP))
-    found = [match(draft.names.values[name]) for name in draft.name_id[rows].tolist()]
-    draft.set_arg("step", rows, [int(m[1]) if m and m.lastindex else -1 for m in found])
+    matches = [match(draft.names.values[name]) for name in draft.name_id[rows].tolist()]
+    draft.set_arg("step", rows, [int(m[1]) if m and m.lastindex else -1 for m in matches])
     draft.role[rows[draft.role[rows] == Role.OP]] = Role.ANNOTATION
     return bool(rows.size)

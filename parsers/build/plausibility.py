@@ -89,7 +89,7 @@ def _count_graph_holes(trace: Trace) -> int:
 
 def _overruns(trace: Trace) -> Ints:
     work = np.flatnonzero((trace.kind == Kind.COMPUTE) | (trace.kind == Kind.COMMUNICATION))
-    found = [work[:0]]
+    overruns = [work[:0]]
     for _, at in groups(trace.lane_id[work]):
         rows = work[at]
         end, correlation = trace.end_ns[rows], trace.correlation[rows]
@@ -97,5 +97,5 @@ def _overruns(trace: Trace) -> Ints:
             hides = (end[later:] < end[:-later]) & (trace.duration_ns[rows[:-later]] >= least_ns)
             # The branches of one graph launch may be reported on one stream.
             hides &= (correlation[later:] != correlation[:-later]) | (correlation[later:] < 0)
-            found.append(rows[:-later][hides])
-    return distinct(np.concatenate(found))
+            overruns.append(rows[:-later][hides])
+    return distinct(np.concatenate(overruns))

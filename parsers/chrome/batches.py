@@ -103,15 +103,17 @@ class EventReader:
         if not pending:
             stream.next_byte()
         size = max(size, min(4 * unused, limits.MAX_EVENT_BYTES) + 1)
-        found = stream.available(size)
-        if not found or (pending and stream.peek(16).isspace() and stream.peek(size).isspace()):
+        available = stream.available(size)
+        if not available or (pending and stream.peek(16).isspace() and stream.peek(size).isspace()):
             return None
-        end = last_boundary(stream, found, max(unused, size // 2) if found == size else unused)
-        final = end is None and found < size
+        end = last_boundary(
+            stream, available, max(unused, size // 2) if available == size else unused
+        )
+        final = end is None and available < size
         if end is None and not final:
             end = stream.peek(size).rfind(b"}", max(unused, size // 2)) + 1
         offset = stream.offset
-        return TextBatch(stream.read(end or found), offset, lines, final)
+        return TextBatch(stream.read(end or available), offset, lines, final)
 
     def _start(self, batch: TextBatch) -> _Task:
         is_small = len(batch.data) <= MAX_FAST_BYTES
@@ -125,10 +127,10 @@ class EventReader:
         events_before = 0
         for chunk in decoded.chunks:
             if new := chunk.suspects.keys() - self.suspect_offsets.keys():
-                found = salvage(batch.data, batch.lines, batch.final)
+                salvaged = salvage(batch.data, batch.lines, batch.final)
                 for code in new:
                     index = events_before + chunk.suspects[code]
-                    start = found.starts[index] if index < len(found.starts) else 0
-                    self.suspect_offsets[code] = batch.offset + byte_offset(found.text, start)
+                    start = salvaged.starts[index] if index < len(salvaged.starts) else 0
+                    self.suspect_offsets[code] = batch.offset + byte_offset(salvaged.text, start)
             events_before += int(chunk.counts.sum())
             document.columns.add(chunk)

@@ -13,8 +13,8 @@ _BOUNDARY_WITH_COMMA = re.compile(rf"\}}\s*+,\s*+{EVENT_START}".encode())
 def first_boundary(data: bytes, beyond: int, lines: bool) -> int | None:
     """The end of what looks like the first event to end past `beyond`."""
     # A cut where an array lacks its comma would hide that damage.
-    found = (_BOUNDARY if lines else _BOUNDARY_WITH_COMMA).search(data, beyond)
-    return found.start() + 1 if found else None
+    match = (_BOUNDARY if lines else _BOUNDARY_WITH_COMMA).search(data, beyond)
+    return match.start() + 1 if match else None
 
 
 def last_boundary(stream: ByteStream, size: int, beyond: int) -> int | None:

@@ -158,9 +158,9 @@ def describe(fields: Sequence[Any], exact: bool) -> tuple[tuple[str, ...], int]:
 _describe_again = lru_cache(maxsize=1 << 14)(describe)
 
 
-def plain_id(found: Any) -> Any:
+def plain_id(value: Any) -> Any:
     """An `id2` wraps its value, as in {"local": 7}."""
-    return next(iter(found.values()), None) if type(found) is dict else found
+    return next(iter(value.values()), None) if type(value) is dict else value
 
 
 def make_chunk(
@@ -238,15 +238,15 @@ class ChunkBuilder:
                 continue
             if need >= first_special:
                 self._add_special(event, need)
-            found = event.get(args)
-            if found and type(found) is dict:
+            event_args = event.get(args)
+            if event_args and type(event_args) is dict:
                 try:
-                    layout = layouts[tuple(found)]
+                    layout = layouts[tuple(event_args)]
                 except KeyError:
-                    layout = self._new_layout(tuple(found))
+                    layout = self._new_layout(tuple(event_args))
                 if layout is not None:
                     layout.rows.append(len(starts))
-                    layout.values += layout.pick(found)
+                    layout.values += layout.pick(event_args)
             starts.append(event.get(ts))
             durations.append(event.get(dur))
 
@@ -291,9 +291,9 @@ class ChunkBuilder:
                 row_parts, values, _ = gathered.setdefault(name, ([], [], key))
                 row_parts.append(rows)
                 values += layout.values[index::width]
-        for need, (found, values) in self._special.items():
+        for need, (arg_rows, values) in self._special.items():
             name, key = SPECIAL_COLUMNS[Need(need)]
-            gathered[name] = [np.array(found)], values, key
+            gathered[name] = [np.array(arg_rows)], values, key
         return {
             name: column_of(key, np.concatenate(row_parts), values, self.exact).in_row_order()
             for name, (row_parts, values, key) in gathered.items()

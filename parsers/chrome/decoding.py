@@ -80,10 +80,10 @@ def decode_pieces(batch: TextBatch, decoder: PieceDecoder) -> Decoded:
         if decoder.add_text(piece, lines):
             start = end
             continue
-        found = salvage(piece, lines, final and last)
-        report(found.repairs, found.text, offset + start, diagnostics)
-        decoder.add_events(found.events)
-        start, closed = start + byte_offset(found.text, found.end), found.closed
+        salvaged = salvage(piece, lines, final and last)
+        report(salvaged.repairs, salvaged.text, offset + start, diagnostics)
+        decoder.add_events(salvaged.events)
+        start, closed = start + byte_offset(salvaged.text, salvaged.end), salvaged.closed
         if last:
             break
         if start < end:  # a wrong guess, and in such text the next may be wrong too

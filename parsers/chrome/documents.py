@@ -71,11 +71,13 @@ class DocumentReader:
     def _after_the_end(self) -> None:
         """Garbage, unless events follow: then a stray bracket closed the document early."""
         offset = self._stream.offset
-        found = self._resume()
-        self._diagnostics.add("damaged_metadata" if found else "trailing_garbage", offset=offset)
-        if found == "event":
+        resumed_at = self._resume()
+        self._diagnostics.add(
+            "damaged_metadata" if resumed_at else "trailing_garbage", offset=offset
+        )
+        if resumed_at == "event":
             self._read_events()
-        elif found:
+        elif resumed_at:
             self._members()
 
     def _is_event_line(self) -> bool:
@@ -111,10 +113,10 @@ class DocumentReader:
                 self._member()
             except repair.BeyondRepairError:
                 self._diagnostics.add("damaged_metadata", offset=offset)
-                found = self._resume()
-                if found is None:
+                resumed_at = self._resume()
+                if resumed_at is None:
                     return
-                if found == "event":
+                if resumed_at == "event":
                     self._read_events()
         if commas == 1:
             self._warn("stray_comma")
@@ -172,9 +174,9 @@ class DocumentReader:
         while data := stream.peek(size):
             for match in _RESUME.finditer(data):
                 if match["key"] or self._documents[-1].has_events:
-                    found = "key" if match["key"] else "event"
-                    stream.advance(match.start(found))
-                    return found
+                    kind = "key" if match["key"] else "event"
+                    stream.advance(match.start(kind))
+                    return kind
             stream.advance(len(data) if len(data) < size else size - 256)
             size = min(size * 4, 1 << 20)
             stream.next_byte()

@@ -53,8 +53,8 @@ class Columns:
     def finish(self) -> Chunk:
         """All as one chunk. The columns are used up."""
         counts = np.zeros(len(self._numbers), np.int64)
-        for ids, found in self._counts:
-            np.add.at(counts, ids, found)
+        for ids, chunk_counts in self._counts:
+            np.add.at(counts, ids, chunk_counts)
         joined = ((name, self._args.pop(name).finish()) for name in sorted(self._args))
         args = {name: _renumbered(column) for name, column in joined if len(column)}
         columns = self._signature.take(), self._start.take(), self._duration.take()
@@ -121,9 +121,9 @@ class Events:
     def counts(self) -> Counter[str]:
         """By phase and category."""
         by_type: Counter[str] = Counter()
-        for found, total in zip(self.signatures, self.signature_counts.tolist(), strict=True):
-            if found.phase:
-                by_type[f"{found.phase} {found.category}".strip()] += total
+        for signature, total in zip(self.signatures, self.signature_counts.tolist(), strict=True):
+            if signature.phase:
+                by_type[f"{signature.phase} {signature.category}".strip()] += total
         return by_type
 
     def arg(self, name: str) -> ArgColumn:

@@ -95,13 +95,13 @@ class JsonReader:
 
 
 def _with_events(documents: list[Document], diagnostics: Diagnostics) -> list[Document]:
-    found = [document for document in documents if document.has_events]
-    if not found:
+    with_events = [document for document in documents if document.has_events]
+    if not with_events:
         raise _no_events(documents, diagnostics)
     for document in documents:
         if not document.has_events and document.metadata:
             diagnostics.add("trailing_garbage", offset=document.offset)
-    return found
+    return with_events
 
 
 def _no_events(documents: list[Document], diagnostics: Diagnostics) -> ReadError:

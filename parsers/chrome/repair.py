@@ -263,7 +263,7 @@ class _Parser:
         if control := _CONTROL.search(body):
             self._repair("control_character", start + control.start())
         if '"' in body:
-            bare = (found for found in _ESCAPE_OR_QUOTE.finditer(body) if found[0] == '"')
+            bare = (match for match in _ESCAPE_OR_QUOTE.finditer(body) if match[0] == '"')
             if quote := next(bare, None):
                 self._repair("unescaped_quote", start + quote.start())
         if "\\" in body:

@@ -37,8 +37,10 @@ class Rocprof(Chrome):
     def __init__(self, events: Events) -> None:
         super().__init__(events)
         used = {s.pid for s in events.signatures if s.phase == "X"}
-        found = (_GPU.fullmatch(name) for pid, name in events.process_names.items() if pid in used)
-        self._gpus = sorted({gpu["index"] for gpu in found if gpu})
+        matches = (
+            _GPU.fullmatch(name) for pid, name in events.process_names.items() if pid in used
+        )
+        self._gpus = sorted({gpu["index"] for gpu in matches if gpu})
 
     @classmethod
     def matches(cls, events: Events) -> bool:
@@ -114,8 +116,8 @@ def _link_flows(draft: Draft) -> None:
 
     def bind(rows: Ints, key: Ints, ends: FlowEnds, reach: Ints) -> Ints:
         of_rows = key[draft.lane_id[rows]]
-        found = take(rows, as_of_join(of_rows, start[rows], key[ends.lane_id], ends.time_ns))
-        return np.where(ends.time_ns <= take(reach, found), found, -1)
+        slices = take(rows, as_of_join(of_rows, start[rows], key[ends.lane_id], ends.time_ns))
+        return np.where(ends.time_ns <= take(reach, slices), slices, -1)
 
     lane = np.arange(len(draft.lanes.values))
     calls = np.flatnonzero((draft.role == Role.RUNTIME) & timed & draft.where_name(_LAUNCH.search))

@@ -28,11 +28,11 @@ def _joined(columns: Iterable[Ints | Bools]) -> Ints:
 
 def _listed_groups(dumps: Iterable[Dump]) -> dict[str, dict[GroupKey, set[int]]]:
     """By name, the groups whose members some rank lists."""
-    found: dict[str, dict[GroupKey, set[int]]] = {}
+    by_name: dict[str, dict[GroupKey, set[int]]] = {}
     for key in {key for dump in dumps for key in dump.groups}:
         if members := set(json.loads(key.ranks)):
-            found.setdefault(key.name, {})[key] = members
-    return found
+            by_name.setdefault(key.name, {})[key] = members
+    return by_name
 
 
 def _completed(key: GroupKey, rank: int, listed: dict[str, dict[GroupKey, set[int]]]) -> GroupKey:

@@ -62,8 +62,10 @@ def wait_text(wait: Wait) -> str:
     return f"{wait.name}{number} of {group_text(wait)}"
 
 
-def _mismatch_verdict(found: Sequence[tuple[Mismatch, int | None]], absent: set[int]) -> Verdict:
-    first, wait = found[0]
+def _mismatch_verdict(
+    mismatches: Sequence[tuple[Mismatch, int | None]], absent: set[int]
+) -> Verdict:
+    first, wait = mismatches[0]
     who = "The ranks disagree"
     if first.odd_ranks:
         who = f"{ranks_text(first.odd_ranks).capitalize()} disagreed with the others"
@@ -80,14 +82,14 @@ def _mismatch_verdict(found: Sequence[tuple[Mismatch, int | None]], absent: set[
         text,
         "Compare the calls below. TORCH_DISTRIBUTED_DEBUG=DETAIL makes PyTorch check each one.",
         wait,
-        {rank for each, _ in found for rank in each.odd_ranks} | absent,
-        {r for each, _ in found if not each.odd_ranks for v in each.variants for r in v.ranks},
+        {rank for each, _ in mismatches for rank in each.odd_ranks} | absent,
+        {r for each, _ in mismatches if not each.odd_ranks for v in each.variants for r in v.ranks},
     )
 
 
 def _stuck_in_a_mismatch(seen: Evidence) -> Verdict | None:
-    found = [pair for pair in seen.mismatches if pair[1] is not None]
-    return _mismatch_verdict(found, seen.absent) if found else None
+    stuck = [pair for pair in seen.mismatches if pair[1] is not None]
+    return _mismatch_verdict(stuck, seen.absent) if stuck else None
 
 
 def _other_mismatch(seen: Evidence) -> Verdict | None:

@@ -156,8 +156,8 @@ def _transfers(table: Table) -> Iterator[Pending]:
 
 
 def find_waits(table: Table) -> list[Pending]:
-    found = (_collective(table, group, rows) for group, rows in table.collectives.items())
+    collectives = (_collective(table, group, rows) for group, rows in table.collectives.items())
     return sorted(
-        [*filter(None, found), *_transfers(table)],
+        [*filter(None, collectives), *_transfers(table)],
         key=lambda each: (each.wait.kind, natural_key(each.wait.group), each.wait.waiting_ranks),
     )

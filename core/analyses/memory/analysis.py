@@ -93,7 +93,7 @@ class _Allocator:
             names, label = find(self.trace, rows)
         count = np.bincount(label, minlength=len(names))
         size = sum_by(label, self.life.size[tensors], len(names))
-        found = [
+        holders = [
             Holder(
                 name=names[i],
                 tensor_count=int(count[i]),
@@ -102,7 +102,7 @@ class _Allocator:
             )
             for i in np.flatnonzero(count).tolist()
         ]
-        return tuple(sorted(found, key=lambda holder: (-holder.size_bytes, holder.name)))
+        return tuple(sorted(holders, key=lambda holder: (-holder.size_bytes, holder.name)))
 
     def _freeing_rows(self) -> Ints:
         """For each event, the op in which it happens: the one around it, or a reader that runs."""
@@ -128,7 +128,7 @@ class _Allocator:
         rows, size = self.working_sets
         working = np.zeros(len(names), np.int64)
         np.maximum.at(working, owners.op_labels(trace, rows)[1], size)
-        found = [
+        by_op = [
             OpMemory(
                 name=names[i],
                 allocation_count=int(count[i]),
@@ -140,7 +140,7 @@ class _Allocator:
             for own in [int(allocated[i])]
         ]
         return tuple(
-            sorted(found, key=lambda op: (-op.allocated_bytes, -abs(op.net_bytes), op.name))
+            sorted(by_op, key=lambda op: (-op.allocated_bytes, -abs(op.net_bytes), op.name))
         )
 
     def requested_bytes(self) -> int | None:
@@ -327,16 +327,16 @@ def memory(
         return Memory(
             by=by, devices=(), notes=(), missing=f"{NO_EVENTS} {recipes.memory or ''}".strip()
         )
-    found = ledgers(trace, chosen.device)
-    if not found:
+    allocators = ledgers(trace, chosen.device)
+    if not allocators:
         known = ", ".join(ledger.allocator for ledger in ledgers(trace))
         raise UsageError(f"device {chosen.device} has no memory events; these have: {known}")
     # A limit is meant for the accelerators, where there are any.
     devices = tuple(
         _Allocator(scope, ledger, joined, by).result(
-            request if ledger.on_host == found[0].on_host else None
+            request if ledger.on_host == allocators[0].on_host else None
         )
-        for ledger in found
+        for ledger in allocators
     )
     unlabelled = all(
         h.name in (context.NO_MODULE, context.NO_SOURCE) for d in devices for h in d.live

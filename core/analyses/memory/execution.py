@@ -67,11 +67,11 @@ def join_execution(trace: Trace, execution: ExecutionTrace) -> Joined:
     rows = trace.rows(Role.OP)
     rows = rows[np.argsort(key.ints(rows), kind="stable")]
     wanted = np.array([node.record_id for node in execution.nodes], np.int64)
-    found = take(rows, lookup(key.ints(rows), wanted))
-    met = np.flatnonzero(found >= 0).tolist()
+    op_row = take(rows, lookup(key.ints(rows), wanted))
+    met = np.flatnonzero(op_row >= 0).tolist()
     nodes, first_clash = {}, ""
-    for index, dims in zip(met, trace.arg("input_dims").values(found[met]), strict=True):
-        node, row = execution.nodes[index], int(found[index])
+    for index, dims in zip(met, trace.arg("input_dims").values(op_row[met]), strict=True):
+        node, row = execution.nodes[index], int(op_row[index])
         if _agrees(node, trace.name(row), dims):
             nodes[row] = node
         elif not first_clash:

@@ -133,17 +133,17 @@ def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     def name(code: int) -> str:
         return UNNAMED if code == INT_MIN else str(names.decode(code))
 
-    found = {
+    by_code = {
         code: _ledger(trace, name(code), rows[at], change[at])
         for code, at in groups(names.codes(rows))
     }
     failed = failure_rows(trace)
     for code, at in groups(names.codes(failed)):
         # Where the very first request failed, the failure's totals are all that is known.
-        ledger = found.get(code) or _ledger(trace, name(code), failed[at], np.zeros_like(at))
-        found[code] = replace(ledger, failed=failed[at])
+        ledger = by_code.get(code) or _ledger(trace, name(code), failed[at], np.zeros_like(at))
+        by_code[code] = replace(ledger, failed=failed[at])
     return tuple(
-        sorted(found.values(), key=lambda each: (each.on_host, natural_key(each.allocator)))
+        sorted(by_code.values(), key=lambda each: (each.on_host, natural_key(each.allocator)))
     )
 
 
@@ -152,13 +152,13 @@ def ledgers(trace: Trace, device: int | str | None = None) -> tuple[Ledger, ...]
     # The arg is a dictionary look-up, where the rows of a role would be a pass over the trace.
     if not len(trace.arg("bytes")):
         return ()
-    found = trace.memo("memory_ledgers", lambda: _ledgers(trace))
+    every = trace.memo("memory_ledgers", lambda: _ledgers(trace))
     if device is None:
-        return found
-    chosen = tuple(ledger for ledger in found if str(device) in (ledger.allocator, ledger.index))
+        return every
+    chosen = tuple(ledger for ledger in every if str(device) in (ledger.allocator, ledger.index))
     # ROCm numbers a GPU one way in its kernels and another way in its allocator.
     if not chosen and [d.device for d in trace.devices] == [str(device)]:
-        return tuple(ledger for ledger in found if not ledger.on_host)
+        return tuple(ledger for ledger in every if not ledger.on_host)
     return chosen
 
 

@@ -31,9 +31,11 @@ def _next_in_group(group: Ints, wanted: Bools) -> Ints:
     later = np.append(np.where(wanted[order], np.arange(count), count)[1:], count)
     later = np.minimum.accumulate(later[::-1])[::-1]
     candidate = order[np.minimum(later, count - 1)]
-    found = np.empty(count, np.int64)
-    found[order] = np.where((later < count) & (group[candidate] == group[order]), candidate, count)
-    return found
+    next_event = np.empty(count, np.int64)
+    next_event[order] = np.where(
+        (later < count) & (group[candidate] == group[order]), candidate, count
+    )
+    return next_event
 
 
 def _stack_slots(change: Ints) -> Ints:

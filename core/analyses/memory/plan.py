@@ -62,7 +62,7 @@ def _modules(graph: Graph, places: Places, evictions: list[Eviction]) -> list[Pl
         if each.recipe is None:
             module = places.module(graph.tensors.producer[each.gap.tensor])
             groups["swap", module, None, None].append(each)
-    found = [
+    modules = [
         PlannedModule(
             action=action,
             module=module,
@@ -76,7 +76,7 @@ def _modules(graph: Graph, places: Places, evictions: list[Eviction]) -> list[Pl
         )
         for (action, module, first_call, last_call), members in groups.items()
     ]
-    return sorted(found, key=lambda row: -row.size_bytes)
+    return sorted(modules, key=lambda row: -row.size_bytes)
 
 
 def _row(graph: Graph, places: Places, eviction: Eviction) -> PlannedEviction:

@@ -213,19 +213,19 @@ class Planner:
         if not (self._recomputes and self._stretch.graph.has_edges):
             return []
         recipes = Recipes(self._stretch.graph)
-        found = [
+        options = [
             (gap, recipe)
             for gap in self._stretch.gaps
             if gap.is_read and (recipe := recipes.find(gap.tensors, gap.leave, gap.need))
         ]
         # What the same ops make is also offered as one bundle, for the cost of one run.
         siblings = defaultdict(list)
-        for gap, recipe in found:
+        for gap, recipe in options:
             siblings[tuple(step.node for step in recipe.steps)].append(gap)
         for gap in (_bundle(gaps) for gaps in siblings.values() if len(gaps) > 1):
             if gap.leave < gap.need and (both := recipes.find(gap.tensors, gap.leave, gap.need)):
-                found.append((gap, both))
-        return sorted(found, key=lambda p: (self.places.straddles(*p), p[1].cost_ns / p[0].size))
+                options.append((gap, both))
+        return sorted(options, key=lambda p: (self.places.straddles(*p), p[1].cost_ns / p[0].size))
 
     def _bound(self) -> int:
         """The peak that would be left if every eviction were free and instant."""

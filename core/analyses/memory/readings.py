@@ -13,7 +13,7 @@ def _readings(ledger: Ledger, key: str) -> list[tuple[int, int]]:
     """The times and values of one counter of this allocator's device, in order."""
     trace = ledger.trace
     rows = trace.select(f"^{DEVICE_MEMORY}$", Role.COUNTER)
-    found = zip(
+    samples = zip(
         trace.start_ns[rows].tolist(),
         trace.arg("allocator").values(rows),
         trace.arg("counter_values").values(rows),
@@ -21,7 +21,7 @@ def _readings(ledger: Ledger, key: str) -> list[tuple[int, int]]:
     )
     return sorted(
         (time, value)
-        for time, allocator, values in found
+        for time, allocator, values in samples
         if allocator in (None, ledger.allocator) and isinstance(values, dict)
         if (value := as_int(values.get(key))) is not None
     )

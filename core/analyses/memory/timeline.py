@@ -18,5 +18,5 @@ def bin_edges(start_ns: int, end_ns: int) -> Ints:
 def binned(edges: Ints, times: Ints, level: Ints) -> list[int]:
     """`level` has the value before the first of `times`, then the one after each."""
     at = np.searchsorted(times, edges)
-    found: list[int] = highest(level, at[:-1], at[1:]).tolist()
-    return found
+    peaks: list[int] = highest(level, at[:-1], at[1:]).tolist()
+    return peaks

@@ -90,8 +90,8 @@ def recorded_growth(ledger: Ledger, scope: Scope) -> Growth | None:
 
 def steady_growth(scope: Scope) -> Growth | None:
     """The allocator that grows most from the end of one complete iteration to the next, if any."""
-    found = (growth_of(ledger, scope) for ledger in ledgers(scope.trace, scope.selection.device))
-    return max(filter(None, found), key=lambda growth: growth.per_iteration_bytes, default=None)
+    growths = (growth_of(ledger, scope) for ledger in ledgers(scope.trace, scope.selection.device))
+    return max(filter(None, growths), key=lambda growth: growth.per_iteration_bytes, default=None)
 
 
 def missed_free_notes(scope: Scope) -> Iterator[str]:

@@ -88,11 +88,11 @@ def roofline(
 def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roofline:
     trace.require_args("shapes")
     scope = Scope.of(trace, selection)
-    found = _samples(scope, Experts(request.expert_width, request.expert_top_k))
-    on_host = isinstance(found, Samples) and found.timed_on == "host"
+    measured = _samples(scope, Experts(request.expert_width, request.expert_top_k))
+    on_host = isinstance(measured, Samples) and measured.timed_on == "host"
     request = declared.with_declared_peaks(scope, request)
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
-    if isinstance(found, str):
+    if isinstance(measured, str):
         return Roofline(
             source=None,
             timed_on=None,
@@ -105,9 +105,9 @@ def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roo
             unmodelled=(),
             counter_ranges=(),
             notes=(),
-            missing=found,
+            missing=measured,
         )
-    return _result(found, roofs, request, scope, NO_POINTS)
+    return _result(measured, roofs, request, scope, NO_POINTS)
 
 
 def of_survey(loops: Iterable[Loop], selection: Selection, request: Request) -> Roofline:
@@ -181,14 +181,14 @@ def _roofless_note(roofs: Roofs, placed: Sequence[Placed]) -> list[str]:
 
 
 def _result(
-    found: Samples, roofs: Roofs, request: Request, scope: Scope | None, if_empty: str
+    measured: Samples, roofs: Roofs, request: Request, scope: Scope | None, if_empty: str
 ) -> Roofline:
-    all_ns, modelled_ns = found.time_ns, found.modelled_ns
-    placed = [place(sample, roofs, request.forced, all_ns) for sample in found.samples]
+    all_ns, modelled_ns = measured.time_ns, measured.modelled_ns
+    placed = [place(sample, roofs, request.forced, all_ns) for sample in measured.samples]
     # Counting replays each kernel, so the wall time of such a trace is not the program's.
-    has_wall_time = scope is not None and placed and found.source != "counters"
+    has_wall_time = scope is not None and placed and measured.source != "counters"
     used = (
-        totals.utilisation(scope, found, placed)
+        totals.utilisation(scope, measured, placed)
         if scope and has_wall_time
         else totals.Utilisation()
     )
@@ -196,11 +196,11 @@ def _result(
         time_ns=all_ns,
         modelled_ns=modelled_ns,
         modelled_pct=percent(modelled_ns, all_ns),
-        unlaunched_ns=found.unlaunched_ns,
+        unlaunched_ns=measured.unlaunched_ns,
     )
     return Roofline(
-        source=found.source,
-        timed_on=found.timed_on,
+        source=measured.source,
+        timed_on=measured.timed_on,
         mode=request.mode,
         roofs=_marked(roofs, placed, request.draws_all),
         overview=totals.overview(placed, used.overall_pct) if placed else None,
@@ -215,16 +215,16 @@ def _result(
                 share_pct=percent(gap.time_ns, all_ns),
                 reason=gap.reason,
             )
-            for gap in found.gaps
+            for gap in measured.gaps
         ),
-        counter_ranges=found.counter_ranges,
+        counter_ranges=measured.counter_ranges,
         notes=(
-            *found.notes,
+            *measured.notes,
             *_roofless_note(roofs, placed),
             *(used.notes if roofs.compute else ()),
         ),
         missing=None if placed else if_empty,
-        decode=totals.decode_bandwidth(scope, found, placed, roofs)
+        decode=totals.decode_bandwidth(scope, measured, placed, roofs)
         if scope and has_wall_time
         else None,
     )

@@ -97,7 +97,7 @@ def from_counters(scope: Scope) -> Samples:
         on_device = [lane.device == str(scope.selection.device) for lane in trace.lanes]
         chosen &= np.array(on_device)[trace.lane_id[ranges]]
 
-    found, call_sample = [], []
+    counter_ranges, call_sample = [], []
     samples: list[Sample] = []
     numbers: Symbols[tuple[object, ...]] = Symbols()
     for index in np.flatnonzero(chosen).tolist():
@@ -105,7 +105,7 @@ def from_counters(scope: Scope) -> Samples:
         (flops, precision), moved, time = _flops(values), _bytes(values), times[index]
         kernel, stack = trace.name(ranges[index]), _op_stack(trace, ops[index])
         op = stack[-1] if stack else None
-        found.append(
+        counter_ranges.append(
             CounterRange(
                 index=index,
                 kernel=kernel,
@@ -138,6 +138,6 @@ def from_counters(scope: Scope) -> Samples:
         samples=samples,
         call_sample=np.array(call_sample, np.int64),
         call_row=placed_by[chosen],
-        counter_ranges=tuple(found),
+        counter_ranges=tuple(counter_ranges),
         notes=tuple(note for note, applies in notes.items() if applies),
     )

@@ -241,5 +241,5 @@ _FUSED = Rule(vector.fused, reads_values=False)
 
 def rule_for(name: str) -> Rule | None:
     """An in-place op shares the rule of its plain form."""
-    found = RULES.get(name) or RULES.get(name.removesuffix("_")) or RULES.get(unnumbered_op(name))
-    return found or (_FUSED if INDUCTOR_FUSION.match(name) else None)
+    formula = RULES.get(name) or RULES.get(name.removesuffix("_")) or RULES.get(unnumbered_op(name))
+    return formula or (_FUSED if INDUCTOR_FUSION.match(name) else None)

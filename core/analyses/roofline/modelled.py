@@ -106,8 +106,8 @@ def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints
     values[np.isin(name, [index for index, rule in rules.items() if not rule.reads_values])] = 0
     arounds, around = [NOTHING_AROUND], np.zeros(len(ops), np.int64)
     if (looks := np.isin(name, [i for i, rule in rules.items() if rule.looks_around])).any():
-        found, which = surroundings(trace, ops[looks], experts)
-        arounds, around[looks] = [*arounds, *found], which + 1
+        distinct_arounds, which = surroundings(trace, ops[looks], experts)
+        arounds, around[looks] = [*arounds, *distinct_arounds], which + 1
     group, first = factorize(name, *codes, values, around)
     forms = []
     recorded = (column.values(ops[first]) for column in columns)
@@ -221,20 +221,20 @@ def _sample(trace: Trace, form: _Form, hint: int, tf32: bool) -> Sample | None:
 
 
 def _samples(
-    trace: Trace, found: _Calls, form: Ints, forms: Sequence[_Form]
+    trace: Trace, calls: _Calls, form: Ints, forms: Sequence[_Form]
 ) -> tuple[list[Sample], Ints]:
     """The samples, and each call's. Calls that differ only in strides or scalars are one."""
-    hint_type = trace.arg("input_type").codes(found.hint)
+    hint_type = trace.arg("input_type").codes(calls.hint)
     group, first = factorize(
-        form[found.row], take(trace.name_id, found.hint), hint_type, found.tf32.astype(np.int8)
+        form[calls.row], take(trace.name_id, calls.hint), hint_type, calls.tf32.astype(np.int8)
     )
-    counts, times = np.bincount(group).tolist(), sum_by(group, found.time_ns, len(first))
+    counts, times = np.bincount(group).tolist(), sum_by(group, calls.time_ns, len(first))
     samples: list[Sample] = []
     numbers: Symbols[tuple[object, ...]] = Symbols()
     of_group = np.full(len(first), -1, np.int64)
     for index in np.argsort(-times, kind="stable").tolist():
         at = first[index]
-        one = _sample(trace, forms[form[found.row[at]]], int(found.hint[at]), bool(found.tf32[at]))
+        one = _sample(trace, forms[form[calls.row[at]]], int(calls.hint[at]), bool(calls.tf32[at]))
         if one is not None:
             key: tuple[object, ...] = (
                 one.name,
@@ -243,7 +243,7 @@ def _samples(
                 one.flops,
                 one.bytes,
             )
-            if (rule := forms[form[found.row[at]]].rule).looks_around and not rule.wrapper:
+            if (rule := forms[form[calls.row[at]]].rule).looks_around and not rule.wrapper:
                 key += (one.kernel,)  # layers with and without a window have equal shapes
             of_group[index] = number = numbers.id(key)
             if number == len(samples):
@@ -293,12 +293,12 @@ def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
         notes.append(
             f"Left out for shapes that do not fit the op: {plural(count, 'call')} ({name})."
         )
-    for found in (f for f in forms if f.rule.looks_around and f.inputs.dims is not None):
-        if found.rule.wrapper and found.cost == UNRECORDED:
-            notes.append(WIDTH_NOTE if found.inputs.around.top_k else f"{WIDTH_NOTE} {TOP_K_NOTE}")
-        elif not found.rule.wrapper and found.cost == UNRECORDED:
+    for each in (f for f in forms if f.rule.looks_around and f.inputs.dims is not None):
+        if each.rule.wrapper and each.cost == UNRECORDED:
+            notes.append(WIDTH_NOTE if each.inputs.around.top_k else f"{WIDTH_NOTE} {TOP_K_NOTE}")
+        elif not each.rule.wrapper and each.cost == UNRECORDED:
             notes.append(LENGTHS_NOTE)
-        elif not found.rule.wrapper and isinstance(found.cost, Cost) and found.cost.approximate:
+        elif not each.rule.wrapper and isinstance(each.cost, Cost) and each.cost.approximate:
             notes.append(WINDOW_NOTE)
     return tuple(dict.fromkeys(notes))
 
@@ -325,9 +325,9 @@ def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
     launching[ancestors(context.op_parent(trace), op)[1]] = True
     form, forms = _forms(trace, np.flatnonzero(launching), experts)
     owner = _without_side_work(trace, work, _owners(trace, form, forms)[op], form, forms)
-    found = _device_calls(trace, work, owner)
-    samples, sample = _samples(trace, found, form, forms)
-    left = (take(sample, lookup(found.row, owner)) < 0) & (trace.kind[work] == Kind.COMPUTE)
+    calls = _device_calls(trace, work, owner)
+    samples, sample = _samples(trace, calls, form, forms)
+    left = (take(sample, lookup(calls.row, owner)) < 0) & (trace.kind[work] == Kind.COMPUTE)
     gaps = _op_gaps(trace, op[left], trace.duration_ns[work[left]], form, forms)
     unmodelled = compute[~np.isin(compute, work[~left])]
     is_replayed = any(gap.reason == IN_GRAPH for gap in loose)
@@ -338,8 +338,8 @@ def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
         gaps=merged([*gaps, *loose]),
         unlaunched_ns=int(trace.duration_ns[unlaunched].sum()),
         call_sample=sample[sample >= 0],
-        call_row=found.placed_by[sample >= 0],
-        call_ns=found.time_ns[sample >= 0],
+        call_row=calls.placed_by[sample >= 0],
+        call_ns=calls.time_ns[sample >= 0],
         unmodelled_row=unmodelled,
         unmodelled_ns=trace.duration_ns[unmodelled],
         notes=_notes(form, forms) + (GRAPH_NOTE,) * is_replayed,
@@ -351,9 +351,9 @@ def on_host(scope: Scope) -> Samples:
     trace, ops = scope.trace, scope.rows(Role.OP)
     form, forms = _forms(trace, ops)
     owner = _owners(trace, form, forms)[ops]
-    found = _host_calls(trace, ops, owner)
-    samples, sample = _samples(trace, found, form, forms)
-    left = ops[take(sample, lookup(found.row, owner)) < 0]
+    calls = _host_calls(trace, ops, owner)
+    samples, sample = _samples(trace, calls, form, forms)
+    left = ops[take(sample, lookup(calls.row, owner)) < 0]
     left_ns = op_self_ns(trace)[left]
     return Samples(
         source="shapes",
@@ -361,8 +361,8 @@ def on_host(scope: Scope) -> Samples:
         samples=samples,
         gaps=merged(_op_gaps(trace, left, left_ns, form, forms)),
         call_sample=sample[sample >= 0],
-        call_row=found.placed_by[sample >= 0],
-        call_ns=found.time_ns[sample >= 0],
+        call_row=calls.placed_by[sample >= 0],
+        call_ns=calls.time_ns[sample >= 0],
         unmodelled_row=left,
         unmodelled_ns=left_ns,
         notes=_notes(form, forms),

@@ -83,7 +83,7 @@ def _dims(value: Any) -> Dims:
 
 def _integer(value: Any) -> int | None:
     text = str(value).strip()
-    return int(found[1]) if (found := _INTEGER.fullmatch(text)) else _LITERALS.get(text)
+    return int(match[1]) if (match := _INTEGER.fullmatch(text)) else _LITERALS.get(text)
 
 
 def _at(values: Any, index: int | None) -> Any:
@@ -138,16 +138,16 @@ class Inputs:
 
     def tensor(self, index: int) -> Tensor:
         require(index < len(self))
-        if (found := self.optional(index)) is None:
+        if (tensor := self.optional(index)) is None:
             raise UnrecordedError
-        return found
+        return tensor
 
     def tensors(self, stop: int | None = None) -> list[Tensor]:
         """The tensors among the first `stop` arguments: at least one."""
-        found = [t for i in range(len(self))[:stop] if (t := self.optional(i)) is not None]
-        if not found:
+        tensors = [t for i in range(len(self))[:stop] if (t := self.optional(i)) is not None]
+        if not tensors:
             raise UnrecordedError
-        return found
+        return tensors
 
     def tensor_list(self, index: int) -> list[Tensor]:
         """Empty for another kind of argument, and for a list too long for the profiler."""
@@ -173,8 +173,8 @@ class Inputs:
 
     def per_axis(self, index: int | None, axes: int, default: int | None = None) -> Dims:
         """A stride, padding or the like, where one number may stand for all axes."""
-        found = (default,) if index is None and default is not None else self.integers(index)
-        if not found:
+        numbers = (default,) if index is None and default is not None else self.integers(index)
+        if not numbers:
             raise UnrecordedError
-        require(len(found) in (1, axes) and min(found) >= 0)
-        return found * (axes // len(found))
+        require(len(numbers) in (1, axes) and min(numbers) >= 0)
+        return numbers * (axes // len(numbers))

@@ -32,14 +32,14 @@ def _plain(name: str) -> str:
 def known_device(name: str) -> KnownDevice:
     """By id or model, else by the name that a driver would give it."""
     exact = [d for d in catalogue() if _plain(name) in (_plain(d.id), _plain(d.model))]
-    found = exact or cards_named(name)
+    cards = exact or cards_named(name)
     ids = [device.id for device in catalogue()]
     # A mistyped "h100-pci" fits the pattern of the SXM card, which must not stand in for it.
-    if not found or (not exact and difflib.get_close_matches(name, ids, cutoff=0.87)):
+    if not cards or (not exact and difflib.get_close_matches(name, ids, cutoff=0.87)):
         raise unknown_choice("accelerator", name, ids)
-    if len(found) > 1:
-        raise UsageError(f"--accelerator {name!r} could be {' or '.join(d.id for d in found)}")
-    return found[0]
+    if len(cards) > 1:
+        raise UsageError(f"--accelerator {name!r} could be {' or '.join(d.id for d in cards)}")
+    return cards[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,8 +170,8 @@ def compute_roof(roofs: Roofs, precision: str | None, matrix: bool) -> ComputeRo
     usable = [roof for roof in roofs.compute if matrix or not roof.name.endswith(_MATRIX)]
     wanted = [precision, *(["fp32"] if not matrix or precision == "tf32" else [])]
     for candidate in filter(None, wanted):
-        if found := next((roof for roof in usable if roof.precision == candidate), None):
-            return found
+        if highest := next((roof for roof in usable if roof.precision == candidate), None):
+            return highest
     return usable[0] if usable and not any(roof.precision for roof in usable) else None
 
 

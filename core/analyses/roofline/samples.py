@@ -75,8 +75,8 @@ def merged(gaps: Iterable[UnmodelledTime]) -> list[UnmodelledTime]:
     for name, reason, calls, time_ns in gaps:
         before = totals.get((name, reason), (0, 0))
         totals[name, reason] = before[0] + calls, before[1] + time_ns
-    found = (UnmodelledTime(*key, *total) for key, total in totals.items() if total[1])
-    return sorted(found, key=lambda gap: (-gap.time_ns, gap.name, gap.reason))
+    summed = (UnmodelledTime(*key, *total) for key, total in totals.items() if total[1])
+    return sorted(summed, key=lambda gap: (-gap.time_ns, gap.name, gap.reason))
 
 
 def as_number(amount: int | None) -> float | None:

@@ -37,9 +37,9 @@ def largest_shortfall(scope: Scope, work: Ints | None = None) -> Shortfall | Non
     peaks = roofs.RoofChoice().resolve(analysis.device_of(scope))
     if peaks.missing:
         return None
-    found = modelled.on_device(trace, scope.complete_work if work is None else work)
-    all_ns, far = found.time_ns, []
-    for sample in found.samples:
+    measured = modelled.on_device(trace, scope.complete_work if work is None else work)
+    all_ns, far = measured.time_ns, []
+    for sample in measured.samples:
         if sample.approximate or 100 * (sample.time_ns or 0) < MIN_SHARE_PCT * all_ns:
             continue
         point = placement.place(sample, peaks, None, all_ns).point

@@ -29,16 +29,16 @@ def _detailed_pass(trace: Trace, ops: Ints) -> Ints:
     has_lengths = trace.by_name(lambda name: bool((b := batch_of(name)) and b.lengths), passes) > 0
     # A draft model has other lengths than the step that it runs in.
     is_draft = np.isin(trace.by_name(draft_part, passes), (Draft.AFTER, Draft.EITHER))
-    found = trace.enclosing(passes[has_lengths | is_draft])[ops]
-    return np.where(np.isin(found, passes[has_lengths]), trace.name_id[found], -1)
+    pass_row = trace.enclosing(passes[has_lengths | is_draft])[ops]
+    return np.where(np.isin(pass_row, passes[has_lengths]), trace.name_id[pass_row], -1)
 
 
 def _cache_size_bytes(trace: Trace) -> int | None:
     rows = trace.select(CACHE_WRITE_OP, Role.OP)
     first = rows[factorize(trace.arg("input_type").codes(rows))[1]] if rows.size else rows
     types = (_inputs(trace, row).types for row in first.tolist())
-    found = {dtype_of(each[2]) for each in types if isinstance(each, list) and len(each) > 2}
-    only = found.pop() if len(found) == 1 else None
+    dtypes = {dtype_of(each[2]) for each in types if isinstance(each, list) and len(each) > 2}
+    only = dtypes.pop() if len(dtypes) == 1 else None
     return only.size_bytes if only else None
 
 
@@ -64,7 +64,7 @@ def surroundings(trace: Trace, ops: Ints, experts: Experts) -> tuple[list[Around
     )
     cache_size_bytes = _cache_size_bytes(trace)
     group, first = factorize(*columns)
-    found, number = intern(
+    arounds, number = intern(
         Around(
             batch=batch_of(trace.names[name]) if name >= 0 else None,
             cache_size_bytes=cache_size_bytes,
@@ -74,4 +74,4 @@ def surroundings(trace: Trace, ops: Ints, experts: Experts) -> tuple[list[Around
         )
         for name, k, bits in zip(*(column[first].tolist() for column in columns), strict=True)
     )
-    return list(found), number[group]
+    return list(arounds), number[group]

@@ -84,11 +84,11 @@ def overview(placed: Sequence[Placed], utilisation_pct: float | None) -> Overvie
     )
 
 
-def _withheld_note(found: Samples, overall: bool, iteration_count: int) -> tuple[str, ...]:
+def _withheld_note(measured: Samples, overall: bool, iteration_count: int) -> tuple[str, ...]:
     if not overall and not iteration_count:
         return ()
-    reasons = Counter({UNLAUNCHED: found.unlaunched_ns})
-    for gap in found.gaps:
+    reasons = Counter({UNLAUNCHED: measured.unlaunched_ns})
+    for gap in measured.gaps:
         reasons[gap.reason] += gap.time_ns
     where = ["overall"] * overall
     if iteration_count:
@@ -99,18 +99,18 @@ def _withheld_note(found: Samples, overall: bool, iteration_count: int) -> tuple
     )
 
 
-def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utilisation:
+def utilisation(scope: Scope, measured: Samples, placed: Sequence[Placed]) -> Utilisation:
     """Each iteration's rate, and the utilisation of the complete ones.
 
     Utilisation is the time that the FLOPs would take, each at its own peak, over wall time.
     It is withheld where most compute time is not modelled.
     """
     steps = scope.steps
-    position = steps.position[found.call_row]
+    position = steps.position[measured.call_row]
     inside = position >= 0
 
     def per_iteration(values: Sequence[float]) -> Floats:
-        weights = np.array(values, float)[found.call_sample[inside]]
+        weights = np.array(values, float)[measured.call_sample[inside]]
         return np.bincount(position[inside], weights, len(steps)).astype(float)
 
     flops = per_iteration([one.sample.flops or 0 for one in placed])
@@ -122,8 +122,8 @@ def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utili
         at = steps.position[rows]
         return sum_by(at[at >= 0], time_ns[at >= 0], len(steps))
 
-    modelled_ns = time_per_iteration(found.call_row, found.call_ns)
-    unmodelled_ns = time_per_iteration(found.unmodelled_row, found.unmodelled_ns)
+    modelled_ns = time_per_iteration(measured.call_row, measured.call_ns)
+    unmodelled_ns = time_per_iteration(measured.unmodelled_row, measured.unmodelled_ns)
 
     def is_withheld(at: Sequence[int]) -> bool:
         return bool(unmodelled_ns[at].sum() > modelled_ns[at].sum())
@@ -152,25 +152,25 @@ def utilisation(scope: Scope, found: Samples, placed: Sequence[Placed]) -> Utili
     return Utilisation(
         rates,
         used_pct(complete, int(wall_ns[complete].sum())),
-        _withheld_note(found, is_withheld(complete), withheld_count),
+        _withheld_note(measured, is_withheld(complete), withheld_count),
     )
 
 
 def decode_bandwidth(
-    scope: Scope, found: Samples, placed: Sequence[Placed], roofs: Roofs
+    scope: Scope, measured: Samples, placed: Sequence[Placed], roofs: Roofs
 ) -> DecodeBandwidth | None:
     """None without decode steps, or where most of their compute time is not modelled."""
     steps, memory = scope.steps, main_memory(roofs)
     decode = scope.complete[steps.phase[scope.complete] == Phase.DECODE]
     moved = np.array([0 if _is_misfit(p) else p.sample.bytes or 0 for p in placed], float)
-    inside = np.isin(steps.position[found.call_row], decode)
-    counted = inside & (moved[found.call_sample] > 0)
-    time_ns = int(found.call_ns[counted].sum())
-    unmodelled_ns = found.unmodelled_ns[np.isin(steps.position[found.unmodelled_row], decode)]
-    all_ns = int(found.call_ns[inside].sum() + unmodelled_ns.sum())
+    inside = np.isin(steps.position[measured.call_row], decode)
+    counted = inside & (moved[measured.call_sample] > 0)
+    time_ns = int(measured.call_ns[counted].sum())
+    unmodelled_ns = measured.unmodelled_ns[np.isin(steps.position[measured.unmodelled_row], decode)]
+    all_ns = int(measured.call_ns[inside].sum() + unmodelled_ns.sum())
     if not time_ns or 2 * time_ns < all_ns:
         return None
-    total = float(moved[found.call_sample[counted]].sum())
+    total = float(moved[measured.call_sample[counted]].sum())
     return DecodeBandwidth(
         step_count=len(decode),
         bytes_per_step=total / len(decode),

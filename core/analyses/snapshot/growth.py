@@ -70,15 +70,15 @@ def find_steps(
     life: Replay, owners: Owners, passes: Passes, annotations: Sequence[Annotation]
 ) -> StepMarks:
     """By the surest evidence that gives enough steps to show growth, else the most that any gives."""
-    found = [
+    candidates = [
         *_annotated(life, annotations),
         StepMarks(passes.last[passes.phase == Phase.OPTIMIZER], "the optimizer's allocations"),
         StepMarks(passes.last[passes.phase == Phase.BACKWARD], "the backward passes"),
     ]
-    if all(len(marks.moments) < GROWTH_MIN_ITERATIONS for marks in found):
-        found += _recurring(life, owners, passes)
+    if all(len(marks.moments) < GROWTH_MIN_ITERATIONS for marks in candidates):
+        candidates += _recurring(life, owners, passes)
     none = StepMarks(no_rows(), None)
-    return max(none, *found, key=lambda marks: min(len(marks.moments), GROWTH_MIN_ITERATIONS))
+    return max(none, *candidates, key=lambda marks: min(len(marks.moments), GROWTH_MIN_ITERATIONS))
 
 
 class Growth(NamedTuple):

@@ -17,7 +17,7 @@ NO_OWNER = "(no Python stack)"
 def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[Holder, ...]:
     """The blocks of each label, largest first."""
     counts, totals = np.bincount(label, minlength=len(names)), sum_by(label, size, len(names))
-    found = (
+    by_label = (
         Holder(
             name=names[i],
             tensor_count=int(counts[i]),
@@ -26,7 +26,7 @@ def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[
         )
         for i in np.flatnonzero(counts).tolist()
     )
-    return tuple(sorted(found, key=lambda holder: (-holder.size_bytes, holder.name)))
+    return tuple(sorted(by_label, key=lambda holder: (-holder.size_bytes, holder.name)))
 
 
 @dataclass

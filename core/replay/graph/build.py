@@ -78,10 +78,10 @@ class _Builder(Sketch):
         self.wait(polls.lane, polls.since_ns, done_ns)
         self.edges(Edge.POLL, self.ends(polls.work), self.points(polls.lane, done_ns))
 
-    def add_handovers(self, kind: Edge, found: handovers.Handovers) -> None:
-        self.wait(found.lane, found.since_ns, found.time_ns)
-        source = self.points(found.source_lane, found.source_ns)
-        self.edges(kind, source, self.points(found.lane, found.time_ns))
+    def add_handovers(self, kind: Edge, handed: handovers.Handovers) -> None:
+        self.wait(handed.lane, handed.since_ns, handed.time_ns)
+        source = self.points(handed.source_lane, handed.source_ns)
+        self.edges(kind, source, self.points(handed.lane, handed.time_ns))
 
     def add_threads(self, rows: Ints, wakers: Ints) -> None:
         """The threads that launch or hold one of `rows`, and how they hand over to each other."""

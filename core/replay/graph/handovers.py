@@ -78,7 +78,7 @@ def graph_lanes(host: Host, rows: Ints) -> Ints:
     """The threads that matter: the main one, autograd's, communicators, and those of `rows`."""
     trace = host.trace
     collective_rows = host.stack.rows[host.cause(host.stack.rows) == Cause.HOST_COMMUNICATION]
-    lanes = [trace.lane_id[found] for found in (collective_rows, rows)]
+    lanes = [trace.lane_id[each] for each in (collective_rows, rows)]
     lanes += [np.flatnonzero(host.runs_backward), np.array([host.main_lane])]
     used = np.concatenate(lanes)
     used = used[used >= 0]

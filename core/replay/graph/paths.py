@@ -175,9 +175,9 @@ class StepGraph:
         edges, window = self.walk(graph.deciding, graph.time_ns, self.start_ns - lag, windows)
         start = np.maximum(graph.time_ns[graph.source[edges]], (self.start_ns - lag)[window])
         end = np.minimum(graph.time_ns[graph.target[edges]], (self.end_ns - lag)[window])
-        found = self.stretches(edges, start, end)
-        shift = lag[window[found.edge]]
-        found = found._replace(start=found.start + shift, end=found.end + shift)
+        path = self.stretches(edges, start, end)
+        shift = lag[window[path.edge]]
+        path = path._replace(start=path.start + shift, end=path.end + shift)
         # A window can outlast its last node, as when a thread outside the graph ends it.
         reached = np.maximum(graph.time_ns[self.last_nodes(graph.time_ns)] + lag, self.start_ns)[
             windows
@@ -188,6 +188,6 @@ class StepGraph:
             *(windows[short], reached[short], self.end_ns[windows][short]),
             *(-rest, PathCause.UNEXPLAINED * rest, (len(self.names) - 1) * rest),
         )
-        found = found._replace(edge=window[found.edge] if edges.size else no_rows())
-        joined = Stretches(*(np.append(a, b) for a, b in zip(found, tail, strict=True)))
+        path = path._replace(edge=window[path.edge] if edges.size else no_rows())
+        joined = Stretches(*(np.append(a, b) for a, b in zip(path, tail, strict=True)))
         return joined.where(np.argsort(joined.start, kind="stable"))

@@ -46,8 +46,8 @@ def _candidates(host: Host, streams: Streams, lane: int, work: Ints) -> Polls:
         fits = (recent >= 0) & (wake >= -SKEW_NS) & (wake <= MAX_WAKE_NS)
         fits &= wait >= MIN_WAIT_NS
         polled[fits] = recent[fits]
-    found = polled >= 0
-    return Polls(np.full(found.sum(), lane), since[found], woken[found], polled[found])
+    has_work = polled >= 0
+    return Polls(np.full(has_work.sum(), lane), since[has_work], woken[has_work], polled[has_work])
 
 
 def find_polls(host: Host, streams: Streams) -> Polls:

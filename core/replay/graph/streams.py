@@ -59,11 +59,11 @@ class Streams:
 
     def ask(self, question: str, lanes: Ints, times: Ints) -> Ints:
         """`last_given` or `next_given`, each time on its own lane; -1 for a lane without work."""
-        found = np.full(len(lanes), -1, np.int64)
+        answers = np.full(len(lanes), -1, np.int64)
         for lane, at in groups(lanes):
             if lane in self.by_lane:
-                found[at] = getattr(self.by_lane[lane], question)(times[at])
-        return found
+                answers[at] = getattr(self.by_lane[lane], question)(times[at])
+        return answers
 
     def around_call(self, calls: Ints) -> tuple[Ints, Ints]:
         """The work that each call's thread launched last before it, and first after it."""
@@ -71,8 +71,8 @@ class Streams:
         order = np.argsort(launch, kind="stable")  # host rows are in order of thread and time
         launch, work = launch[order], self.launched[order]
         after = np.searchsorted(launch, calls)
-        found = []
+        neighbours = []
         for at in (after - 1, np.where(after < len(launch), after, -1)):
             own = take(self.trace.lane_id, take(launch, at)) == self.trace.lane_id[calls]
-            found.append(np.where(own, take(work, at), -1))
-        return found[0], found[1]
+            neighbours.append(np.where(own, take(work, at), -1))
+        return neighbours[0], neighbours[1]

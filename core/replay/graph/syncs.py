@@ -35,8 +35,8 @@ class Waits(NamedTuple):
 
     @staticmethod
     def of(work: Ints, waiter: Ints, recorded: bool) -> "Waits":
-        found = (work >= 0) & (waiter >= 0)
-        return Waits(work[found], waiter[found], np.full(found.sum(), recorded))
+        is_known = (work >= 0) & (waiter >= 0)
+        return Waits(work[is_known], waiter[is_known], np.full(is_known.sum(), recorded))
 
     @staticmethod
     def join(parts: "list[Waits]") -> "Waits":
@@ -61,15 +61,15 @@ class _Syncs:
 
         The thread's later calls follow these, and so need no wait of their own.
         """
-        found = [no_rows()]
+        firsts = [no_rows()]
         for calls, start_ns, end_ns in self._threads:
             given = np.searchsorted(start_ns, stream.given_ns)
             done_ns = self._end_ns[stream.latest]
             # The clocks may differ, so a call that ends just before the work may be the one.
             for earliest_ns in (done_ns - SKEW_NS, done_ns):
                 at = np.maximum(given, np.searchsorted(end_ns, earliest_ns))
-                found.append(calls[at[at < len(calls)]])
-        return distinct(np.concatenate(found))
+                firsts.append(calls[at[at < len(calls)]])
+        return distinct(np.concatenate(firsts))
 
 
 def _sync_rows(streams: Streams, kind: CallKind) -> Ints:
@@ -130,16 +130,16 @@ def last_to_end(streams: Streams, rows: Ints, times: Ints) -> Ints:
 def _last_during(streams: Streams, rows: Ints, calls: Ints, skew_ns: Ints | int) -> Ints:
     """Among `rows`, the one that was launched before each call and ended last during it, or -1."""
     start, end, launch = streams.start_ns, streams.end_ns, streams.trace.launch
-    found = np.full(len(calls), -1, np.int64)
+    last = np.full(len(calls), -1, np.int64)
     # Work that seems to end just after the call is second best: the clocks may differ that much.
     for until in (end[calls] + skew_ns, end[calls]):
         work = last_to_end(streams, rows, until)
         during = (
             (work >= 0) & (end[work] > start[calls]) & (take(start, launch[work]) <= start[calls])
         )
-        is_better = during & ((found < 0) | (end[calls] - end[work] <= SKEW_NS))
-        found[is_better] = work[is_better]
-    return found
+        is_better = during & ((last < 0) | (end[calls] - end[work] <= SKEW_NS))
+        last[is_better] = work[is_better]
+    return last
 
 
 def queue_waits(streams: Streams) -> Waits:
@@ -211,15 +211,15 @@ def stream_waits(streams: Streams, ready_ns: Ints) -> Waits:
     _, device = intern(each.device for each in trace.lanes)
     for number, at in groups(device[lane[work[late]]]):
         waiter = work[late[at]]
-        found = last_to_end(streams, work[device[lane[work]] == number], start[waiter])
-        fits = (end[found] > ready_ns[late[at]]) & (start[waiter] - end[found] <= HANDOVER_NS)
+        ended = last_to_end(streams, work[device[lane[work]] == number], start[waiter])
+        fits = (end[ended] > ready_ns[late[at]]) & (start[waiter] - end[ended] <= HANDOVER_NS)
         # An event is recorded on earlier work. But work that is stuck can also wait for a full device.
         is_stuck = start[waiter] - ready_ns[late[at]] > MAX_LATENCY_NS
-        fits &= is_stuck | (take(start, launch[found]) <= take(start, launch[waiter]))
+        fits &= is_stuck | (take(start, launch[ended]) <= take(start, launch[waiter]))
         # A wait that a sync row does not confirm is a coincidence, except inside a graph.
         if len(trace.rows(Role.WAIT)) and rows.size:
-            fits &= launch[found] == launch[waiter]
-        parts.append(Waits.of(np.where(fits, found, -1), waiter, False))
+            fits &= launch[ended] == launch[waiter]
+        parts.append(Waits.of(np.where(fits, ended, -1), waiter, False))
     waits = Waits.join(parts)
     waits = waits.where(
         (lane[waits.work] != lane[waits.waiter]) & (end[waits.work] <= start[waits.waiter])

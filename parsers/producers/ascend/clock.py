@@ -32,8 +32,8 @@ class Clock:
 
 
 def _number(value: Any) -> Fraction | None:
-    found = re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", label(value).strip())
-    return (Fraction(found[0]) or None) if found else None
+    match = re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", label(value).strip())
+    return (Fraction(match[0]) or None) if match else None
 
 
 def _json(text: str) -> dict[str, Any]:
@@ -49,8 +49,8 @@ def _entries(value: Any) -> list[dict[str, Any]]:
 
 def _logged(text: str, key: str) -> int | None:
     """The first `key: value` line, which in an INI file is the first section's."""
-    found = re.search(rf"(?m)^\s*{key}\s*[:=]\s*(-?[0-9]+)", text)
-    return as_int(found[1]) if found else None
+    match = re.search(rf"(?m)^\s*{key}\s*[:=]\s*(-?[0-9]+)", text)
+    return as_int(match[1]) if match else None
 
 
 def read_clock(source: Source) -> Clock:

@@ -97,25 +97,25 @@ class Export:
 
     def add_ops(self) -> Keyed:
         draft, table = self.draft, "PYTORCH_API"
-        found = self.database.ints(
+        ops = self.database.ints(
             table,
             "startNs! endNs! globalTid connectionId name type "
             "sequenceNumber fwdThreadId inputShapes inputDtypes",
         )
-        role = np.full(len(found["type"]), Role.OP)
+        role = np.full(len(ops["type"]), Role.OP)
         for id_, type_ in self._types.items():
-            role[found["type"] == id_] = API_ROLES.get(type_, Role.OP)
-        name = string_ids(draft, self.strings, found["name"])
-        lane = lane_ids(draft, _host_lane, found["globalTid"])
-        rows = add_slices(draft, table, found["startNs"], found["endNs"], name, lane, role)
-        set_ints(draft, "sequence_number", rows, found["sequenceNumber"])
-        set_ints(draft, "fwd_thread_id", rows, found["fwdThreadId"])
-        self._set_text("input_dims", rows, found["inputShapes"], rules.split_dims)
-        self._set_text("input_type", rows, found["inputDtypes"], rules.split_types)
+            role[ops["type"] == id_] = API_ROLES.get(type_, Role.OP)
+        name = string_ids(draft, self.strings, ops["name"])
+        lane = lane_ids(draft, _host_lane, ops["globalTid"])
+        rows = add_slices(draft, table, ops["startNs"], ops["endNs"], name, lane, role)
+        set_ints(draft, "sequence_number", rows, ops["sequenceNumber"])
+        set_ints(draft, "fwd_thread_id", rows, ops["fwdThreadId"])
+        self._set_text("input_dims", rows, ops["inputShapes"], rules.split_dims)
+        self._set_text("input_type", rows, ops["inputDtypes"], rules.split_types)
         # An op's connectionId stands for a list of the ids that tasks have.
         links = self.database.ints("CONNECTION_IDS", "id connectionId")
         op, queued = (
-            take(rows, join(np.where(role == wanted, found["connectionId"], -1), links["id"]))
+            take(rows, join(np.where(role == wanted, ops["connectionId"], -1), links["id"]))
             for wanted in (Role.OP, Role.RUNTIME)
         )
         self._add_queue(queued[queued >= 0], links["connectionId"][queued >= 0])
@@ -136,24 +136,24 @@ class Export:
 
     def add_calls(self) -> Keyed:
         draft, table = self.draft, "CANN_API"
-        found = self.database.ints(table, "startNs! endNs! globalTid connectionId name type")
+        calls = self.database.ints(table, "startNs! endNs! globalTid connectionId name type")
 
         def name_of(id_: int, type_: int) -> str:
             return CALL_PREFIXES.get(self._types.get(type_, ""), "") + self.strings.get(
                 id_, UNNAMED
             )
 
-        name = name_ids(draft, name_of, found["name"], found["type"])
-        lane = lane_ids(draft, _host_lane, found["globalTid"])
-        rows = add_slices(draft, table, found["startNs"], found["endNs"], name, lane, Role.RUNTIME)
-        return rows, found["connectionId"]
+        name = name_ids(draft, name_of, calls["name"], calls["type"])
+        lane = lane_ids(draft, _host_lane, calls["globalTid"])
+        rows = add_slices(draft, table, calls["startNs"], calls["endNs"], name, lane, Role.RUNTIME)
+        return rows, calls["connectionId"]
 
     def add_ranges(self) -> None:
         draft, table = self.draft, "MSTX_EVENTS"
-        found = self.database.ints(table, "startNs endNs globalTid message")
-        start, end = found["startNs"], np.maximum(found["endNs"], found["startNs"])
-        name = string_ids(draft, self.strings, found["message"])
-        lane = lane_ids(draft, _host_lane, found["globalTid"])
+        ranges = self.database.ints(table, "startNs endNs globalTid message")
+        start, end = ranges["startNs"], np.maximum(ranges["endNs"], ranges["startNs"])
+        name = string_ids(draft, self.strings, ranges["message"])
+        lane = lane_ids(draft, _host_lane, ranges["globalTid"])
         role = np.where(end > start, Role.ANNOTATION, Role.INSTANT)
         add_slices(draft, table, start, end, name, lane, role)
 
@@ -184,62 +184,62 @@ class Export:
 
     def add_collectives(self) -> Keyed:
         draft, table = self.draft, "COMMUNICATION_OP"
-        found = self.database.ints(
+        ops = self.database.ints(
             table, "startNs! endNs! opName connectionId groupName count dataType deviceId rankSize"
         )
-        piece = join(self._tasks["connectionId"], found["connectionId"])
+        piece = join(self._tasks["connectionId"], ops["connectionId"])
         device = take(self._tasks["deviceId"], piece, self._device)
-        device = np.where(found["deviceId"] != ABSENT, found["deviceId"], device)
+        device = np.where(ops["deviceId"] != ABSENT, ops["deviceId"], device)
         lane = lane_ids(
             draft,
             lambda id_, group: Lane(str(id_), f"group {group}", f"group {group}", str(id_)),
             np.maximum(device, 0),
-            np.unique(found["groupName"], return_inverse=True)[1],
+            np.unique(ops["groupName"], return_inverse=True)[1],
         )
-        name = string_ids(draft, self.strings, found["opName"])
-        times = found["startNs"], found["endNs"]
+        name = string_ids(draft, self.strings, ops["opName"])
+        times = ops["startNs"], ops["endNs"]
         rows = add_slices(draft, table, *times, name, lane, Role.WORK, Kind.COMMUNICATION)
-        set_ints(draft, "count", rows, found["count"])
-        set_ints(draft, "group_size", rows, found["rankSize"])
+        set_ints(draft, "count", rows, ops["count"])
+        set_ints(draft, "group_size", rows, ops["rankSize"])
         # Exports without the enumeration keep the type's name among the strings.
         types = self.database.texts("ENUM_HCCL_DATA_TYPE", "id name") or self.strings
         draft.set_arg(
-            "data_type", rows, coded_column("data_type", rows, found["dataType"], types.get)
+            "data_type", rows, coded_column("data_type", rows, ops["dataType"], types.get)
         )
         rules.describe_collectives(draft, rows)
-        return rows, found["connectionId"]
+        return rows, ops["connectionId"]
 
     def add_steps(self) -> None:
         """Without the framework's markers, the steps bracket the work on the device."""
         draft, table = self.draft, "STEP_TIME"
-        found = self.database.ints(table, "id startNs endNs")
-        found = where(found, found["endNs"] != ABSENT)  # the step in which the recording stopped
-        name = name_ids(draft, "Step {}".format, found["id"])
+        steps = self.database.ints(table, "id startNs endNs")
+        steps = where(steps, steps["endNs"] != ABSENT)  # the step in which the recording stopped
+        name = name_ids(draft, "Step {}".format, steps["id"])
         lane = draft.lanes.id(Lane(str(self._device), "steps", "steps", str(self._device)))
-        times = found["startNs"], found["endNs"]
+        times = steps["startNs"], steps["endNs"]
         rows = add_slices(draft, table, *times, name, lane, Role.DEVICE_ANNOTATION)
-        draft.set_arg("step", rows, found["id"].tolist())
+        draft.set_arg("step", rows, steps["id"].tolist())
 
     def add_memory(self) -> None:
         """A row of OP_MEMORY is one block's life. Either end may lie outside the recording."""
         draft, table = self.draft, "OP_MEMORY"
         totals = [f"{end}Total{what}" for end in ("allocation", "release") for what in _TOTALS]
-        found = self.database.ints(
+        blocks = self.database.ints(
             table, f"name size deviceId streamPtr allocationTime releaseTime {' '.join(totals)}"
         )
-        found = where(found, found["size"] > 0)
+        blocks = where(blocks, blocks["size"] > 0)
         # The table names the op that allocated, but not its thread.
         ops = np.flatnonzero(draft.role == Role.OP)
-        owner = string_ids(draft, self.strings, found["name"])
-        op = as_of_join(draft.name_id[ops], draft.start_ns[ops], owner, found["allocationTime"])
+        owner = string_ids(draft, self.strings, blocks["name"])
+        op = as_of_join(draft.name_id[ops], draft.start_ns[ops], owner, blocks["allocationTime"])
         no_thread = draft.lanes.id(Lane("memory", "0", "memory"))
-        found["lane"] = take(draft.lane_id[ops], op, no_thread)
-        found["block"] = np.arange(len(op))
+        blocks["lane"] = take(draft.lane_id[ops], op, no_thread)
+        blocks["block"] = np.arange(len(op))
         # The graph engine has an allocator of its own, with its own totals. It names no stream.
-        on_stream = found["streamPtr"] != ABSENT
-        found["pool"] = 2 * np.maximum(found["deviceId"], 0) + (~on_stream & on_stream.any())
+        on_stream = blocks["streamPtr"] != ABSENT
+        blocks["pool"] = 2 * np.maximum(blocks["deviceId"], 0) + (~on_stream & on_stream.any())
         for end, sign in (("allocation", 1), ("release", -1)):
-            part = where(found, found[f"{end}Time"] > 0)
+            part = where(blocks, blocks[f"{end}Time"] > 0)
             time, name = part[f"{end}Time"], draft.names.id("[memory]")
             rows = add_slices(draft, table, time, time, name, part["lane"], Role.MEMORY)
             set_ints(draft, "bytes", rows, sign * part["size"], part["size"] > 0)

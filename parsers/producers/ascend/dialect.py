@@ -154,8 +154,8 @@ def _mark_iterations(draft: Draft) -> None:
     keys = [(lane, draft.names.values[name]) for lane, name in slices]
     durations = dict(zip(keys, draft.duration_ns[rows].tolist(), strict=True))
     numbered = [(lane, _ITERATION.fullmatch(name)) for lane, name in keys]
-    markers = rows[np.array([found is not None for _, found in numbered], bool)]
-    steps = [(lane, int(found[1])) for lane, found in numbered if found]
+    markers = rows[np.array([match is not None for _, match in numbered], bool)]
+    steps = [(lane, int(match[1])) for lane, match in numbered if match]
     draft.set_arg("step", markers, [number for _, number in steps])
     models = [draft.lanes.values[lane].thread.removeprefix("model ") for lane, _ in steps]
     draft.set_arg("step_model", markers, models)

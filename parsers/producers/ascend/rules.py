@@ -54,8 +54,8 @@ _COUNT_IS_BOTH = ("allreduce", "broadcast", "reduce")
 
 
 def task_role(name: str) -> tuple[Role, Kind]:
-    found = (role for pattern, role in TASKS.items() if re.fullmatch(pattern, name))
-    return next(found, (Role.WORK, Kind.COMPUTE))
+    roles = (role for pattern, role in TASKS.items() if re.fullmatch(pattern, name))
+    return next(roles, (Role.WORK, Kind.COMPUTE))
 
 
 def host_lane(process: str, thread: str) -> Lane:
@@ -86,27 +86,27 @@ def describe_collectives(draft: Draft, rows: Ints) -> None:
     parts = {id_: _COLLECTIVE.match(names[id_] + "_") for id_ in np.unique(ids).tolist()}
     facts: dict[int, dict[str, Any]] = {
         id_: {
-            "name": found["name"],
-            "collective_name": COLLECTIVE_NAMES.get(found["op"].lower(), found["op"].lower()),
-            "process_group_name": found["group"],
-            "seq": found["seq"] and int(found["seq"]),
+            "name": match["name"],
+            "collective_name": COLLECTIVE_NAMES.get(match["op"].lower(), match["op"].lower()),
+            "process_group_name": match["group"],
+            "seq": match["seq"] and int(match["seq"]),
         }
-        if found
+        if match
         else {"name": names[id_]}
-        for id_, found in parts.items()
+        for id_, match in parts.items()
     }
     for arg in ("collective_name", "process_group_name", "seq"):
-        values = {id_: found.get(arg) for id_, found in facts.items()}
+        values = {id_: match.get(arg) for id_, match in facts.items()}
         draft.set_arg(arg, rows, coded_column(arg, rows, ids, values.get))
     derive_arg(draft, "dtype", "data_type", rows, lambda t: COLLECTIVE_TYPES.get(str(t), t))
     output, both = (
-        np.isin(ids, [id_ for id_, found in facts.items() if found.get("collective_name") in ops])
+        np.isin(ids, [id_ for id_, match in facts.items() if match.get("collective_name") in ops])
         for ops in (_COUNT_IS_OUTPUT, _COUNT_IS_BOTH)
     )
     draft.set_arg("in_msg_nelems", rows[~output], draft.arg("count"))
     draft.set_arg("out_msg_nelems", rows[output | both], draft.arg("count"))
     # With its group and number in the name, every collective would be a kernel of its own.
-    short = draft.names.ids([found["name"] for found in facts.values()])
+    short = draft.names.ids([match["name"] for match in facts.values()])
     draft.name_id[rows] = short[np.searchsorted(list(facts), ids)]
     if rows.size:
         draft.header.backend = "hccl"

@@ -285,14 +285,14 @@ def _only_op(span: Span) -> Row | None:
 
 def _inputs(direct: list[str], sources: dict[str, list[str]], made: set[str]) -> list[str]:
     """Using a tensor that no op made, such as a view, uses the tensors that it came from."""
-    found = list(dict.fromkeys(direct))
-    seen = set(found)
-    for tensor in found:
+    inputs = list(dict.fromkeys(direct))
+    seen = set(inputs)
+    for tensor in inputs:
         for source in () if tensor in made else sources.get(tensor, ()):
             if source not in seen:
                 seen.add(source)
-                found.append(source)
-    return found
+                inputs.append(source)
+    return inputs
 
 
 def read_header(file: TraceFile) -> Header:
@@ -301,9 +301,9 @@ def read_header(file: TraceFile) -> Header:
 
 def read(file: TraceFile) -> list[Draft]:
     """A trace per run: files that were joined with `cat` hold several."""
-    found = records(file.stream, file.diagnostics)
-    captures = [Capture(next(found, None))]
-    for record in found:
+    stream = records(file.stream, file.diagnostics)
+    captures = [Capture(next(stream, None))]
+    for record in stream:
         if record["kind"] == "meta":
             captures.append(Capture(record))
         else:

@@ -72,12 +72,12 @@ CUPTI_COUNTERS = frozenset(
 
 def device_properties(metadata: Mapping[str, Any]) -> tuple[DeviceProperties, ...]:
     listed = metadata.get("deviceProperties") or metadata.get("computeProperties")
-    found = []
+    devices = []
     for index, entry in enumerate(listed if isinstance(listed, list) else []):
         if isinstance(entry, dict):
             major = as_int(entry.get("computeMajor", entry.get("major")))
             minor = as_int(entry.get("computeMinor", entry.get("minor")))
-            found.append(
+            devices.append(
                 DeviceProperties(
                     label(entry.get("id", index)),
                     label(entry.get("name")),
@@ -86,7 +86,7 @@ def device_properties(metadata: Mapping[str, Any]) -> tuple[DeviceProperties, ..
                     as_int(entry.get("totalGlobalMem")),
                 )
             )
-    return tuple(found)
+    return tuple(devices)
 
 
 def mark_memory_events(draft: Draft) -> None:
@@ -200,7 +200,7 @@ class Kineto(Chrome):
         ranges = np.flatnonzero(role == Role.COUNTER_RANGE)
         counters = {name: draft.arg(name).values(ranges) for name in sorted(CUPTI_COUNTERS)}
         values = (
-            {name: found[i] for name, found in counters.items() if found[i] is not None} or None
+            {name: column[i] for name, column in counters.items() if column[i] is not None} or None
             for i in range(len(ranges))
         )
         draft.set_arg("counter_values", ranges, values)

@@ -36,7 +36,7 @@ def levels(trace: Trace, rows: Ints) -> Ints:
 
 def _first_fit(starts: list[int], ends: list[int]) -> list[int]:
     stacks: list[list[int]] = []  # the ends of each track's open slices
-    found = []
+    placed = []
     for start, end in zip(starts, ends, strict=True):
         for level, stack in enumerate(stacks):  # noqa: B007
             while stack and stack[-1] <= start:
@@ -47,8 +47,8 @@ def _first_fit(starts: list[int], ends: list[int]) -> list[int]:
             level = len(stacks)
             stacks.append([])
         stacks[level].append(end)
-        found.append(level)
-    return found
+        placed.append(level)
+    return placed
 
 
 def rejoin(draft: Draft) -> None:

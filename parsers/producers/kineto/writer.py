@@ -59,21 +59,21 @@ def header(
     trace: Trace | None, world_size: int | None, base_unix_ns: int | None, warnings: Any
 ) -> dict[str, Any]:
     """The top-level keys. `trace` is given when it is the only one."""
-    found: dict[str, Any] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
+    keys: dict[str, Any] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
     if base_unix_ns is not None:
-        found["baseTimeNanoseconds"] = base_unix_ns
+        keys["baseTimeNanoseconds"] = base_unix_ns
     if trace is not None and trace.rank is not None:
         info = {"backend": trace.backend, "rank": trace.rank, "world_size": trace.world_size}
-        found["distributedInfo"] = {key: value for key, value in info.items() if value is not None}
+        keys["distributedInfo"] = {key: value for key, value in info.items() if value is not None}
     elif world_size is not None:  # by which a rank that is missing from a merged file shows
-        found["distributedInfo"] = {"world_size": world_size}
+        keys["distributedInfo"] = {"world_size": world_size}
     if trace is not None and RECORD_KEY in trace.metadata:
-        found[RECORD_KEY] = trace.metadata[RECORD_KEY]
-    return found | ({SOURCE_WARNINGS: warnings} if warnings else {})
+        keys[RECORD_KEY] = trace.metadata[RECORD_KEY]
+    return keys | ({SOURCE_WARNINGS: warnings} if warnings else {})
 
 
 def _device_properties(trace: Trace) -> list[dict[str, Any]]:
-    found = []
+    devices = []
     for device in trace.device_properties:
         major, _, minor = (device.capability or "").partition(".")
         entry: dict[str, Any] = {
@@ -84,10 +84,10 @@ def _device_properties(trace: Trace) -> list[dict[str, Any]]:
             "totalGlobalMem": device.memory_bytes,
             "numSms": device.sm_count,
         }
-        found.append(
+        devices.append(
             entry | ({"computeMajor": int(major), "computeMinor": int(minor)} if minor else {})
         )
-    return found
+    return devices
 
 
 @dataclass
@@ -151,14 +151,14 @@ class ChromeWriter:
 
     def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
         trace, steps = scope.trace, scope.steps
-        found: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
+        members: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
         # Steps that no range spans are inferred again when the export is read.
         marked = no_rows() if steps.source and steps.source.is_inferred else steps.spanning_rows
         for at, index in zip(lookup(rows, marked).tolist(), steps.index.tolist(), strict=False):
             if at >= 0 and index >= 0:
-                found[at].append(f'"{EXPORTED_STEP}":{index}')
+                members[at].append(f'"{EXPORTED_STEP}":{index}')
         for at in np.flatnonzero(trace.correlation[rows] >= 0).tolist():
-            found[at].append(f'"correlation":{trace.correlation[rows[at]]}')
+            members[at].append(f'"correlation":{trace.correlation[rows[at]]}')
         where = [
             f'"device":{_id(_device(lane))},"stream":{_id(lane.thread)}' for lane in trace.lanes
         ]
@@ -166,7 +166,7 @@ class ChromeWriter:
         for at, lane in zip(
             on_device.tolist(), trace.lane_id[rows[on_device]].tolist(), strict=True
         ):
-            found[at].append(where[lane])
+            members[at].append(where[lane])
         for name, column in trace.args.items():
             if (
                 name not in _OWN_ARGS
@@ -178,10 +178,10 @@ class ChromeWriter:
                 for at, code in zip(
                     having.tolist(), column.data[place[having]].tolist(), strict=True
                 ):
-                    found[at].append(
+                    members[at].append(
                         f"{key}:{code if column.table is None else column.table[code]}"
                     )
-        return found
+        return members
 
     def _events(
         self, scope: Scope, rows: Ints, start: Ints, where: list[str], rank: int | None

@@ -75,7 +75,7 @@ class Devices:
         gpus = defaultdict(set)
         for (_, id_), gpu in self._gpu.items():
             gpus[id_].add(gpu)
-        self._ambiguous = any(len(found) > 1 for found in gpus.values())
+        self._ambiguous = any(len(devices) > 1 for devices in gpus.values())
         self._id_of_gpu = {gpu: id_ for (_, id_), gpu in self._gpu.items()}
 
     def name(self, pid: int, id_: int) -> str:
@@ -83,14 +83,14 @@ class Devices:
 
     def properties(self, database: Database) -> tuple[DeviceProperties, ...]:
         columns = "id name computeMajor computeMinor smCount totalMemory"
-        found = []
+        devices = []
         for gpu, name, major, minor, sms, memory in database.rows("TARGET_INFO_GPU", columns):
             device = gpu if self._ambiguous or not self._gpu else self._id_of_gpu.get(gpu)
             if device is not None:
                 capability = None if major is None else f"{major}.{minor or 0}"
                 sizes = as_int(sms), as_int(memory)
-                found.append(DeviceProperties(label(device), label(name), capability, *sizes))
-        return tuple(found)
+                devices.append(DeviceProperties(label(device), label(name), capability, *sizes))
+        return tuple(devices)
 
 
 def _mpi_ranks(database: Database) -> dict[int, set[int]]:
@@ -167,12 +167,12 @@ class Export:
         shared = len(self._users[device]) > 1
         return stream_lane(device, f"{name} (pid {pid & 0xFFFFFF})" if shared else name)
 
-    def _add(self, table: str, found: Columns, name: Ints, role: Role, kind: Kind) -> Ints:
-        pid = _pid(found["globalPid"])
-        places = (found[column] for column in ("contextId", "deviceId", "streamId"))
+    def _add(self, table: str, work: Columns, name: Ints, role: Role, kind: Kind) -> Ints:
+        pid = _pid(work["globalPid"])
+        places = (work[column] for column in ("contextId", "deviceId", "streamId"))
         lane = lane_ids(self.draft, self._stream_lane, pid, *places)
-        rows = add_slices(self.draft, table, found["start"], found["end"], name, lane, role, kind)
-        self._ids.append((rows, pid, found["correlationId"]))
+        rows = add_slices(self.draft, table, work["start"], work["end"], name, lane, role, kind)
+        self._ids.append((rows, pid, work["correlationId"]))
         return rows
 
     def add_calls(self) -> None:
@@ -224,32 +224,32 @@ class Export:
         self._awaited = rows, pid, take(events["correlationId"], event)
 
     def add_overhead(self) -> None:
-        draft, found = self.draft, self.database.ints(OVERHEAD, "start end globalTid nameId")
-        name = string_ids(draft, self.strings, found["nameId"])
-        lane = lane_ids(draft, self.host_lane, found["globalTid"])
+        draft, costs = self.draft, self.database.ints(OVERHEAD, "start end globalTid nameId")
+        name = string_ids(draft, self.strings, costs["nameId"])
+        lane = lane_ids(draft, self.host_lane, costs["globalTid"])
         mark_overhead(
             draft,
-            add_slices(draft, OVERHEAD, found["start"], found["end"], name, lane, Role.BOOKKEEPING),
+            add_slices(draft, OVERHEAD, costs["start"], costs["end"], name, lane, Role.BOOKKEEPING),
         )
 
     def add_memory(self) -> None:
         """The driver's allocations, which `nsys profile --cuda-memory-usage=true` records."""
         draft, calls = self.draft, self._calls
         columns = "start globalPid deviceId address bytes memKind memoryOperationType correlationId"
-        found = self.database.ints(MEMORY, columns)
-        found = where(found, (found["bytes"] > 0) & (found["memoryOperationType"] != ABSENT))
-        pid, time = _pid(found["globalPid"]), found["start"]
+        events = self.database.ints(MEMORY, columns)
+        events = where(events, (events["bytes"] > 0) & (events["memoryOperationType"] != ABSENT))
+        pid, time = _pid(events["globalPid"]), events["start"]
         call = _join_in_process(
-            _pid(calls["globalTid"]), calls["correlationId"], pid, found["correlationId"]
+            _pid(calls["globalTid"]), calls["correlationId"], pid, events["correlationId"]
         )
         main_thread = pid << 24 | pid & 0xFFFFFF
         thread = np.where(call >= 0, take(calls["globalTid"], call), main_thread)
         lane = lane_ids(draft, self.host_lane, thread)
         rows = add_slices(draft, MEMORY, time, time, draft.names.id("[memory]"), lane, Role.MEMORY)
-        size = np.where(found["memoryOperationType"] == 0, found["bytes"], -found["bytes"])
+        size = np.where(events["memoryOperationType"] == 0, events["bytes"], -events["bytes"])
         set_ints(draft, "bytes", rows, size, size != 0)
-        set_ints(draft, "addr", rows, found["address"])
-        places = np.column_stack([pid, found["deviceId"], found["memKind"]])
+        set_ints(draft, "addr", rows, events["address"])
+        places = np.column_stack([pid, events["deviceId"], events["memKind"]])
         place, first = factorize(*places.T)
         names = [self._allocator(*values) for values in places[first].tolist()]
         draft.set_arg("allocator", rows, coded_column("allocator", rows, place, names.__getitem__))

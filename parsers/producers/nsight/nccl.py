@@ -101,9 +101,9 @@ def add_payloads(database: Database, table: str, draft: Draft, row_of: Ints) -> 
         row, communicator = int(row_of[at]), payload.get(COMMUNICATOR)
         if payload.get(RANKS, 0) > 0 and communicator is not None:
             group_sizes[communicator] = payload[RANKS]
-        found = row >= 0 and NCCL_CALL.fullmatch(draft.names.values[draft.name_id[row]])
-        if found and SIZE in payload:
-            calls[row] = _Call(found[1], communicator, payload[SIZE])
+        match = row >= 0 and NCCL_CALL.fullmatch(draft.names.values[draft.name_id[row]])
+        if match and SIZE in payload:
+            calls[row] = _Call(match[1], communicator, payload[SIZE])
             if payload.get(PEER, -1) >= 0:
                 # It counts within the communicator, so it is no `dst_rank` or `src_rank`.
                 args["nccl_peer"][row] = payload[PEER]

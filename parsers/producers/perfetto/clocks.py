@@ -62,15 +62,15 @@ class Clocks:
         """For each clock that is tied to `target`: rows of its time, and what to add from then."""
         known: dict[int, Ints] = {target: np.zeros((1, 2), np.int64)}
         for _ in range(_MAX_HOPS):
-            found = defaultdict(list)
+            offsets = defaultdict(list)
             for snapshot in self._snapshots:
                 if (via := next((id_ for id_ in known if id_ in snapshot), None)) is not None:
                     now = int(_shifted(known[via], np.array([snapshot[via]]))[0])
                     for id_ in snapshot.keys() - known.keys() if abs(now) < MAX_NS else ():
-                        found[id_].append((snapshot[id_], now - snapshot[id_]))
-            if not found:
+                        offsets[id_].append((snapshot[id_], now - snapshot[id_]))
+            if not offsets:
                 break
-            known |= {id_: np.array(sorted(rows), np.int64) for id_, rows in found.items()}
+            known |= {id_: np.array(sorted(rows), np.int64) for id_, rows in offsets.items()}
         return known
 
     def convert(self, clock: Ints, time_ns: Ints) -> tuple[Ints, int | None]:

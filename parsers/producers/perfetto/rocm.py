@@ -34,8 +34,8 @@ def matches(draft: Draft) -> bool:
 
 
 def _table(category: str) -> str:
-    found = _CATEGORY.fullmatch(category)
-    return "" if not found else records.CALLS if found[1].endswith("_api") else found[1]
+    match = _CATEGORY.fullmatch(category)
+    return "" if not match else records.CALLS if match[1].endswith("_api") else match[1]
 
 
 def _correlation(draft: Draft, flow_rows: Ints, flow: Ints) -> Ints:
@@ -70,20 +70,20 @@ def _add(draft: Draft, process: Process, table: str, rows: Ints, correlation: In
     def agent(name: str) -> Ints:
         return _converted(draft, name, rows, process.agent_key)
 
-    found = {"row": rows, "correlation": correlation[rows]}
+    columns = {"row": rows, "correlation": correlation[rows]}
     if table == records.KERNELS:
-        found["agent"] = np.where(draft.arg("agent").has(rows), agent("agent"), agent("node_id"))
-        found["queue"] = draft.arg("queue").ints(rows)
-        found["shared_memory"] = draft.arg("group_segment_size").ints(rows)
-        found |= _sizes(draft, rows)
+        columns["agent"] = np.where(draft.arg("agent").has(rows), agent("agent"), agent("node_id"))
+        columns["queue"] = draft.arg("queue").ints(rows)
+        columns["shared_memory"] = draft.arg("group_segment_size").ints(rows)
+        columns |= _sizes(draft, rows)
     if table == records.COPIES:
-        found |= {"source": agent("src_agent"), "target": agent("dst_agent")}
-        found["bytes"] = draft.arg("copy_bytes").ints(rows)
+        columns |= {"source": agent("src_agent"), "target": agent("dst_agent")}
+        columns["bytes"] = draft.arg("copy_bytes").ints(rows)
     if table != records.CALLS:
-        found["stream"] = draft.arg("stream_id").ints(rows)
-        unknown = int((found["agent" if table == records.KERNELS else "target"] == ABSENT).sum())
+        columns["stream"] = draft.arg("stream_id").ints(rows)
+        unknown = int((columns["agent" if table == records.KERNELS else "target"] == ABSENT).sum())
         draft.diagnostics.add("inconsistent_record", unknown, detail="work has no agent")
-    process.add(table, **found)
+    process.add(table, **columns)
 
 
 def interpret(draft: Draft, flow_rows: Ints, flow: Ints, options: ReadOptions) -> None:

@@ -155,25 +155,25 @@ class _Reader:
         if names is None:
             draft.diagnostics.add("dropped_event", len(next(iter(cells.values()))))
             return
-        found: dict[str, Ints | int] = {"start": ABSENT, "end": ABSENT}
-        found["name"] = draft.names.ids(map(str.strip, names))
+        columns: dict[str, Ints | int] = {"start": ABSENT, "end": ABSENT}
+        columns["name"] = draft.names.ids(map(str.strip, names))
         for name, headings in _NUMBERS.items():
             if name in wanted and (heading := next((h for h in headings if h in cells), None)):
-                found[name] = _ints(cells[heading])
+                columns[name] = _ints(cells[heading])
         for name, heading in _AGENTS.items():
             if name in wanted and heading in cells:
-                found[name] = agent = _by_value(cells[heading], process.agent_key)
+                columns[name] = agent = _by_value(cells[heading], process.agent_key)
                 unknown = int((agent == ABSENT).sum()) * (table != records.ALLOCATIONS)
                 draft.diagnostics.add("inconsistent_record", unknown, detail="work has no agent")
         if table != records.CALLS:
             # A row without a name is no record: it may be a total that someone added.
-            found["start"] = np.where(_by_value(names, bool), found["start"], ABSENT)
+            columns["start"] = np.where(_by_value(names, bool), columns["start"], ABSENT)
         if table == records.CALLS:
-            found["category"] = draft.categories.ids(cells.get("domain", [""] * len(names)))
+            columns["category"] = draft.categories.ids(cells.get("domain", [""] * len(names)))
             process.pid = process.pid or non_negative(cells.get("process_id", [0])[0]) or 0
         if table == records.ALLOCATIONS:
-            found["is_free"] = _by_value(names, lambda name: name.endswith("FREE"))
-        process.add(table, **found)
+            columns["is_free"] = _by_value(names, lambda name: name.endswith("FREE"))
+        process.add(table, **columns)
 
 
 def _rows(cells: Cells) -> Iterator[dict[str, str]]:

@@ -111,23 +111,23 @@ class _Reader:
         return list(self._processes.values())
 
     def _select(self, table: str, names: str) -> Columns:
-        found = self._run.ints(table, f"start! end! pid tid event_id {names}")
-        return self._resolved(found)
+        columns = self._run.ints(table, f"start! end! pid tid event_id {names}")
+        return self._resolved(columns)
 
-    def _resolved(self, found: Columns) -> Columns:
+    def _resolved(self, columns: Columns) -> Columns:
         """`correlation_id` is the user's own id. Work shares `stack_id` with its launch."""
-        event = join(self._events["id"], found["event_id"])
-        thread = join(self._threads["id"], found["tid"])
-        return found | {
+        event = join(self._events["id"], columns["event_id"])
+        thread = join(self._threads["id"], columns["tid"])
+        return columns | {
             "correlation": take(self._events["stack_id"], event),
             "category": take(self._events["category_id"], event),
-            "thread": np.where(thread >= 0, take(self._threads["tid"], thread), found["tid"]),
+            "thread": np.where(thread >= 0, take(self._threads["tid"], thread), columns["tid"]),
         }
 
-    def _add(self, table: str, found: Columns, **columns: Ints) -> None:
+    def _add(self, table: str, selected: Columns, **columns: Ints) -> None:
         shared = ("start", "end", *{"thread", "correlation"}.intersection(records.COLUMNS[table]))
-        columns |= {name: found[name] for name in shared}
-        for pid, at in groups(found["pid"]):
+        columns |= {name: selected[name] for name in shared}
+        for pid, at in groups(selected["pid"]):
             self._processes.setdefault(pid, Process()).add(table, **where(columns, at))
 
     def _marks(self) -> Columns:
@@ -135,10 +135,10 @@ class _Reader:
         samples = self._run.ints("sample", "track_id timestamp event_id")
         tracks = self._run.ints("track", "id pid tid name_id")
         track = join(tracks.pop("id"), samples["track_id"])
-        found = {name: take(column, track) for name, column in tracks.items()}
+        marks = {name: take(column, track) for name, column in tracks.items()}
         times = dict.fromkeys(("start", "end"), samples["timestamp"])
-        found = self._resolved(found | times | {"event_id": samples["event_id"]})
-        return where(found, self._is_marker(found["category"]))
+        marks = self._resolved(marks | times | {"event_id": samples["event_id"]})
+        return where(marks, self._is_marker(marks["category"]))
 
     def _is_marker(self, category: Ints) -> Any:
         markers = [id_ for id_, text in self._strings.items() if rules.is_marker(text)]
@@ -146,67 +146,67 @@ class _Reader:
 
     def _add_regions(self) -> None:
         draft, regions, marks = self._draft, self._select("region", "name_id"), self._marks()
-        found = {name: np.append(regions[name], marks[name]) for name in regions}
-        name = string_ids(draft, self._strings, found["name_id"])
+        calls = {name: np.append(regions[name], marks[name]) for name in regions}
+        name = string_ids(draft, self._strings, calls["name_id"])
         # A range is named for the ROCTx function, and its text is in the event.
-        ranges = np.flatnonzero(self._is_marker(found["category"]))
+        ranges = np.flatnonzero(self._is_marker(calls["category"]))
         if ranges.size:
             more = self._run.texts("event", "id! extdata")
-            for at, event in zip(ranges.tolist(), found["event_id"][ranges].tolist(), strict=True):
+            for at, event in zip(ranges.tolist(), calls["event_id"][ranges].tolist(), strict=True):
                 if message := _json(more.get(event, "{}")).get("message"):
                     name[at] = draft.names.id(label(message))
-        group, first = factorize(found["category"])
-        texts = (self._strings.get(id_, UNNAMED) for id_ in found["category"][first].tolist())
-        self._add(records.CALLS, found, name=name, category=draft.categories.ids(texts)[group])
+        group, first = factorize(calls["category"])
+        texts = (self._strings.get(id_, UNNAMED) for id_ in calls["category"][first].tolist())
+        self._add(records.CALLS, calls, name=name, category=draft.categories.ids(texts)[group])
 
     def _add_kernels(self) -> None:
         run, columns = self._run, "agent_id! kernel_id! queue_id stream_id group_segment_size"
-        found = self._select("kernel_dispatch", f"{columns} {' '.join(SIZES)}")
+        kernels = self._select("kernel_dispatch", f"{columns} {' '.join(SIZES)}")
         names = run.texts("info_kernel_symbol", "id! kernel_name")
         names |= {k: v for k, v in run.texts("info_kernel_symbol", "id! display_name").items() if v}
         symbols = run.ints("info_kernel_symbol", "id! arch_vgpr_count")
-        symbol = join(symbols["id"], found["kernel_id"])
+        symbol = join(symbols["id"], kernels["kernel_id"])
         self._draft.diagnostics.add(
             "inconsistent_record", int((symbol < 0).sum()), detail="a kernel has no name"
         )
         self._add(
             records.KERNELS,
-            found,
-            name=string_ids(self._draft, names, found["kernel_id"]),
-            agent=found["agent_id"],
-            queue=found["queue_id"],
-            stream=found["stream_id"],
-            shared_memory=found["group_segment_size"],
+            kernels,
+            name=string_ids(self._draft, names, kernels["kernel_id"]),
+            agent=kernels["agent_id"],
+            queue=kernels["queue_id"],
+            stream=kernels["stream_id"],
+            shared_memory=kernels["group_segment_size"],
             registers=take(symbols["arch_vgpr_count"], symbol),
-            **{name: found[name] for name in SIZES},
+            **{name: kernels[name] for name in SIZES},
         )
 
     def _add_copies(self) -> None:
-        found = self._select("memory_copy", "name_id src_agent_id dst_agent_id size stream_id")
+        copies = self._select("memory_copy", "name_id src_agent_id dst_agent_id size stream_id")
         self._add(
             records.COPIES,
-            found,
-            name=string_ids(self._draft, self._strings, found["name_id"]),
-            source=found["src_agent_id"],
-            target=found["dst_agent_id"],
-            stream=found["stream_id"],
-            bytes=found["size"],
+            copies,
+            name=string_ids(self._draft, self._strings, copies["name_id"]),
+            source=copies["src_agent_id"],
+            target=copies["dst_agent_id"],
+            stream=copies["stream_id"],
+            bytes=copies["size"],
         )
 
     def _add_allocations(self) -> None:
-        found = self._select("memory_allocate", "agent_id address size")
+        events = self._select("memory_allocate", "agent_id address size")
         actions = [
             ABSENT if level == "SCRATCH" else {"ALLOC": 0, "FREE": 1}.get(type_, ABSENT)
             for type_, level in self._run.rows("memory_allocate", "type level")
         ]
-        found["is_free"] = np.array(actions, np.int64)
-        found = where(found, found["is_free"] != ABSENT)
+        events["is_free"] = np.array(actions, np.int64)
+        events = where(events, events["is_free"] != ABSENT)
         self._add(
             records.ALLOCATIONS,
-            found,
-            name=np.full(len(found["start"]), self._draft.names.id(UNNAMED)),
-            agent=found["agent_id"],
-            address=found["address"],
-            bytes=found["size"],
-            is_free=found["is_free"],
+            events,
+            name=np.full(len(events["start"]), self._draft.names.id(UNNAMED)),
+            agent=events["agent_id"],
+            address=events["address"],
+            bytes=events["size"],
+            is_free=events["is_free"],
         )

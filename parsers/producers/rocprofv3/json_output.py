@@ -168,31 +168,31 @@ class _Reader:
         for table, values in self._values.items():
             names = (*_SHARED, *_TABLES[table][0])
             matrix = np.frombuffer(values, np.int64).reshape(-1, len(names))
-            found: Columns = dict(zip(names, matrix.T, strict=True))
-            kind, operation = found.pop("kind"), found.pop("operation")
+            columns: Columns = dict(zip(names, matrix.T, strict=True))
+            kind, operation = columns.pop("kind"), columns.pop("operation")
             if table == records.KERNELS:
-                found["name"] = string_ids(draft, self._kernels, kernel := found.pop("kernel"))
+                columns["name"] = string_ids(draft, self._kernels, kernel := columns.pop("kernel"))
                 unnamed = int((~np.isin(kernel, list(self._kernels))).sum())
                 draft.diagnostics.add("inconsistent_record", unnamed, detail="a kernel has no name")
             else:
-                found["name"] = name_ids(draft, self._operation, kind, operation)
+                columns["name"] = name_ids(draft, self._operation, kind, operation)
             if table == records.CALLS:
-                self._name_calls(found, kind)
+                self._name_calls(columns, kind)
             if table == records.ALLOCATIONS:
-                del found["correlation"]
+                del columns["correlation"]
                 is_free = np.array([name.endswith("FREE") for name in draft.names.values], int)
-                found["is_free"] = is_free[found["name"]]
-            self.process.add(table, **found)
+                columns["is_free"] = is_free[columns["name"]]
+            self.process.add(table, **columns)
         return self.process
 
-    def _name_calls(self, found: Columns, kind: Ints) -> None:
+    def _name_calls(self, columns: Columns, kind: Ints) -> None:
         draft, (group, first) = self._draft, factorize(kind)
         domains = [label(self._kind(each).get("kind")) for each in kind[first].tolist()]
-        found["category"] = draft.categories.ids(domains)[group]
+        columns["category"] = draft.categories.ids(domains)[group]
         is_marker = np.array([bool(rules.is_marker(domain)) for domain in domains], bool)[group]
         for at in np.flatnonzero(is_marker).tolist():
-            if message := self._messages.get(int(found["correlation"][at])):
-                found["name"][at] = draft.names.id(message)
+            if message := self._messages.get(int(columns["correlation"][at])):
+                columns["name"][at] = draft.names.id(message)
 
 
 def _processes(file: TraceFile, draft: Draft, header_only: bool) -> list[Process]:

@@ -81,10 +81,10 @@ class Process:
 
     def agent_key(self, spelled: Any) -> int:
         """Of an agent as CSV and Perfetto spell it: 1, "Agent 1", "Agent-1" or "GPU 0"."""
-        found = _AGENT.fullmatch(label(spelled).strip())
-        if not found:
+        match = _AGENT.fullmatch(label(spelled).strip())
+        if not match:
             return ABSENT
-        type_, number = found["type"].upper(), int(found["number"])
+        type_, number = match["type"].upper(), int(match["number"])
         key = _FIRST_KEY.get(type_, 0) + number
         if type_ in _FIRST_KEY:
             self.agents.setdefault(key, Agent.of(type_ == "GPU", number, {}))

@@ -91,21 +91,21 @@ class _Builder:
 
     def _take(self, table: str) -> Columns:
         """A table's records, each with its `row`."""
-        draft, found = self.draft, self.process.take(table)
-        if "row" not in found:
-            lane = lane_ids(draft, self._host_lane, found.get("thread", found["name"] * 0))
+        draft, columns = self.draft, self.process.take(table)
+        if "row" not in columns:
+            lane = lane_ids(draft, self._host_lane, columns.get("thread", columns["name"] * 0))
             rows = add_slices(
-                draft, table, found["start"], found["end"], found["name"], lane, Role.OP
+                draft, table, columns["start"], columns["end"], columns["name"], lane, Role.OP
             )
-            draft.category_id[rows] = found.get("category", draft.categories.id(table))
-            found["row"] = rows
-        if (ids := found.get("correlation")) is not None:
+            draft.category_id[rows] = columns.get("category", draft.categories.id(table))
+            columns["row"] = rows
+        if (ids := columns.get("correlation")) is not None:
             # Ids count from 1.
-            draft.correlation[found["row"]] = np.where(
+            draft.correlation[columns["row"]] = np.where(
                 (ids > 0) & (ids < _MAX_CORRELATION), ids, -1
             )
-        self.rows = np.append(self.rows, found["row"])
-        return found
+        self.rows = np.append(self.rows, columns["row"])
+        return columns
 
     def _host_lane(self, thread: int) -> Lane:
         process, thread = self.process, self.process.pid if thread == ABSENT else thread
@@ -132,7 +132,7 @@ class _Builder:
             "collective_name",
             rows,
             draft.name_id[rows],
-            lambda name: (found := NCCL_CALL.fullmatch(names[name])) and found[1],
+            lambda name: (match := NCCL_CALL.fullmatch(names[name])) and match[1],
         )
         draft.set_arg("collective_name", rows, operation)
 
@@ -185,15 +185,15 @@ class _Builder:
         draft.correlation[rows[~work]] = -1
         set_ints(draft, "bytes", rows, copies["bytes"])
 
-    def _allocations(self, found: Columns) -> None:
+    def _allocations(self, events: Columns) -> None:
         """The driver's. A free has only its address."""
-        draft, rows, is_free = self.draft, found["row"], found["is_free"] > 0
+        draft, rows, is_free = self.draft, events["row"], events["is_free"] > 0
         if not rows.size:
             return
-        made = allocation_of(found["address"], draft.start_ns[rows], is_free)
-        size, agent = (np.where(made >= 0, found[n][made], found[n]) for n in ("bytes", "agent"))
+        made = allocation_of(events["address"], draft.start_ns[rows], is_free)
+        size, agent = (np.where(made >= 0, events[n][made], events[n]) for n in ("bytes", "agent"))
         mark_allocations(draft, rows, size, is_free)
-        set_ints(draft, "addr", rows, found["address"])
+        set_ints(draft, "addr", rows, events["address"])
         draft.set_arg("allocator", rows, coded_column("allocator", rows, agent, self._allocator))
 
     def _allocator(self, agent: int) -> str | None:

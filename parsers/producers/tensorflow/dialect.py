@@ -32,9 +32,9 @@ class TensorFlow(Chrome):
         super().__init__(events)
         used = {s.pid for s in events.signatures if s.phase == "X"}
         self._streams = {
-            pid: (found["device"], found["stream"])
+            pid: (match["device"], match["stream"])
             for pid, name in events.process_names.items()
-            if pid in used and (found := _DEVICE_LANE.search(name))
+            if pid in used and (match := _DEVICE_LANE.search(name))
         }
         self._numbered = {device for device, stream in self._streams.values() if stream.isdigit()}
 

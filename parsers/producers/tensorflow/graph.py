@@ -83,9 +83,9 @@ class Graph:
 
     def source(self, text: str, time_ns: int, but: Run | None = None) -> tuple[Run, int] | None:
         """The run behind `node`, `node:1` or `^node` at that time, and the slot (-1: control)."""
-        found = _TENSOR_NAME.fullmatch(text)
-        assert found is not None
-        control, node, slot = found.groups()
+        match = _TENSOR_NAME.fullmatch(text)
+        assert match is not None
+        control, node, slot = match.groups()
         runs = self._by_node.get(node) or self._by_node.get(_TRANSFER.sub("", node), [])
         begun = bisect_right(runs, time_ns, key=lambda run: run.start_ns)
         for run in reversed(runs[max(begun - 2, 0) : begun]):
@@ -108,7 +108,7 @@ def add_graph(events: Events, draft: Draft, ops: Ints) -> None:
     graph = Graph(draft, ops)
     by_row = {run.row: run for run in graph.runs}
     numbered = (re.fullmatch(r"input([0-9]{1,9})", name) for name in draft.args)
-    for _, name in sorted((int(found[1]), found[0]) for found in numbered if found):
+    for _, name in sorted((int(match[1]), match[0]) for match in numbered if match):
         column = draft.args[name]
         for row, text in zip(column.rows.tolist(), column.values(), strict=True):
             if row in by_row:
@@ -120,8 +120,8 @@ def add_graph(events: Events, draft: Draft, ops: Ints) -> None:
 
 
 def _set_args(draft: Draft, rows: Ints, args: list[dict[str, Any]]) -> None:
-    for name in dict.fromkeys(name for found in args for name in found):
-        draft.set_arg(name, rows, [found.get(name) for found in args])
+    for name in dict.fromkeys(name for of_row in args for name in of_row):
+        draft.set_arg(name, rows, [of_row.get(name) for of_row in args])
 
 
 def _node_args(run: Run) -> dict[str, Any]:

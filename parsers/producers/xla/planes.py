@@ -82,8 +82,8 @@ def _whole_fields(line: memoryview) -> int:
     """How many bytes of a damaged line are fields that a line can have."""
     at = 0
     try:
-        while (found := wire.field_at(line, at))[0] in _LINE_FIELDS and found[3] <= len(line):
-            at = found[3]
+        while (parsed := wire.field_at(line, at))[0] in _LINE_FIELDS and parsed[3] <= len(line):
+            at = parsed[3]
     except wire.FramingError:
         pass
     return at
@@ -184,8 +184,8 @@ class Space:
     def _find_plane(self) -> bool:
         """Move to the next bytes that look like the start of a plane."""
         while data := self._stream.peek(_BLOCK_BYTES):
-            if found := _PLANE_START.search(data):
-                self._stream.advance(found.start())
+            if match := _PLANE_START.search(data):
+                self._stream.advance(match.start())
                 return True
             self._stream.advance(len(data) - 128 * (len(data) == _BLOCK_BYTES))
         return False

@@ -48,13 +48,13 @@ class Device(NamedTuple):
     @classmethod
     def of(cls, plane: str, lines: Collection[str]) -> "Device | None":
         """From the names of a plane and of its lines that have events. None for the host."""
-        found = DEVICE.fullmatch(plane)
-        if not found or found["type"] == "CPU":
+        match = DEVICE.fullmatch(plane)
+        if not match or match["type"] == "CPU":
             return None
-        type_, index = found["type"], found["index"]
-        parts = found["host"], index if type_ in ("GPU", "TPU") else f"{type_}:{index}"
+        type_, index = match["type"], match["index"]
+        parts = match["host"], index if type_ in ("GPU", "TPU") else f"{type_}:{index}"
         finest = next((line for line in _FINEST_LANES if line in lines and type_ == "TPU"), None)
-        return cls(" ".join(" ".join((*parts, found["core"])).split()), type_, finest)
+        return cls(" ".join(" ".join((*parts, match["core"])).split()), type_, finest)
 
     def place(self, line: str) -> tuple[Role, Lane]:
         if stream := _STREAM.match(line):
@@ -112,8 +112,8 @@ def _shapes(text: Any) -> tuple[list[list[int]] | None, list[str] | None]:
 
 
 def _size(details: Any) -> int | None:
-    found = re.search(r"\b(?:size|num_bytes):(\d+)", label(details))
-    return as_int(found[1]) if found else None
+    match = re.search(r"\b(?:size|num_bytes):(\d+)", label(details))
+    return as_int(match[1]) if match else None
 
 
 def _describe_work(draft: Draft, work: Ints) -> None:
@@ -168,8 +168,10 @@ def _mark_device_steps(draft: Draft) -> None:
     on_steps = draft.where_lane(lambda lane: lane.thread.split(" - ")[0] == "Steps")
     timed = (draft.start_ns != NO_TIME) & (draft.duration_ns >= 0)
     rows = np.flatnonzero(on_steps & timed & (draft.role == Role.DEVICE_ANNOTATION))
-    found = (re.search(r"([0-9]{1,18})$", draft.names.values[name]) for name in draft.name_id[rows])
-    number = np.array([int(match[1]) if match else -1 for match in found], np.int64)
+    matches = (
+        re.search(r"([0-9]{1,18})$", draft.names.values[name]) for name in draft.name_id[rows]
+    )
+    number = np.array([int(match[1]) if match else -1 for match in matches], np.int64)
     if (number >= 0).all() and len(factorize(draft.lane_id[rows], number)[1]) == len(rows):
         order = np.argsort(draft.start_ns[rows], kind="stable")
         rows, number = rows[order], number[order]

@@ -60,8 +60,10 @@ class _Facts:
         name = label(stats.get("device_type_string") or stats.get("gpu_device_name"))
         if name or major:
             capability = f"{major}.{minor or 0}" if major else None
-            found = DeviceProperties(device.name, name, capability, cores or None, memory or None)
-            self._properties[device.name] = found
+            properties = DeviceProperties(
+                device.name, name, capability, cores or None, memory or None
+            )
+            self._properties[device.name] = properties
         rates = {key: stats.get(stat) for key, stat in _PEAKS.items()}
         if peaks := {k: v for k, v in rates.items() if isinstance(v, int | float) and 1 <= v < 1e9}:
             self._peaks[device.name] = peaks
