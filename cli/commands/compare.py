@@ -63,7 +63,7 @@ def _gate(
     from tracegraph.cli import streams
     from tracegraph.core.base.errors import UsageError
     from tracegraph.core.compare.metrics import PEAK
-    from tracegraph.core.compare.rules import Rule, gate_rules
+    from tracegraph.core.compare.rules import GateRule, gate_rules
 
     # An empty value, as from an unset variable, must be an error and not "no baseline".
     if baseline == "":
@@ -73,7 +73,7 @@ def _gate(
     for target in sides.targets:
         streams.check_target(target, filter(None, [config.baseline]))
     base = None if path is None else sides.open([path], is_baseline_option=True)
-    stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
+    stated = [GateRule.parse(text) for text in (*config.budgets, *config.rules)]
     if new.is_snapshot:
         skipped = []
         if base is not None and baseline is None and not base.is_snapshot:

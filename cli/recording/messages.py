@@ -9,7 +9,7 @@ from tracegraph.cli.recording import roster
 from tracegraph.cli.recording.agent import flags, protocol
 from tracegraph.cli.recording.agent.protocol import Settings, Status
 from tracegraph.cli.recording.readiness import stepping
-from tracegraph.cli.recording.supervisor import Outcome
+from tracegraph.cli.recording.supervisor import FinishedProgram
 from tracegraph.core.base.units import plural
 from tracegraph.core.job.presence import ranges_text
 
@@ -17,12 +17,12 @@ from tracegraph.core.job.presence import ranges_text
 Message = tuple[str, str]
 
 
-def analysable(outcome: Outcome) -> list[Status]:
+def analysable(outcome: FinishedProgram) -> list[Status]:
     """The processes whose trace has a whole step."""
     return [s for s in stepping(outcome.statuses) if s.trace and s.steps_recorded]
 
 
-def is_usable(outcome: Outcome) -> bool:
+def is_usable(outcome: FinishedProgram) -> bool:
     """Whether it may replace an earlier recording: every rank has a step, and none was cut off."""
     ranks = stepping(outcome.statuses)
     stepped = [status for status in ranks if status.steps_seen]
@@ -34,7 +34,7 @@ def is_usable(outcome: Outcome) -> bool:
     return ended_well or all(status.state == protocol.COMPLETE for status in stepped)
 
 
-def explain(outcome: Outcome, settings: Settings, directory: Path) -> list[Message]:
+def explain(outcome: FinishedProgram, settings: Settings, directory: Path) -> list[Message]:
     messages = [
         *_files(outcome, settings, directory),
         *_cautions(outcome, settings),
@@ -53,7 +53,7 @@ def _place(directory: Path, names: Sequence[str]) -> str:
     return str(directory / names[0]) if len(names) == 1 else f"{len(names)} files in {directory}"
 
 
-def _files(outcome: Outcome, settings: Settings, directory: Path) -> Iterator[Message]:
+def _files(outcome: FinishedProgram, settings: Settings, directory: Path) -> Iterator[Message]:
     if whole := analysable(outcome):
         first = whole[0]
         steps = plural(min(status.steps_recorded for status in whole), "step")
@@ -83,7 +83,7 @@ def _files(outcome: Outcome, settings: Settings, directory: Path) -> Iterator[Me
         yield "warning" if failed else "note", f"{what}: tracegraph memory {path}"
 
 
-def _cautions(outcome: Outcome, settings: Settings) -> Iterator[Message]:
+def _cautions(outcome: FinishedProgram, settings: Settings) -> Iterator[Message]:
     for status in outcome.statuses:
         yield from (("warning", warning) for warning in status.warnings)
     whole = analysable(outcome)
@@ -101,7 +101,7 @@ def _ranks_text(ranks: Sequence[int]) -> str:
     return f"{'rank' if len(ranks) == 1 else 'ranks'} {ranges_text(ranks)}"
 
 
-def _missing_ranks(outcome: Outcome) -> Iterator[Message]:
+def _missing_ranks(outcome: FinishedProgram) -> Iterator[Message]:
     if not analysable(outcome):
         return
     ranks = stepping(outcome.statuses)
@@ -119,7 +119,7 @@ def _missing_ranks(outcome: Outcome) -> Iterator[Message]:
         )
 
 
-def _ending(outcome: Outcome) -> str:
+def _ending(outcome: FinishedProgram) -> str:
     if outcome.interrupted:
         return "was interrupted"
     if outcome.stopped:
@@ -130,7 +130,7 @@ def _ending(outcome: Outcome) -> str:
     return f"was killed by {names.get(-outcome.exit_code, f'signal {-outcome.exit_code}')}"
 
 
-def _shortfall(outcome: Outcome, settings: Settings) -> Iterator[Message]:
+def _shortfall(outcome: FinishedProgram, settings: Settings) -> Iterator[Message]:
     """Why there is less than was asked for, and whether the program failed."""
     ranks, whole = stepping(outcome.statuses), analysable(outcome)
     ending = _ending(outcome)
@@ -177,7 +177,7 @@ def _progress(short: Sequence[Status], settings: Settings, ended_by_itself: bool
     return text
 
 
-def _why_no_step(outcome: Outcome, settings: Settings, ending: str) -> str:
+def _why_no_step(outcome: FinishedProgram, settings: Settings, ending: str) -> str:
     start = f"the program {ending}"
     if flags.PYTHON_STARTED not in outcome.flags:
         return (

@@ -8,7 +8,7 @@ from tracegraph.cli.exit_codes import EXIT_ERROR, EXIT_INTERRUPTED
 from tracegraph.cli.recording import directory as output
 from tracegraph.cli.recording import messages, supervisor
 from tracegraph.cli.recording.agent.protocol import Settings
-from tracegraph.cli.recording.supervisor import Outcome
+from tracegraph.cli.recording.supervisor import FinishedProgram
 from tracegraph.cli.streams import say
 
 
@@ -21,7 +21,7 @@ def record(
     is_replacing = target != directory
     if output.holds_other_files(directory):
         say("note", f"{directory} holds other files. Commands given it will read any traces too.")
-    outcomes: list[Outcome] = []
+    outcomes: list[FinishedProgram] = []
     exit_code = 0
     try:
         for number, folder in enumerate(output.run_directories(target, runs), 1):
@@ -66,7 +66,7 @@ def _say_all(explanation: list[messages.Message]) -> None:
         say(level, text)
 
 
-def _exit_code(outcome: Outcome, explanation: list[messages.Message]) -> int:
+def _exit_code(outcome: FinishedProgram, explanation: list[messages.Message]) -> int:
     if outcome.interrupted:
         return EXIT_INTERRUPTED
     return EXIT_ERROR if any(level == "error" for level, _ in explanation) else 0

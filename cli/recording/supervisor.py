@@ -27,7 +27,7 @@ _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class FinishedProgram:
     statuses: list[Status]
     roster: roster.Roster
     flags: frozenset[str]  # the files in the control directory
@@ -46,7 +46,7 @@ def check_command(command: Sequence[str]) -> None:
         raise UsageError(f"{command[0]}: is no program that can be run. {hint}")
 
 
-def run(command: Sequence[str], settings: Settings) -> Outcome:
+def run(command: Sequence[str], settings: Settings) -> FinishedProgram:
     # In the output directory, which a launcher's other machines must be able to reach anyway.
     with tempfile.TemporaryDirectory(
         prefix=CONTROL_PREFIX, dir=settings.directory, ignore_cleanup_errors=True
@@ -120,7 +120,7 @@ class _Supervisor:
         self._ended_s: float | None = None
         self._said: set[str] = set()
 
-    def run(self) -> Outcome:
+    def run(self) -> FinishedProgram:
         while not self._must_end and (self._child.poll() is None or self._has_orphans_at_work()):
             time.sleep(POLL_S)
             surroundings.reap_orphans(self._child.pid)
@@ -133,7 +133,7 @@ class _Supervisor:
             say("warning", warning)
         self._child.wait()
         surroundings.reap_orphans(self._child.pid)
-        return Outcome(
+        return FinishedProgram(
             statuses=Status.load_all(self._control),
             roster=final_roster,
             flags=frozenset(os.listdir(self._control)),

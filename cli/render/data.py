@@ -29,7 +29,7 @@ def csv_cell(value: Any) -> Any:
         return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
     if not isinstance(value, str):
         return value
-    return "'" * bool(_FORMULA.match(value)) + printable(value)
+    return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
 
 
 def _scalars(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

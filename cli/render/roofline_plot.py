@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracegraph.cli.render.plotting import COLOURS, literal, new_figure
-from tracegraph.cli.views.roofline import UNCONFIRMED, flop_rate, number, op_name, rate_unit
+from tracegraph.cli.views.roofline import flop_rate, marked, number, op_name, rate_unit
 from tracegraph.core.analyses.roofline.results import Roofline, Roofs
 from tracegraph.core.base.units import plural
 from tracegraph.core.semantics.names import shorten
@@ -142,11 +142,11 @@ def _label_roofs(labels: _Labels, roofs: Roofs, markers: Sequence[Any]) -> None:
             yield style | {"xy": (x, x * slope), "xytext": (-2, 5), "color": ROOF_COLOUR}
 
     wanted = [
-        (f"{', '.join(group)}: {flop_rate(peak)}{UNCONFIRMED * unsure}", level_places, peak)
+        (marked(f"{', '.join(group)}: {flop_rate(peak)}", unsure), level_places, peak)
         for (peak, unsure), group in names.items()
     ] + [
         (
-            f"{roof.name}: {number(roof.bandwidth_gbs)} GB/s{UNCONFIRMED * roof.unconfirmed}",
+            marked(f"{roof.name}: {number(roof.bandwidth_gbs)} GB/s", roof.unconfirmed),
             slope_places,
             roof.bandwidth_gbs / 1000,
         )
@@ -226,8 +226,9 @@ def _draw_dots(axes: Any, dots: Sequence[Dot], areas: Sequence[float]) -> None:
 
 
 def _caption(unplaced: int, outside: int) -> str:
-    left_out = [f"{plural(unplaced, 'point')} without FLOPs, bytes or time"] * bool(unplaced)
-    left_out += [f"{plural(outside, 'lesser point')} far below the rest"] * bool(outside)
+    left_out = [f"{plural(unplaced, 'point')} without FLOPs, bytes or time"] if unplaced else []
+    if outside:
+        left_out.append(f"{plural(outside, 'lesser point')} far below the rest")
     return f"Not shown: {'; '.join(left_out)}" if left_out else ""
 
 

@@ -23,7 +23,7 @@ def signed(value: float | None, text: str, tone: Tone | None = None) -> Cell | N
     if value is None:
         return None
     by_sign: Tone = "bad" if value > 0 else "good" if value < 0 else "plain"
-    return Cell(value, "+" * (value > 0) + text, tone=tone or by_sign)
+    return Cell(value, f"+{text}" if value > 0 else text, tone=tone or by_sign)
 
 
 def _metric_row(change: MetricChange) -> list[object]:
@@ -41,9 +41,8 @@ def _metric_row(change: MetricChange) -> list[object]:
 def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Item]:
     columns = [Column(noun), *(Column(t, "number") for t in ("Change", "Percent", "Base", "New"))]
     shown = sorted((c for c in changes if c.base or c.new), key=lambda c: c.verdict not in _TONES)
-    return [Table(title, [*columns, Column("Verdict")], list(map(_metric_row, shown)))] * bool(
-        shown
-    )
+    rows = list(map(_metric_row, shown))
+    return [Table(title, [*columns, Column("Verdict")], rows)] if rows else []
 
 
 def _names(title: str, noun: str, changes: Sequence[NameChange]) -> list[Item]:
@@ -55,10 +54,10 @@ def _names(title: str, noun: str, changes: Sequence[NameChange]) -> list[Item]:
         (Column("New", "ns"), [c.new_ns for c in shown]),
         (Column("Base calls", "number"), [c.base_count for c in shown]),
         (Column("New calls", "number"), [c.new_count for c in shown]),
-        (Column("Status"), [c.status * (c.status != "changed") for c in shown]),
+        (Column("Status"), ["" if c.status == "changed" else c.status for c in shown]),
     ]
     title += f": {counted(len(shown), len(changes), 'change').lower()}"
-    return [filled_table(title, columns, blank=(None, ""))] * bool(shown)
+    return [filled_table(title, columns, blank=(None, ""))] if shown else []
 
 
 def _headline(heading: Heading) -> Text:
@@ -75,7 +74,7 @@ def changes_view(result: Diff, base: str, new: str) -> View:
     steps = [
         replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in result.phases
     ]
-    mixed = ", in an equal mix" * (len(steps) > 1)
+    mixed = ", in an equal mix" if len(steps) > 1 else ""
     blocks: list[Item] = [
         Card(opening),
         *_metrics("Step time by phase and batch size", steps, "Steps"),

@@ -70,10 +70,11 @@ def _problems(part: Part, batch: Batch[Any]) -> str:
     ]
     if not lines:
         return ""
-    more = [f"{len(lines) - MAX_PROBLEMS:,} more are not shown."] * (len(lines) > MAX_PROBLEMS)
+    cut = len(lines) - MAX_PROBLEMS
+    more = [f"{cut:,} more are not shown."] if cut > 0 else []
     items = "".join(f"<li>{_text(part, line)}</li>" for line in lines[:MAX_PROBLEMS] + more)
     return (
-        f'<details id="problems"{" open" * (len(lines) <= OPEN_PROBLEMS)}>'
+        f'<details id="problems"{" open" if len(lines) <= OPEN_PROBLEMS else ""}>'
         f"<summary>{plural(len(lines), 'warning')} about the input</summary>"
         f"<ul>{items}</ul></details>"
     )

@@ -29,10 +29,8 @@ def point_data(part: Part, result: Roofline) -> list[dict[str, Any]]:
 
 
 def _of_roof(point: Point) -> Cell | None:
-    if point.attainable_pct is None:
-        return None
-    mark = views.ABOVE * bool(point.above_roof) + views.APPROXIMATE * point.approximate
-    return Cell(point.attainable_pct, f"{mark}{point.attainable_pct:.1f}%")
+    text = views.share_of_roof(point)
+    return Cell(point.attainable_pct, text) if text else None
 
 
 def _table(title: str, result: Roofline, numbers: Sequence[int]) -> list[Item]:
@@ -56,7 +54,7 @@ def _table(title: str, result: Roofline, numbers: Sequence[int]) -> list[Item]:
         (Column("GB/s", "number"), each("gbs")),
         (Column("Bound"), each("bound")),
     ]
-    return [filled_table(title, columns, blank=(None,))] * bool(points)
+    return [filled_table(title, columns, blank=(None,))] if points else []
 
 
 def roofline_view(result: Roofline) -> View:

@@ -127,19 +127,17 @@ def spans(result: Spans, top: int | None) -> list[Block]:
     shown = [span for span in result.spans if span.path in kept]
     devices = {(d.device, d.clock) for span in shown for d in span.devices}
     columns = [Column("Span", "name"), Column("Calls", "count"), Column("Host", "ns")]
-    columns += [Column("On")] * (len(devices) > 1)
-    columns += [
-        Column("Device", "ns"),
-        Column("Own dev.", "ns"),
-        Column("Kernels", "count", optional=True),
-        Column("Streams", optional=True),
-        Column("Backends", optional=True),
-    ] * bool(devices)
+    if len(devices) > 1:
+        columns.append(Column("On"))
+    if devices:
+        columns += [Column("Device", "ns"), Column("Own dev.", "ns")]
+        columns.append(Column("Kernels", "count", optional=True))
+        columns += [Column("Streams", optional=True), Column("Backends", optional=True)]
     rows = []
     for span in shown:
         host = [Nested(span.name, span.depth), span.count, span.total_host_ns]
         for device in span.devices:
-            on = [device_name(device.device, device.clock)] * (len(devices) > 1)
+            on = [device_name(device.device, device.clock)] if len(devices) > 1 else []
             work = [device.total_busy_ns, device.self_busy_ns, device.total_interval_count]
             rows.append([*host, *on, *work, ",".join(device.streams), ",".join(device.backends)])
             host = ["", "", ""]

@@ -191,9 +191,8 @@ def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
         counts = [change for change in shown if change.metric in COUNTS]
         blocks += _metrics("Counts per iteration, which have no timing noise", counts)
         shown = [change for change in shown if change not in counts]
-    blocks += _metrics(
-        "Medians per iteration" + ", in an equal mix" * (len(result.phases) > 1), shown
-    )
+    mixed = ", in an equal mix" if len(result.phases) > 1 else ""
+    blocks += _metrics(f"Medians per iteration{mixed}", shown)
     if len(result.families) > 1 or not result.kernels:
         blocks += _names("Time per iteration by family", "family", result.families, top)
     blocks += _names("Kernel time per iteration", "kernel", result.kernels, top)
@@ -274,7 +273,7 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
     rows = [
         (
             rule.rule + _view(rule),
-            *[stratum_text(rule.phase, rule.batch_size)] * has_phases,
+            *([stratum_text(rule.phase, rule.batch_size)] if has_phases else []),
             None if rule.base is None else format_value(rule.base, rule.unit),
             format_value(rule.new, rule.unit),
             _percent(rule.change_pct),
@@ -283,7 +282,7 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
         )
         for rule in result.rules
     ]
-    columns = [Column("Rule", "name"), *[Column("Steps")] * has_phases]
+    columns = [Column("Rule", "name"), *([Column("Steps")] if has_phases else [])]
     columns += [
         Column("Base", "number", has_phases),
         Column("New", "number"),

@@ -51,7 +51,8 @@ def failure_blocks(failures: Sequence[Failure], noun: str, top: int | None) -> l
     if not failures:
         return []
     failure = failures[-1]
-    which = f" (the last of {len(failures):,} failures; --json has all)" * (len(failures) > 1)
+    count = len(failures)
+    which = f" (the last of {count:,} failures; --json has all)" if count > 1 else ""
     blocks: list[Block] = [
         Text(f"Out of memory: {failure.verdict}{which}", "bad"),
         Text(failure.explanation),

@@ -16,7 +16,8 @@ SHOWN_MISMATCHES, SHOWN_CULPRITS, SHOWN_SHAPES = 3, 4, 3
 
 def _tensors(sizes: Sequence[Sequence[int]], dtypes: Sequence[str] = ()) -> str:
     shapes = [str(list(shape)) for shape in sizes[:SHOWN_SHAPES]]
-    shapes += ["..."] * (len(sizes) > SHOWN_SHAPES)
+    if len(sizes) > SHOWN_SHAPES:
+        shapes.append("...")
     return " ".join([*shapes, *dict.fromkeys(dtypes)]) or "none"
 
 

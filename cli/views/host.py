@@ -51,7 +51,7 @@ def launches(result: Launches, top: int | None) -> list[Block]:
             (
                 "Launches",
                 f"{plural(result.launch_count, 'call')} for {result.work_count:,} kernels and copies"
-                + unlinked * bool(result.unlinked_count),
+                + (unlinked if result.unlinked_count else ""),
             ),
             (
                 "Call time",

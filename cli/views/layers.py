@@ -30,17 +30,18 @@ def _positions(title: str, positions: Sequence[Position], top: int | None) -> li
     has_ops = any(position.op for position in shown)
     rows = [
         (
-            *(p.position, p.kernel, _family(p, uses[p.kernel]) + "*" * bool(p.other_kernels)),
-            *(p.median_ns, p.share_pct, p.spread_pct, *[p.op] * has_ops),
+            *(p.position, p.kernel, _family(p, uses[p.kernel]) + ("*" if p.other_kernels else "")),
+            *(p.median_ns, p.share_pct, p.spread_pct, *([p.op] if has_ops else [])),
         )
         for p in shown
     ]
     title += f": {counted(len(shown), len(positions), 'position').lower()}"
-    note = Text("* some layers run another kernel here", "faint")
-    return [
-        Table(title, columns + [Column("Op", "name", True)] * has_ops, rows),
-        *[note] * any(position.other_kernels for position in shown),
-    ]
+    if has_ops:
+        columns.append(Column("Op", "name", True))
+    blocks: list[Block] = [Table(title, columns, rows)]
+    if any(position.other_kernels for position in shown):
+        blocks.append(Text("* some layers run another kernel here", "faint"))
+    return blocks
 
 
 def _unusual(layer: UnusualLayer, position_count: int) -> Text:
@@ -54,7 +55,7 @@ def _unusual(layer: UnusualLayer, position_count: int) -> Text:
 
 def _block(block: Layers | LayerBlock, top: int | None) -> list[Block]:
     where = f" in the {block.training_pass} pass" if block.training_pass else ""
-    runs = f"{block.run_count} runs of " * ((block.run_count or 0) > 1)
+    runs = f"{block.run_count} runs of " if (block.run_count or 0) > 1 else ""
     title = (
         f"{runs}{plural(block.layer_count or 0, 'layer')}{where} of {format_ns(block.layer_ns or 0)}, "
         f"{block.share_pct:.0f}% of the work"

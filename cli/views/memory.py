@@ -43,7 +43,7 @@ def _peak(device: DeviceMemory) -> str:
 def _baseline(device: DeviceMemory) -> str:
     if device.baseline_bytes is None:
         return "unknown: the trace has no totals, so the peak is a sum of its events"
-    text = "at least " * (not device.has_totals) + format_bytes(device.baseline_bytes)
+    text = ("" if device.has_totals else "at least ") + format_bytes(device.baseline_bytes)
     if not device.baseline_bytes and device.device == "cpu":
         return f"{text} (PyTorch does not count CPU tensors older than the recording)"
     text += " from before the recording"
@@ -100,7 +100,9 @@ def _holders(title: str, holders: Sequence[Holder], by: str, top: int | None) ->
 def _ops(device: DeviceMemory, top: int | None) -> list[Block]:
     shown = head(device.ops, top, ROWS)
     columns = [Column("Op", "name"), Column("Allocations", "count"), Column("Allocated", "bytes")]
-    columns += [Column("Net", "bytes")] + [Column("Working set", "bytes")] * device.has_accesses
+    columns.append(Column("Net", "bytes"))
+    if device.has_accesses:
+        columns.append(Column("Working set", "bytes"))
     title = f"Allocated in all: {counted(len(shown), len(device.ops), 'op').lower()}"
     return [Table(title, columns, [list(vars(op).values()) for op in shown])] if shown else []
 

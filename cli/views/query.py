@@ -46,7 +46,8 @@ def answer(result: Answer, top: int | None) -> list[Block]:
 def schema(columns: Sequence[ColumnInfo]) -> list[Block]:
     blocks: list[Block] = []
     for view, (text, stored) in {"all": ("Every view has these.", ()), **VIEWS}.items():
-        rest = " It has the columns of slices." * (view != "slices" and "slices" in stored)
-        own = [(each.column, each.meaning) for each in columns if each.view == view]
-        blocks += [Heading(view), Text(text + rest), *[Facts(own)] * bool(own)]
+        rest = " It has the columns of slices." if view != "slices" and "slices" in stored else ""
+        blocks += [Heading(view), Text(text + rest)]
+        if own := [(each.column, each.meaning) for each in columns if each.view == view]:
+            blocks.append(Facts(own))
     return blocks

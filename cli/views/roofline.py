@@ -53,15 +53,12 @@ def op_name(point: Point) -> str:
 
 
 def _roofs(roofs: Roofs) -> list[tuple[str, str]]:
-    def marked(text: str, unconfirmed: bool) -> str:
-        return text + UNCONFIRMED * unconfirmed
-
     used = [roof for roof in roofs.compute if roof.in_use]
     compute = [marked(f"{r.name} {flop_rate(r.peak_tflops)}", r.unconfirmed) for r in used]
     memory = [
         marked(f"{r.name} {number(r.bandwidth_gbs)} GB/s", r.unconfirmed) for r in roofs.memory
     ]
-    notes = [f"divided by {roofs.scale:g}"] * (roofs.scale != 1)
+    notes = [f"divided by {roofs.scale:g}"] if roofs.scale != 1 else []
     if any(roof.unconfirmed for roof in used) or any(roof.unconfirmed for roof in roofs.memory):
         notes.append(f"{UNCONFIRMED} marks an unconfirmed figure")
     listed = ", ".join(compute + memory) + (f" ({'; '.join(notes)})" if notes else "")
@@ -117,6 +114,17 @@ def _totals(total: Overview) -> list[tuple[str, str]]:
     return [row for row in (("Work", work), ("Rate", rate), ("Utilisation", used)) if row[1]]
 
 
+def marked(text: str, unconfirmed: bool) -> str:
+    return text + UNCONFIRMED if unconfirmed else text
+
+
+def share_of_roof(point: Point) -> str | None:
+    if point.attainable_pct is None:
+        return None
+    marks = (ABOVE if point.above_roof else "") + (APPROXIMATE if point.approximate else "")
+    return f"{marks}{point.attainable_pct:.1f}%"
+
+
 _table = partial(filled_table, blank=(None,))
 
 
@@ -129,7 +137,8 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
         return [getattr(point, field) for point in shown]
 
     noun = {"advisor": "loop", "counters": "kernel"}.get(result.source or "", "op")
-    title = counted(len(shown), total.point_count, noun + " shape" * (result.source == "shapes"))
+    each_row = f"{noun} shape" if result.source == "shapes" else noun
+    title = counted(len(shown), total.point_count, each_row)
     order = "FLOPs" if total.time_ns is None else "time"
     title += f", by {order if total.recoverable_ns is None else 'time to win'}"
     if result.coverage:
@@ -137,11 +146,7 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
         title += f": {share:.0f}% of the time"
     ranks = (Column("#", "count"), range(1, len(shown) + 1))
     names = [f"{op_name(point)} {point.shape or ''}".strip() for point in shown]
-    marks = [ABOVE * bool(p.above_roof) + APPROXIMATE * p.approximate for p in shown]
-    reached = [
-        None if point.attainable_pct is None else f"{mark}{point.attainable_pct:.1f}%"
-        for point, mark in zip(shown, marks, strict=True)
-    ]
+    reached = list(map(share_of_roof, shown))
     is_counted, nothing = result.source == "counters", [None] * len(shown)
     ranking: list[tuple[Column, Sequence[Any]]] = [
         ranks,
@@ -164,7 +169,7 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
     ]
     if total.time_ns is None:
         return [_table(f"{title} (figures per call)", ranking + work)]
-    second = "Their work" + ", per call" * (noun != "loop")
+    second = "Their work" if noun == "loop" else "Their work, per call"
     legend = [
         Text(f"{mark} {meaning}", "faint")
         for mark, meaning in LEGEND.items()
@@ -188,7 +193,10 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
         return []
     title = plural(len(result.iterations), "iteration")
     columns: list[tuple[Column, Sequence[Any]]] = [
-        (Column("Iteration"), [f"{row.index}{' (partial)' * row.partial}" for row in shown]),
+        (
+            Column("Iteration"),
+            [f"{row.index}{' (partial)' if row.partial else ''}" for row in shown],
+        ),
         (Column("Wall", "ns"), [row.wall_ns for row in shown]),
         (Column("FLOPs", "flops"), [row.total_flops for row in shown]),
         _rates(result, [row.tflops for row in shown]),

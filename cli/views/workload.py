@@ -45,7 +45,7 @@ def _other_sizes(rows: Sequence[PhaseRow]) -> str:
     low, high = (format_ns(pick(_each(rows, "median_ns"))) for pick in (min, max))
     return (
         f"And {plural(sum(_each(rows, 'count')), f'{rows[0].phase} step')} of "
-        f"{plural(len(rows), 'other size')}, {low}{f' to {high}' * (high != low)}: "
+        f"{plural(len(rows), 'other size')}, {low if high == low else f'{low} to {high}'}: "
         f"{sum(_each(rows, 'share_pct')):.0f}% of the time."
     )
 
@@ -89,7 +89,7 @@ def pass_table(passes: Sequence[PassRow], per_step: bool) -> list[Block]:
         (Column("Host", "ns"), _each(passes, "host_ns")),
         (Column("Launched", "count", True), _each(passes, "launch_count")),
     ]
-    return [filled_table("Passes" + ", per step" * per_step, columns)]
+    return [filled_table("Passes, per step" if per_step else "Passes", columns)]
 
 
 def throughput_facts(rates: Throughput | None) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import groups, percent, sum_by
 from tracegraph.core.base.results import RANKED, NamedTime, time_by_name
+from tracegraph.core.base.units import exact_micros
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps, IdlePieces, enclosing_frame
 from tracegraph.core.derived.selection import Scope, Selection
@@ -68,12 +69,11 @@ def _longest_gaps(scope: Scope, time: DeviceGaps, pieces: IdlePieces) -> tuple[I
         step = np.flatnonzero(
             (steps.start_ns <= middle) & (middle < steps.end_ns) & (steps.index >= 0)
         )
-        micros, nanos = divmod(abs(trace.origin_ns + start), 1000)
         idle_gaps.append(
             IdleGap(
                 start_ns=start,
                 duration_ns=int(length[gap]),
-                timestamp_us=f"{'-' * (trace.origin_ns + start < 0)}{micros}.{nanos:03}",
+                timestamp_us=exact_micros(trace.origin_ns + start),
                 iteration=int(steps.index[step[0]]) if step.size and steps.is_marked else None,
                 cause=Cause(cause).name.lower(),
                 name=time_by_name(time.names, main.label, main.duration)[0].name,

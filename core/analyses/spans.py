@@ -149,7 +149,7 @@ def spans(trace: Trace, selection: Selection | None = None) -> Spans:
     devices = [_device_rows(scope, device, path, path_parent, scoped) for device in scope.devices]
     children = defaultdict(list)
     busy = [
-        sum(d[i].total_busy_ns for d in devices if i in d) * (not count[i]) for i in range(size)
+        0 if count[i] else sum(d[i].total_busy_ns for d in devices if i in d) for i in range(size)
     ]
     for index in sorted(range(size), key=lambda i: (total[i], busy[i], names[paths[i][1]])):
         children[paths[index][0]].append(index)

@@ -78,13 +78,12 @@ def _from_shapes(scope: Scope) -> _Counted | None:
     )
     if measured.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
         return None
-    flops = np.array([(s.flops or 0) * s.matrix for s in measured.samples], float)[
-        measured.call_sample
-    ]
+    per_sample = [(s.flops or 0) if s.matrix else 0 for s in measured.samples]
+    flops = np.array(per_sample, float)[measured.call_sample]
     is_again = trace.pass_of(measured.call_row) == Pass.RECOMPUTE
     by_precision: Counter[str | None] = Counter()
-    for sample in measured.samples:
-        by_precision[sample.precision] += (sample.flops or 0) * sample.count * sample.matrix
+    for sample, each_call in zip(measured.samples, per_sample, strict=True):
+        by_precision[sample.precision] += each_call * sample.count
     if not flops.any():
         return None
     model, again = (float(flops[at].sum()) / len(scope.complete) for at in (~is_again, is_again))

@@ -31,7 +31,7 @@ class Levels:
         """The ends of a range that each lie in one block, and the whole blocks between them."""
         low, high = -(-first // self._width), stop // self._width
         if low > high:
-            return [(first, stop)] * (first < stop), 0, 0
+            return ([(first, stop)] if first < stop else []), 0, 0
         ends = (first, low * self._width), (high * self._width, stop)
         return [(a, b) for a, b in ends if a < b], low, high
 

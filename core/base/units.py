@@ -41,6 +41,11 @@ def format_ns(value: float) -> str:
     return _scaled(value, 1000, ("ns", "us", "ms", "s")) if value else "0"
 
 
+def exact_micros(nanos: int) -> str:
+    """Microseconds to three decimals, as a Chrome trace spells a time."""
+    return f"{'-' if nanos < 0 else ''}{abs(nanos) // 1000}.{abs(nanos) % 1000:03}"
+
+
 def format_bytes(value: float) -> str:
     return _scaled(value, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 

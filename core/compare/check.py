@@ -29,7 +29,7 @@ from tracegraph.core.compare.changes import (
 )
 from tracegraph.core.compare.metrics import BUSY, FLOPS, MAX, MEAN, PEAK, WALL
 from tracegraph.core.compare.phases import MixRow
-from tracegraph.core.compare.rules import OPERATORS, Allowance, Rule, gate_rules
+from tracegraph.core.compare.rules import OPERATORS, Allowance, GateRule, gate_rules
 from tracegraph.core.compare.sides import Method, Side, as_side, measured
 from tracegraph.core.compare.statistics import (
     INCONCLUSIVE,
@@ -88,7 +88,7 @@ def _passes(verdict: str, fail_inconclusive: bool) -> bool:
     return verdict != REGRESSED and not (verdict == INCONCLUSIVE and fail_inconclusive)
 
 
-def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleResult, list[str]]:
+def _budget(rule: GateRule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleResult, list[str]]:
     refusals.require_metric(rule.metric, new)
     (samples, runs), unit = series.for_budget(new, rule.metric), rule.metric.unit
     keeps, value, statistic = OPERATORS[rule.operator], samples.value, rule.metric.statistic
@@ -121,7 +121,7 @@ def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleRes
 
 
 def _without_waiting(
-    rule: Rule, base: Baseline, new: Baseline, allowance: Allowance, change: MetricChange
+    rule: GateRule, base: Baseline, new: Baseline, allowance: Allowance, change: MetricChange
 ) -> tuple[MetricChange, list[str]]:
     """A collective's kernel runs while it waits for other ranks, which turns idle time into busy.
 
@@ -155,7 +155,7 @@ def _without_waiting(
 
 
 def _regression(
-    rule: Rule, steps: phases.Stratum, fail_inconclusive: bool
+    rule: GateRule, steps: phases.Stratum, fail_inconclusive: bool
 ) -> tuple[RuleResult, list[str]]:
     metric, base, new = rule.metric, steps.base, steps.new
     allowance = steps.allowance(metric, rule.allowance)
@@ -196,7 +196,7 @@ def _regression(
 
 
 def _regressions(
-    rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bool
+    rule: GateRule, base: Baseline, new: Baseline, fail_inconclusive: bool
 ) -> tuple[list[RuleResult], list[str]]:
     """One for each group of steps that are alike. Memory is the whole process's."""
     metric = rule.metric
@@ -239,7 +239,7 @@ def _sides(
     return None if baseline is None else sides[0], sides[-1]
 
 
-def _require_rates_in_use(workload: Workload | None, rules: Sequence[Rule]) -> None:
+def _require_rates_in_use(workload: Workload | None, rules: Sequence[GateRule]) -> None:
     names = {rule.metric.name for rule in rules}
     for name, value in vars(workload or Workload()).items():
         users = [metrics.TOKEN_RATE, metrics.MFU] if name == "tokens_per_step" else [metrics.MFU]
@@ -251,7 +251,7 @@ def _require_rates_in_use(workload: Workload | None, rules: Sequence[Rule]) -> N
 def _require_evidence(
     base: Baseline | None,
     new: Baseline,
-    rules: Sequence[Rule],
+    rules: Sequence[GateRule],
     allow_damaged: bool,
     allow_mismatch: bool,
     allow_missing_ranks: bool,

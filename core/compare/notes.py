@@ -10,7 +10,7 @@ from tracegraph.core.compare.baseline import Baseline
 from tracegraph.core.compare.changes import MetricChange
 from tracegraph.core.compare.metrics import MEDIAN, Metric, format_value
 from tracegraph.core.compare.noise import without_outliers
-from tracegraph.core.compare.rules import OPERATORS, Rule
+from tracegraph.core.compare.rules import OPERATORS, GateRule
 from tracegraph.core.compare.statistics import INCONCLUSIVE, MIN_SAMPLES
 from tracegraph.core.job.presence import ranges_text
 
@@ -53,7 +53,7 @@ def flops_are_unseen(base: Baseline | None, new: Baseline) -> bool:
     return after < LEAST_COVERAGE_PCT or (before or 0) - after > COVERAGE_FALL_PCT
 
 
-def occasional_work(rule: Rule, new: Baseline, judged: series.Samples) -> Iterator[str]:
+def occasional_work(rule: GateRule, new: Baseline, judged: series.Samples) -> Iterator[str]:
     if judged.only_occurrences and rule.metric.statistic == MEDIAN:
         values = np.concatenate(series.series(new, rule.metric) or ())
         yield (
@@ -62,7 +62,7 @@ def occasional_work(rule: Rule, new: Baseline, judged: series.Samples) -> Iterat
         )
 
 
-def outside_a_kept_budget(rule: Rule, new: Baseline) -> Iterator[str]:
+def outside_a_kept_budget(rule: GateRule, new: Baseline) -> Iterator[str]:
     """For an upper limit that the median keeps."""
     metric = rule.metric
     if metric.statistic != MEDIAN or not rule.is_upper_limit:
@@ -76,7 +76,7 @@ def outside_a_kept_budget(rule: Rule, new: Baseline) -> Iterator[str]:
         )
 
 
-def hiccup(rule: Rule, base: Baseline, new: Baseline) -> Iterator[str]:
+def hiccup(rule: GateRule, base: Baseline, new: Baseline) -> Iterator[str]:
     """For a limit on growth that is kept, but that the plain mean breaks."""
     metric = rule.metric
     before, after = (np.concatenate(series.series(side, metric) or ()) for side in (base, new))

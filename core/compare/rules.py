@@ -28,7 +28,7 @@ _RULE = re.compile(r"\s*(.+?)\s*(<=|>=|<|>)\s*(\+?)([^<>\]]*)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class GateRule:
     """A budget holds the metric to `limit`. A relative rule lets it grow by `limit`."""
 
     text: str
@@ -39,7 +39,7 @@ class Rule:
     in_percent: bool
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
+    def parse(cls, text: str) -> "GateRule":
         match = _RULE.fullmatch(text)
         if match is None:
             raise UsageError(
@@ -106,14 +106,14 @@ def gate_rules(
     max_regression: str | None,
     has_baseline: bool,
     of_snapshots: bool,
-) -> tuple[list[Rule], list[Rule]]:
+) -> tuple[list[GateRule], list[GateRule]]:
     """The default rules that the user's do not replace, and the user's."""
-    given = [Rule.parse(text) for text in dict.fromkeys(texts)]
+    given = [GateRule.parse(text) for text in dict.fromkeys(texts)]
     limit = DEFAULT_LIMIT_PCT if max_regression is None else parse_percent(max_regression)
     if has_baseline:
         replaced = {(rule.metric.name, rule.metric.statistic) for rule in given if rule.relative}
         default_metrics = (PEAK,) if of_snapshots else (WALL, BUSY)
-        defaults = [Rule.parse(f"{name}<=+{limit:g}%") for name in default_metrics]
+        defaults = [GateRule.parse(f"{name}<=+{limit:g}%") for name in default_metrics]
         return [r for r in defaults if (r.metric.name, r.metric.statistic) not in replaced], given
     relative = [repr(rule.text) for rule in given if rule.relative]
     if relative or max_regression is not None:

@@ -108,7 +108,9 @@ def _cut(names: Ints, opens_layer: Bools, anchors: Ints, period: int) -> Block |
     # Between two anchors that are not a period apart, the odd kernels may lie on either side of the cut.
     for odd in (np.flatnonzero(np.diff(anchors) != period) + 1).tolist():
         other = anchors[odd - 1] - lead + period
-        cuts = [int(start[odd]), *[int(other)] * bool(anchors[odd - 1] < other <= anchors[odd])]
+        cuts = [int(start[odd])]
+        if anchors[odd - 1] < other <= anchors[odd]:
+            cuts.append(int(other))
         start[odd] = max(cuts, key=lambda cut: _fit(padded[cut : cut + 2 * period], usual))
     stop = np.minimum(np.append(start[1:], anchors[-1] - lead + period), len(names))
     places = np.full((len(start), period), -1, np.int64)

@@ -259,7 +259,7 @@ def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...
             )
         matched.append(work[paired])
         verified += int(pairing.verified[paired].sum())
-        shaped += has_shapes * int(paired.sum())
+        shaped += int(paired.sum()) if has_shapes else 0
     rows = np.concatenate(matched)
     match = CaptureMatch(
         paths=tuple(dict.fromkeys(graft.capture.path for graft in grafts)),

@@ -27,4 +27,4 @@ def ranges_text(numbers: Iterable[int], most: int = 8) -> str:
         else:
             runs.append([number, number])
     texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
-    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))
+    return ", ".join([*texts[:most], "..."] if len(texts) > most else texts)

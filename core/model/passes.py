@@ -31,7 +31,7 @@ from tracegraph.core.semantics.roles import Role
 MAX_RECOMPUTING_SHARE = 0.5
 
 
-class Stretches(NamedTuple):
+class BackwardPasses(NamedTuple):
     """In order of time, each with the row that ends it."""
 
     start_ns: Ints
@@ -117,12 +117,12 @@ def optimizer_slices(trace: Recording) -> tuple[Ints, Ints]:
     return trace.memo("optimizer_slices", compute)
 
 
-def backward_passes(trace: Recording) -> Stretches:
+def backward_passes(trace: Recording) -> BackwardPasses:
     """Runs of autograd's nodes, with no forward op or optimizer between them."""
 
-    def compute() -> Stretches:
+    def compute() -> BackwardPasses:
         if not trace.backward_mark.any():
-            return Stretches(no_rows(), no_rows(), no_rows())
+            return BackwardPasses(no_rows(), no_rows(), no_rows())
         nodes = _in_order(trace, _backward_roots(trace))
         steps = optimizer_steps(trace)
         between = np.append(_forward_ops(trace), steps[~in_backward(trace, steps)])
@@ -133,7 +133,7 @@ def backward_passes(trace: Recording) -> Stretches:
         run = np.searchsorted(times, trace.start_ns[nodes])
         first = np.flatnonzero(run_starts(run))
         end = np.maximum.reduceat(trace.end_ns[nodes], first)
-        return Stretches(trace.start_ns[nodes[first]], end, nodes[run_ends(run)])
+        return BackwardPasses(trace.start_ns[nodes[first]], end, nodes[run_ends(run)])
 
     return trace.memo("backward_passes", compute)
 
@@ -159,7 +159,7 @@ def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
     return start[is_rare], end[is_rare]
 
 
-def _forward_stretches(trace: Recording, backward: Stretches) -> tuple[Ints, Ints]:
+def _forward_stretches(trace: Recording, backward: BackwardPasses) -> tuple[Ints, Ints]:
     """Up to each backward pass, from the first forward op since the last pass or update."""
     steps = optimizer_steps(trace)
     ended = np.sort(np.append(backward.end_ns, trace.end_ns[steps]))

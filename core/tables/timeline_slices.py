@@ -99,8 +99,9 @@ def _recorded(scope: Scope, kept: Excerpt) -> Iterator[SliceLane]:
         lane, rows = trace.lanes[lane_id], kept.rows[at]
         is_main = lane_id == scope.host.main_lane
         if lane.device is None:
-            title = f"Thread {lane.thread}" + " (main)" * is_main
-            title += f", {lane.name}" * bool(lane.name and lane.thread not in lane.name)
+            title = f"Thread {lane.thread}" + (" (main)" if is_main else "")
+            if lane.name and lane.thread not in lane.name:
+                title += f", {lane.name}"
             code = np.where(is_library_frame(trace, rows), len(_HOST_TYPES) - 1, trace.role[rows])
         else:
             title, code = f"Device {lane.device}, stream {lane.thread}", trace.kind[rows]

@@ -141,7 +141,7 @@ def test_the_random_programs_exercise_every_kind_of_eviction(tmp_path):
             seen.add("swap" if each.recipe is None else "recompute")
             if each.recipe:
                 seen |= {"chain"} if len(each.recipe.steps) > 1 else set()
-                seen |= {"bundle"} if each.gap.riders else set()
+                seen |= {"bundle"} if each.gap.siblings else set()
                 seen |= {"early"} if each.back < each.gap.need else set()
     assert seen == {"swap", "recompute", "chain", "bundle", "early"}
 

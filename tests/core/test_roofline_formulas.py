@@ -6,7 +6,7 @@ import pytest
 
 import tracegraph
 from tests.support import FIXTURES
-from tracegraph.core.analyses.roofline.formulas import RULES, rule_for
+from tracegraph.core.analyses.roofline.formulas import OP_MODELS, model_for
 from tracegraph.core.analyses.roofline.operands import Inputs, MalformedError, UnrecordedError
 
 COUNTED = json.loads((FIXTURES / "recorded/flops_counted.json").read_text())["flops"]
@@ -37,7 +37,7 @@ def recorded():
 def test_agrees_with_pytorchs_flop_counter(number, case):
     selection = tracegraph.Selection(step_marker="^case ", iterations=number)
     points = tracegraph.roofline(recorded(), selection).points
-    ours = sum(point.flops * point.count for point in points if rule_for(point.name).matrix)
+    ours = sum(point.flops * point.count for point in points if model_for(point.name).matrix)
     assert ours == DIFFERENCES.get(case, int)(COUNTED[case]) > 0
 
 
@@ -51,7 +51,7 @@ def cost(name, *arguments, dtype="float", strides=None):
         types.append(("Scalar" if argument else "") if is_value else kind)
         values.append(argument if is_value else "")
     name = name if "::" in name or name.startswith("triton") else f"aten::{name}"
-    return rule_for(name).cost(Inputs(name, dims, types, strides, values))
+    return model_for(name).cost(Inputs(name, dims, types, strides, values))
 
 
 X, PAD = [4, 8, 10, 10], ("[1, 1]",)
@@ -182,7 +182,7 @@ def test_no_formula_fails_in_any_other_way():
     values = [*"0 1 -1 2 True False [] [0] [1] [2,2] [-3] [True,True] nan [[1]]".split(), "", 1, {}]
     types = ["float", "float", "float", "bool", "TensorList", "Scalar", "", None, []]
     worked_out = set()
-    for name, rule in RULES.items():
+    for name, rule in OP_MODELS.items():
         for _ in range(100):
             count, rank = rng.randint(0, 19), rng.randint(0, 4)
             usual = [rng.choice([0, 1, 2, 2, 2, 2]) for _ in range(rank)]
@@ -196,4 +196,4 @@ def test_no_formula_fails_in_any_other_way():
                 continue
             assert found.flops >= 0 and found.bytes >= 0 and found.operands, name
             worked_out.add(name)
-    assert len(worked_out) > 0.75 * len(RULES)
+    assert len(worked_out) > 0.75 * len(OP_MODELS)

@@ -39,7 +39,7 @@ def _largest(links: Iterable[Link]) -> Link | None:
     return max(links, key=lambda link: len(link.ranks), default=None)
 
 
-class Verdict(NamedTuple):
+class HangCause(NamedTuple):
     code: str
     explanation: str
     remedy: str | None = None
@@ -49,12 +49,12 @@ class Verdict(NamedTuple):
 
 
 def ranks_text(ranks: Collection[int]) -> str:
-    return f"rank{'s' * (len(ranks) != 1)} {ranges_text(sorted(ranks))}"
+    return f"rank{'' if len(ranks) == 1 else 's'} {ranges_text(sorted(ranks))}"
 
 
 def group_text(place: Wait | Mismatch) -> str:
     is_described = place.description not in ("", "undefined")
-    return f"group {place.group}" + f" ({place.description})" * is_described
+    return f"group {place.group}" + (f" ({place.description})" if is_described else "")
 
 
 def wait_text(wait: Wait) -> str:
@@ -64,7 +64,7 @@ def wait_text(wait: Wait) -> str:
 
 def _mismatch_verdict(
     mismatches: Sequence[tuple[Mismatch, int | None]], absent: set[int]
-) -> Verdict:
+) -> HangCause:
     first, wait = mismatches[0]
     who = "The ranks disagree"
     if first.odd_ranks:
@@ -77,7 +77,7 @@ def _mismatch_verdict(
         text += " It ended on every rank, so it failed or gave wrong results."
     if not first.odd_ranks:
         text += " There is no majority, so the dumps do not show who is wrong."
-    return Verdict(
+    return HangCause(
         f"{first.kind}_mismatch",
         text,
         "Compare the calls below. TORCH_DISTRIBUTED_DEBUG=DETAIL makes PyTorch check each one.",
@@ -87,16 +87,16 @@ def _mismatch_verdict(
     )
 
 
-def _stuck_in_a_mismatch(seen: Evidence) -> Verdict | None:
+def _stuck_in_a_mismatch(seen: Evidence) -> HangCause | None:
     stuck = [pair for pair in seen.mismatches if pair[1] is not None]
     return _mismatch_verdict(stuck, seen.absent) if stuck else None
 
 
-def _other_mismatch(seen: Evidence) -> Verdict | None:
+def _other_mismatch(seen: Evidence) -> HangCause | None:
     return _mismatch_verdict(seen.mismatches, set()) if seen.mismatches else None
 
 
-def _never_arrived(seen: Evidence) -> Verdict | None:
+def _never_arrived(seen: Evidence) -> HangCause | None:
     if not (culprits := seen.absent):
         return None
     lacking = [i for i, wait in enumerate(seen.waits) if not culprits.isdisjoint(wait.absent_ranks)]
@@ -114,10 +114,10 @@ def _never_arrived(seen: Evidence) -> Verdict | None:
         f"Nothing that was recorded holds up {ranks_text(culprits)}. Read the log there, or run "
         "`py-spy dump`: look for an exception, a stuck data loader, or a branch that skips the call."
     )
-    return Verdict(NEVER_ARRIVED, text, remedy, index, culprits)
+    return HangCause(NEVER_ARRIVED, text, remedy, index, culprits)
 
 
-def _deadlock(seen: Evidence) -> Verdict | None:
+def _deadlock(seen: Evidence) -> HangCause | None:
     cycle = in_cycles(seen.links)
     if (link := _largest(cycle)) is None:
         return None
@@ -125,7 +125,7 @@ def _deadlock(seen: Evidence) -> Verdict | None:
     odd = ranks.difference(link.ranks)
     has_majority = len(odd) < len(link.ranks)
     other = next(each for each in cycle if not set(each.ranks).isdisjoint(link.waits_for))
-    return Verdict(
+    return HangCause(
         DEADLOCK,
         f"The ranks wait for each other in a circle: {ranks_text(link.ranks)} in "
         f"{wait_text(seen.waits[link.wait])}, but {ranks_text(other.ranks)} in "
@@ -137,7 +137,7 @@ def _deadlock(seen: Evidence) -> Verdict | None:
     )
 
 
-def _no_dump(seen: Evidence) -> Verdict | None:
+def _no_dump(seen: Evidence) -> HangCause | None:
     """Only where everyone else has arrived. A rank without a dump may just be waiting too."""
     unexplained = [
         link
@@ -149,7 +149,7 @@ def _no_dump(seen: Evidence) -> Verdict | None:
         return None
     wait = seen.waits[link.wait]
     if 2 * len(seen.no_dump) > seen.table.world_size:
-        return Verdict(
+        return HangCause(
             UNKNOWN,
             f"{ranks_text(link.ranks).capitalize()} stopped in {wait_text(wait)}, but most ranks "
             "have no dump, so the cause is unknown.",
@@ -157,7 +157,7 @@ def _no_dump(seen: Evidence) -> Verdict | None:
             link.wait,
         )
     culprits = {rank for each in unexplained for rank in seen.waits[each.wait].no_dump_ranks}
-    return Verdict(
+    return HangCause(
         NO_DUMP,
         f"There is no dump of {ranks_text(culprits)}, and every other member has arrived at "
         f"{wait_text(wait)}.",
@@ -168,7 +168,7 @@ def _no_dump(seen: Evidence) -> Verdict | None:
     )
 
 
-def _unexplained(seen: Evidence) -> Verdict | None:
+def _unexplained(seen: Evidence) -> HangCause | None:
     link = _largest(each for each in seen.links if not each.waits_for)
     if (link := link or _largest(seen.links)) is None:
         return None
@@ -179,14 +179,14 @@ def _unexplained(seen: Evidence) -> Verdict | None:
             f"{stopped}. The ring of {ranks_text(wait.overwritten_ranks)} has wrapped, and no "
             "longer shows whether that call was made."
         )
-        return Verdict(WRAPPED, text, _BIGGER_RING, link.wait, (), wait.overwritten_ranks)
+        return HangCause(WRAPPED, text, _BIGGER_RING, link.wait, (), wait.overwritten_ranks)
     if wait.is_start_overwritten:
         text = f"{stopped}, but the ring has wrapped, and the call where this began may be gone."
-        return Verdict(WRAPPED, text, _BIGGER_RING, link.wait)
+        return HangCause(WRAPPED, text, _BIGGER_RING, link.wait)
     if not wait.has_known_members:
         text = f"{stopped}. The dumps do not list that group's members, so the cause is unknown."
         remedy = "Check whether a rank that waits nowhere belongs to the group."
-        return Verdict(UNKNOWN, text, remedy, link.wait, (), {*seen.idle, *seen.no_dump})
+        return HangCause(UNKNOWN, text, remedy, link.wait, (), {*seen.idle, *seen.no_dump})
     text = f"{stopped}. Every member has arrived, so the dumps blame no rank."
     if wait.not_started_ranks:
         text += f" It has yet to start on the device of {ranks_text(wait.not_started_ranks)}."
@@ -194,10 +194,10 @@ def _unexplained(seen: Evidence) -> Verdict | None:
         "Suspect the network, a device, or an earlier kernel that never ends; NCCL_DEBUG=INFO "
         "helps. If the job was running, this collective may just have been in flight."
     )
-    return Verdict(ALL_ARRIVED, text, remedy, link.wait, (), wait.not_started_ranks)
+    return HangCause(ALL_ARRIVED, text, remedy, link.wait, (), wait.not_started_ranks)
 
 
-def _nothing_unfinished(seen: Evidence) -> Verdict:
+def _nothing_unfinished(seen: Evidence) -> HangCause:
     dumps = seen.table.dumps
     busy = {
         rank
@@ -207,19 +207,19 @@ def _nothing_unfinished(seen: Evidence) -> Verdict:
     }
     if busy:
         text = f"The counters of {ranks_text(busy)} show unfinished work, but its entries are gone."
-        return Verdict(WRAPPED, text, _BIGGER_RING, None, (), busy)
+        return HangCause(WRAPPED, text, _BIGGER_RING, None, (), busy)
     if not any(len(dump) or dump.status for dump in dumps.values()):
         remedy = "Set TORCH_FR_BUFFER_SIZE, to 2000 for instance, before the job starts."
-        return Verdict(UNKNOWN, "The dumps are empty: nothing was recorded.", remedy)
+        return HangCause(UNKNOWN, "The dumps are empty: nothing was recorded.", remedy)
     if seen.no_dump:
         text = f"No rank with a dump is waiting, but there is none of {ranks_text(seen.no_dump)}."
-        return Verdict(UNKNOWN, text, "Gather every rank's dump.", None, (), seen.no_dump)
-    return Verdict(HEALTHY, "No rank is waiting in a recorded call, and the ranks agree on all.")
+        return HangCause(UNKNOWN, text, "Gather every rank's dump.", None, (), seen.no_dump)
+    return HangCause(HEALTHY, "No rank is waiting in a recorded call, and the ranks agree on all.")
 
 
 # The first that applies is the verdict.
 _TESTS = (_stuck_in_a_mismatch, _never_arrived, _deadlock, _no_dump, _other_mismatch, _unexplained)
 
 
-def judge(seen: Evidence) -> Verdict:
+def judge(seen: Evidence) -> HangCause:
     return next(filter(None, (test(seen) for test in _TESTS)), None) or _nothing_unfinished(seen)

@@ -70,7 +70,7 @@ class _Allocator:
         self.peak_ns = int(ledger.time_ns[self.at_peak - 1]) if is_event else scope.start_ns
 
     @cached_property
-    def graph(self) -> graphs.Graph:
+    def graph(self) -> graphs.TensorGraph:
         return graphs.build(self.ledger, self.edges)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.memory.graph import Graph
+from tracegraph.core.analyses.memory.graph import TensorGraph
 from tracegraph.core.analyses.memory.recipes import Recipe
 from tracegraph.core.base.arrays import Ints, run_starts
 
@@ -18,15 +18,15 @@ class UnusedStretch(NamedTuple):
     """A tensor's longest stretch without an access."""
 
     tensor: int
-    size: int  # the riders' bytes included
+    size: int  # the siblings' bytes included
     leave: int  # the point at which the access before it ends
     need: int  # the point at which the access after it begins
     is_read: bool  # else the gap ends at a free, or at the edge of what is known
-    riders: tuple[int, ...] = ()  # other outputs of its op, which go and return with it
+    siblings: tuple[int, ...] = ()  # other outputs of its op, which go and return with it
 
     @property
     def tensors(self) -> tuple[int, ...]:
-        return (self.tensor, *self.riders)
+        return (self.tensor, *self.siblings)
 
 
 class Eviction(NamedTuple):
@@ -46,14 +46,16 @@ class Eviction(NamedTuple):
 class Stretch:
     """The points from `first` to `last` of a graph, which take from `start_ns` to `end_ns`."""
 
-    graph: Graph
+    graph: TensorGraph
     first: int
     last: int
     start_ns: int
     end_ns: int
 
     @classmethod
-    def of(cls, graph: Graph, host_ns: tuple[int, int], window_ns: tuple[int, int]) -> "Stretch":
+    def of(
+        cls, graph: TensorGraph, host_ns: tuple[int, int], window_ns: tuple[int, int]
+    ) -> "Stretch":
         first, stop = np.searchsorted(graph.points.host_ns[1:-1], host_ns).tolist()
         return cls(
             graph=graph, first=first, last=stop + 1, start_ns=window_ns[0], end_ns=window_ns[1]

@@ -62,7 +62,7 @@ class Uses:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Graph:
+class TensorGraph:
     ledger: Ledger
     has_edges: bool
     points: Points
@@ -226,7 +226,7 @@ def _assumed_uses(
     )
 
 
-def build(ledger: Ledger, edges: Edges | None) -> Graph:
+def build(ledger: Ledger, edges: Edges | None) -> TensorGraph:
     rows = owners.graph_rows(ledger.trace)
     points, begin, end = _order(ledger, rows)
     nodes = _nodes(ledger, rows, begin, end, edges)
@@ -241,7 +241,7 @@ def build(ledger: Ledger, edges: Edges | None) -> Graph:
     columns["end"] = np.clip(columns["end"], columns["begin"], died)
     order = np.lexsort((columns["end"], columns["begin"], columns["tensor"]))
     uses = Uses(**{name: column[order] for name, column in columns.items()})
-    return Graph(
+    return TensorGraph(
         ledger=ledger,
         has_edges=edges is not None,
         points=points,
@@ -251,7 +251,7 @@ def build(ledger: Ledger, edges: Edges | None) -> Graph:
     )
 
 
-def working_sets(graph: Graph) -> Ints:
+def working_sets(graph: TensorGraph) -> Ints:
     """For each node, the bytes of its inputs and outputs, while they are all there."""
     uses, tensors, count = graph.uses, graph.tensors, len(graph.nodes.row)
     # What an op leaves behind is an output even if it is not returned, as attention's scores are.
@@ -271,7 +271,7 @@ def working_sets(graph: Graph) -> Ints:
     return total
 
 
-def last_reads(graph: Graph) -> Ints:
+def last_reads(graph: TensorGraph) -> Ints:
     """For each recorded storage, the node of its last recorded access, or -1."""
     uses, node = graph.uses, np.full(len(graph.tensors.size), -1, np.int64)
     np.maximum.at(node, uses.tensor[uses.recorded], uses.node[uses.recorded])

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracegraph.core.analyses.memory.edges import Edges
 from tracegraph.core.analyses.memory.evictions import Eviction, Stretch
-from tracegraph.core.analyses.memory.graph import Graph
+from tracegraph.core.analyses.memory.graph import TensorGraph
 from tracegraph.core.analyses.memory.ledger import host_window, host_windows
 from tracegraph.core.analyses.memory.places import Places
 from tracegraph.core.analyses.memory.planner import Planner
@@ -22,7 +22,9 @@ from tracegraph.core.derived.selection import Scope
 NEAR_PEAK = 0.99
 
 
-def peak_stretch(scope: Scope, graph: Graph, edges: Edges | None) -> tuple[Stretch, int | None]:
+def peak_stretch(
+    scope: Scope, graph: TensorGraph, edges: Edges | None
+) -> tuple[Stretch, int | None]:
     """The iteration that holds the peak, and its number. The whole selection if none does."""
     whole = Stretch.of(graph, host_window(scope), (scope.start_ns, scope.end_ns))
     if not scope.iteration_count:
@@ -54,7 +56,7 @@ def _regions(places: Places, evictions: list[Eviction]) -> list[tuple[int, int, 
     return regions
 
 
-def _modules(graph: Graph, places: Places, evictions: list[Eviction]) -> list[PlannedModule]:
+def _modules(graph: TensorGraph, places: Places, evictions: list[Eviction]) -> list[PlannedModule]:
     groups: dict[tuple[str, str, str | None, str | None], list[Eviction]] = defaultdict(list)
     for first, last, members in _regions(places, evictions):
         groups["recompute", *places.span(first, last)] += members
@@ -79,7 +81,7 @@ def _modules(graph: Graph, places: Places, evictions: list[Eviction]) -> list[Pl
     return sorted(modules, key=lambda row: -row.size_bytes)
 
 
-def _row(graph: Graph, places: Places, eviction: Eviction) -> PlannedEviction:
+def _row(graph: TensorGraph, places: Places, eviction: Eviction) -> PlannedEviction:
     recipe, producer = eviction.recipe, graph.tensors.producer[eviction.gap.tensor]
     return PlannedEviction(
         action="recompute" if recipe else "swap",
@@ -96,7 +98,7 @@ def _row(graph: Graph, places: Places, eviction: Eviction) -> PlannedEviction:
 
 
 def make_plan(
-    scope: Scope, graph: Graph, edges: Edges | None, request: Request, bins: Ints
+    scope: Scope, graph: TensorGraph, edges: Edges | None, request: Request, bins: Ints
 ) -> tuple[Plan, list[int | None]]:
     """The plan, and the bytes that it leaves in each of the timeline's bins."""
     stretch, iteration = peak_stretch(scope, graph, edges)

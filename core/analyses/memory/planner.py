@@ -192,7 +192,7 @@ def _bundle(gaps: list[UnusedStretch]) -> UnusedStretch:
         size=sum(gap.size for gap in gaps),
         leave=max(gap.leave for gap in gaps),
         need=min(gap.need for gap in gaps),
-        riders=tuple(gap.tensor for gap in gaps[1:]),
+        siblings=tuple(gap.tensor for gap in gaps[1:]),
     )
 
 
@@ -230,7 +230,7 @@ class Planner:
     def _bound(self) -> int:
         """The peak that would be left if every eviction were free and instant."""
         level = self._stretch.level
-        gaps = self._stretch.gaps if self._swaps else [g for g, _ in self.ranked if not g.riders]
+        gaps = self._stretch.gaps if self._swaps else [g for g, _ in self.ranked if not g.siblings]
         spans = [(gap.size, gap.leave, gap.need) for gap in gaps]
         size, leave, need = np.array(spans, np.int64).reshape(-1, 3).T
         away = np.cumsum(sum_by(leave, size, len(level)) - sum_by(need, size, len(level)))
@@ -244,7 +244,8 @@ class Planner:
         phases: list[Callable[[], None]] = [lambda: draft.recompute(self.ranked)]
         if self._swaps:
             phases.insert(0 if swap_first else 1, lambda: draft.swap_hidden(gaps))
-            phases += [lambda: draft.swap_stalling(gaps)] * self._allow_stalls
+            if self._allow_stalls:
+                phases.append(lambda: draft.swap_stalling(gaps))
         for phase in phases:
             if draft.peak > target:
                 phase()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.memory.graph import Graph
+from tracegraph.core.analyses.memory.graph import TensorGraph
 
 # A longer chain is most of a forward pass for one tensor, and never worth its time.
 MAX_OPS = 24
@@ -29,7 +29,7 @@ class Recipe(NamedTuple):
 
 
 class Recipes:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TensorGraph) -> None:
         uses, tensors, nodes = graph.uses, graph.tensors, graph.nodes
         self._size, self._died = tensors.size.tolist(), tensors.died.tolist()
         self._producer, self._replayable = tensors.producer.tolist(), nodes.replayable.tolist()
@@ -107,7 +107,7 @@ class Recipes:
         return max(most - sum(int(self._size[target]) for target in targets), 0)
 
 
-def _scratch_bytes(graph: Graph) -> list[int]:
+def _scratch_bytes(graph: TensorGraph) -> list[int]:
     """For each node, the most that its own allocations come to at once."""
     tensors, count = graph.tensors, len(graph.nodes.row)
     own = np.flatnonzero(tensors.producer[: tensors.tracked_count] >= 0)

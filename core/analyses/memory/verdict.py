@@ -75,7 +75,7 @@ class Moment:
         return max(self.segment_bytes - (self.device_free_bytes or 0), 1)
 
 
-class Verdict(NamedTuple):
+class FailureCause(NamedTuple):
     code: str
     explanation: str
     remedy: str
@@ -85,21 +85,21 @@ def _context_bytes(capacity_bytes: int) -> int:
     return max(min(CONTEXT_BYTES, capacity_bytes // 4), int(CONTEXT_SHARE * capacity_bytes))
 
 
-def _oversized(at: Moment) -> Verdict | None:
+def _oversized(at: Moment) -> FailureCause | None:
     if at.requested_bytes <= (at.capacity_bytes or ABSURD_REQUEST_BYTES):
         return None
     bound = f"the device's {format_bytes(at.capacity_bytes)}" if at.capacity_bytes else "1 TiB"
-    return Verdict(
+    return FailureCause(
         OVERSIZED,
         f"The request alone is larger than {bound}.",
         "Check the shapes at this call for an unintended broadcast, or compute it in chunks.",
     )
 
 
-def _driver_had_room(at: Moment) -> Verdict | None:
+def _driver_had_room(at: Moment) -> FailureCause | None:
     if (at.device_free_bytes or 0) < at.segment_bytes + DRIVER_SLACK_BYTES:
         return None
-    return Verdict(
+    return FailureCause(
         UNKNOWN,
         f"The device was not full: it had {format_bytes(at.device_free_bytes or 0)} free. Either "
         "this process has a cap, or another one freed memory just after the failure.",
@@ -107,7 +107,7 @@ def _driver_had_room(at: Moment) -> Verdict | None:
     )
 
 
-def _held_outside(at: Moment) -> Verdict | None:
+def _held_outside(at: Moment) -> FailureCause | None:
     reachable, capacity, evidence = at.reachable_bytes, at.capacity_bytes, None
     if reachable is not None and capacity is not None:
         if capacity - reachable - _context_bytes(capacity) >= at.missing_bytes:
@@ -126,21 +126,21 @@ def _held_outside(at: Moment) -> Verdict | None:
             )
     if evidence is None:
         return None
-    return Verdict(
+    return FailureCause(
         OTHER_PROCESS,
         f"{evidence} outside PyTorch's allocator: by another process, or by a library in this one.",
         _FIND_PROCESS,
     )
 
 
-def _should_have_fitted(at: Moment) -> Verdict | None:
+def _should_have_fitted(at: Moment) -> FailureCause | None:
     """A trace does not say what the driver had free, so a cap looks like another process."""
     capacity, reserved = at.capacity_bytes, at.reserved_bytes
     if at.device_free_bytes is not None or capacity is None or reserved is None:
         return None
     if capacity - reserved - _context_bytes(capacity) < at.segment_bytes:
         return None
-    return Verdict(
+    return FailureCause(
         OTHER_PROCESS,
         f"PyTorch had reserved only {format_bytes(reserved)} of {format_bytes(capacity)}. Unless "
         "this process has a cap, another process or a library held the rest.",
@@ -148,12 +148,12 @@ def _should_have_fitted(at: Moment) -> Verdict | None:
     )
 
 
-def _grown(at: Moment) -> Verdict | None:
+def _grown(at: Moment) -> FailureCause | None:
     least = max(at.missing_bytes, GROWN_SHARE * (at.allocated_bytes or 0))
     if at.leak is None or at.leaked_bytes < least:
         return None
     owner = f", most of all at {at.leak.holders[0].name}" if at.leak.holders else ""
-    return Verdict(
+    return FailureCause(
         GROWTH,
         f"Memory grew by {format_bytes(at.leak.per_iteration_bytes)} a step over "
         f"{plural(at.leak.iteration_count, 'step')}{owner}. What grows held "
@@ -182,7 +182,7 @@ def _defragment(at: Moment, cached: int) -> str:
     return "Segments are expandable already. Allocate long-lived tensors first, or pad to fewer shapes."
 
 
-def _fragmented(at: Moment) -> Verdict | None:
+def _fragmented(at: Moment) -> FailureCause | None:
     cached = at.cached_bytes
     if not cached or cached < FRAGMENTED_SHARE * (at.reserved_bytes or 0):
         return None
@@ -195,7 +195,7 @@ def _fragmented(at: Moment) -> Verdict | None:
         pieces = f"in pieces of at most {format_bytes(largest)}"
     else:
         pieces = "in blocks of another stream, pool or size class"
-    return Verdict(
+    return FailureCause(
         FRAGMENTED,
         f"There was room in all, but the {format_bytes(cached)} that was reserved and unused lay "
         f"{pieces}.",
@@ -203,7 +203,7 @@ def _fragmented(at: Moment) -> Verdict | None:
     )
 
 
-def _full(at: Moment) -> Verdict | None:
+def _full(at: Moment) -> FailureCause | None:
     room, allocated = at.reachable_bytes, at.allocated_bytes
     if allocated is None:
         return None
@@ -212,17 +212,17 @@ def _full(at: Moment) -> Verdict | None:
         usable = at.capacity_bytes - _context_bytes(at.capacity_bytes)
         if allocated + at.segment_bytes <= usable * (1 - FRAGMENTED_SHARE):
             return None
-        return Verdict(FULL, f"{held} device's {format_bytes(at.capacity_bytes)}.", _SHRINK)
+        return FailureCause(FULL, f"{held} device's {format_bytes(at.capacity_bytes)}.", _SHRINK)
     if room is None:
         return None
     if at.requested_bytes > room:
-        return Verdict(
+        return FailureCause(
             UNKNOWN,
             f"The request alone is more than the {format_bytes(room)} that the allocator could "
             "get. Either it is too large for the device, or another process held the memory.",
             "A snapshot does not state the device's size. Give it with --capacity.",
         )
-    return Verdict(
+    return FailureCause(
         FULL,
         f"{held} {format_bytes(room)} that the allocator could get. If the device is much larger "
         "than that, another process held the rest: --capacity tells.",
@@ -237,8 +237,8 @@ _TESTS = (
 )
 
 
-def judge(at: Moment) -> Verdict:
-    return next(filter(None, (test(at) for test in _TESTS)), None) or Verdict(
+def judge(at: Moment) -> FailureCause:
+    return next(filter(None, (test(at) for test in _TESTS)), None) or FailureCause(
         UNKNOWN,
         "The file does not show how much memory was left, or who held it.",
         "Compare the request with what the machine had free at the time.",

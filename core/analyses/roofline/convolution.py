@@ -68,5 +68,6 @@ def backward(inputs: Inputs, gradient: int, data: int, mask: int, transposed: in
     flops = (for_input + for_weight) * _multiply_adds(sliding.elements, weight)
     # Either gradient reads one of the input and the weight, and writes the other's like.
     moved = upstream.bytes + (for_input + for_weight) * total_bytes(source, weight)
-    moved += for_bias * weight.bytes_of(upstream.dims[1])
-    return Cost(flops + for_bias * upstream.elements, moved, (source, weight), not asked)
+    if for_bias:
+        flops, moved = flops + upstream.elements, moved + weight.bytes_of(upstream.dims[1])
+    return Cost(flops, moved, (source, weight), not asked)

@@ -12,7 +12,9 @@ from tracegraph.core.semantics.serving import unnumbered_op
 Formula = Callable[[Inputs], Cost]
 
 
-class Rule(NamedTuple):
+class OpModel(NamedTuple):
+    """An op's formula for FLOPs and bytes, and how to apply it."""
+
     formula: Formula
     matrix: bool = False  # can run on tensor or matrix cores
     wrapper: bool = False  # gives way to the modelled ops of its kind inside it
@@ -215,8 +217,8 @@ _EXPERT_LAYERS: dict[str, Formula] = {
     "vllm::moe_forward vllm::moe_forward_shared": serving.expert_layer
 }
 
-RULES = {
-    name if "::" in name else f"aten::{name}": Rule(formula, **traits)
+OP_MODELS = {
+    name if "::" in name else f"aten::{name}": OpModel(formula, **traits)
     for table, traits in (
         (_MATRIX, {"matrix": True}),
         (_MATRIX_WRAPPERS, {"matrix": True, "wrapper": True}),
@@ -236,10 +238,14 @@ RULES = {
     for name in names.split()
 }
 
-_FUSED = Rule(vector.fused, reads_values=False)
+_FUSED = OpModel(vector.fused, reads_values=False)
 
 
-def rule_for(name: str) -> Rule | None:
-    """An in-place op shares the rule of its plain form."""
-    formula = RULES.get(name) or RULES.get(name.removesuffix("_")) or RULES.get(unnumbered_op(name))
-    return formula or (_FUSED if INDUCTOR_FUSION.match(name) else None)
+def model_for(name: str) -> OpModel | None:
+    """An in-place op shares the model of its plain form."""
+    model = (
+        OP_MODELS.get(name)
+        or OP_MODELS.get(name.removesuffix("_"))
+        or OP_MODELS.get(unnumbered_op(name))
+    )
+    return model or (_FUSED if INDUCTOR_FUSION.match(name) else None)

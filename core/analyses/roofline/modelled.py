@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegraph.core.analyses.ops import op_self_ns, ownerless_labels
-from tracegraph.core.analyses.roofline.formulas import Rule, rule_for
+from tracegraph.core.analyses.roofline.formulas import OpModel, model_for
 from tracegraph.core.analyses.roofline.operands import (
     NOTHING_AROUND,
     UNTYPED,
@@ -71,7 +71,7 @@ _SHOWN_OPERANDS = 3
 class _Form(NamedTuple):
     """A distinct op and inputs, with its cost or the reason that it has none."""
 
-    rule: Rule
+    model: OpModel
     inputs: Inputs
     cost: Cost | str
 
@@ -86,9 +86,9 @@ class _Calls(NamedTuple):
     tf32: Bools
 
 
-def _cost(rule: Rule, inputs: Inputs) -> Cost | str:
+def _cost(model: OpModel, inputs: Inputs) -> Cost | str:
     try:
-        return UNRECORDED if inputs.dims is None else rule.cost(inputs)
+        return UNRECORDED if inputs.dims is None else model.cost(inputs)
     except UnrecordedError:
         return UNRECORDED
     except MalformedError:
@@ -96,16 +96,16 @@ def _cost(rule: Rule, inputs: Inputs) -> Cost | str:
 
 
 def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints, list[_Form]]:
-    """For each row of the trace its form, or -1 where it is no op with a rule among `ops`."""
+    """For each row of the trace its form, or -1 where it is no op with a model among `ops`."""
     used = np.flatnonzero(np.bincount(trace.name_id[ops], minlength=len(trace.names)))
-    rules = {index: rule for index in used.tolist() if (rule := rule_for(trace.names[index]))}
-    ops = ops[np.isin(trace.name_id[ops], list(rules))]
+    models = {index: model for index in used.tolist() if (model := model_for(trace.names[index]))}
+    ops = ops[np.isin(trace.name_id[ops], list(models))]
     name = trace.name_id[ops]
     columns = [trace.arg(arg) for arg in SHAPE_ARGS]
     *codes, values = (column.codes(ops) for column in columns)
-    values[np.isin(name, [index for index, rule in rules.items() if not rule.reads_values])] = 0
+    values[np.isin(name, [index for index, model in models.items() if not model.reads_values])] = 0
     arounds, around = [NOTHING_AROUND], np.zeros(len(ops), np.int64)
-    if (looks := np.isin(name, [i for i, rule in rules.items() if rule.looks_around])).any():
+    if (looks := np.isin(name, [i for i, model in models.items() if model.looks_around])).any():
         distinct_arounds, which = surroundings(trace, ops[looks], experts)
         arounds, around[looks] = [*arounds, *distinct_arounds], which + 1
     group, first = factorize(name, *codes, values, around)
@@ -115,7 +115,7 @@ def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints
         name[first].tolist(), around[first].tolist(), *recorded, strict=True
     ):
         inputs = replace(Inputs(trace.names[index], *args), around=arounds[at])
-        forms.append(_Form(rules[index], inputs, _cost(rules[index], inputs)))
+        forms.append(_Form(models[index], inputs, _cost(models[index], inputs)))
     form = np.full(len(trace), -1, np.int32)
     form[ops] = group
     return form, forms
@@ -129,7 +129,10 @@ def _owners(trace: Trace, form: Ints, forms: Sequence[_Form]) -> Ints:
 
     parent = context.op_parent(trace)
     counts = where([isinstance(f.cost, Cost) for f in forms])
-    matrix, wrapper = where([f.rule.matrix for f in forms]), where([f.rule.wrapper for f in forms])
+    matrix, wrapper = (
+        where([f.model.matrix for f in forms]),
+        where([f.model.wrapper for f in forms]),
+    )
     for inner, outer in ((counts & matrix, wrapper), (counts, wrapper & ~matrix)):
         around = ancestors(parent, parent[inner])[1]
         counts[around[outer[around]]] = False
@@ -144,7 +147,7 @@ def _without_side_work(
 
     Such a kernel goes to its own op if that has a formula, and is else not modelled.
     """
-    is_side = np.array([*(f.rule.products_only for f in forms), False])[take(form, owner)]
+    is_side = np.array([*(f.model.products_only for f in forms), False])[take(form, owner)]
     is_side &= ~is_any(trace.family[work], map(FAMILY_NAMES.index, (*MATRIX_FAMILIES, "other")))
     op = trace.op[work]
     has_cost = np.array([*(isinstance(f.cost, Cost) for f in forms), False])[form[op]]
@@ -195,7 +198,7 @@ def _list_type(trace: Trace, hint: int) -> DType | None:
 
 def _sample(trace: Trace, form: _Form, hint: int, tf32: bool) -> Sample | None:
     """One call, without its time. None where neither FLOPs nor bytes are known."""
-    rule, inputs, cost = form
+    model, inputs, cost = form
     assert isinstance(cost, Cost)
     dtype = cost.operands[0].dtype
     moved = None if any(tensor.dtype is UNTYPED for tensor in cost.operands) else cost.bytes
@@ -203,7 +206,7 @@ def _sample(trace: Trace, form: _Form, hint: int, tf32: bool) -> Sample | None:
         dtype, moved = listed, cost.list_elements * listed.size_bytes
     if moved is None and not cost.flops:
         return None
-    as_tf32 = tf32 and rule.matrix and dtype.precision == "fp32"
+    as_tf32 = tf32 and model.matrix and dtype.precision == "fp32"
     return Sample(
         name=inputs.name,
         count=0,
@@ -211,8 +214,8 @@ def _sample(trace: Trace, form: _Form, hint: int, tf32: bool) -> Sample | None:
         flops=cost.flops,
         bytes=moved,
         precision="tf32" if as_tf32 else dtype.precision or None,
-        shape=_shape_text(cost.operands, rule.matrix),
-        matrix=rule.matrix,
+        shape=_shape_text(cost.operands, model.matrix),
+        matrix=model.matrix,
         approximate=cost.approximate,
         kernel=trace.name(hint) if hint >= 0 and trace.role[hint] == Role.WORK else None,
         input_dims=inputs.dims,
@@ -243,7 +246,7 @@ def _samples(
                 one.flops,
                 one.bytes,
             )
-            if (rule := forms[form[calls.row[at]]].rule).looks_around and not rule.wrapper:
+            if (model := forms[form[calls.row[at]]].model).looks_around and not model.wrapper:
                 key += (one.kernel,)  # layers with and without a window have equal shapes
             of_group[index] = number = numbers.id(key)
             if number == len(samples):
@@ -263,7 +266,7 @@ def _op_gaps(
     of_form = [
         reasons.index(f.cost)
         if isinstance(f.cost, str)
-        else int(not (f.rule.wrapper or f.rule.products_only))
+        else int(not (f.model.wrapper or f.model.products_only))
         for f in forms
     ]
     reason = np.array([*of_form, 0])[form[ops]]
@@ -293,12 +296,12 @@ def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
         notes.append(
             f"Left out for shapes that do not fit the op: {plural(count, 'call')} ({name})."
         )
-    for each in (f for f in forms if f.rule.looks_around and f.inputs.dims is not None):
-        if each.rule.wrapper and each.cost == UNRECORDED:
+    for each in (f for f in forms if f.model.looks_around and f.inputs.dims is not None):
+        if each.model.wrapper and each.cost == UNRECORDED:
             notes.append(WIDTH_NOTE if each.inputs.around.top_k else f"{WIDTH_NOTE} {TOP_K_NOTE}")
-        elif not each.rule.wrapper and each.cost == UNRECORDED:
+        elif not each.model.wrapper and each.cost == UNRECORDED:
             notes.append(LENGTHS_NOTE)
-        elif not each.rule.wrapper and isinstance(each.cost, Cost) and each.cost.approximate:
+        elif not each.model.wrapper and isinstance(each.cost, Cost) and each.cost.approximate:
             notes.append(WINDOW_NOTE)
     return tuple(dict.fromkeys(notes))
 
@@ -342,7 +345,7 @@ def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
         call_ns=calls.time_ns[sample >= 0],
         unmodelled_row=unmodelled,
         unmodelled_ns=trace.duration_ns[unmodelled],
-        notes=_notes(form, forms) + (GRAPH_NOTE,) * is_replayed,
+        notes=_notes(form, forms) + ((GRAPH_NOTE,) if is_replayed else ()),
     )
 
 

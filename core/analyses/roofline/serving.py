@@ -192,9 +192,8 @@ def quantised(
     out = prod(left.dims[:-1]) * n
     scale_bytes = total_bytes(*(inputs.optional(2 + index) for index in range(scales)))
     if right_packing > 1 and not scales:
-        scale_bytes = (
-            right.elements * right_packing + left.elements * 2 * (left_packing > 1)
-        ) // VALUES_PER_SCALE
+        left_values = 2 * left.elements if left_packing > 1 else 0
+        scale_bytes = (right.elements * right_packing + left_values) // VALUES_PER_SCALE
     typed = left._replace(dtype=FP4) if left_packing > 1 else left
     return Cost(
         2 * out * k, total_bytes(left, right) + scale_bytes + out * BF16.size_bytes, (typed, right)

@@ -90,7 +90,7 @@ def _withheld_note(measured: Samples, overall: bool, iteration_count: int) -> tu
     reasons = Counter({UNLAUNCHED: measured.unlaunched_ns})
     for gap in measured.gaps:
         reasons[gap.reason] += gap.time_ns
-    where = ["overall"] * overall
+    where = ["overall"] if overall else []
     if iteration_count:
         where.append(f"for {plural(iteration_count, 'iteration')}")
     return (
@@ -115,7 +115,7 @@ def utilisation(scope: Scope, measured: Samples, placed: Sequence[Placed]) -> Ut
 
     flops = per_iteration([one.sample.flops or 0 for one in placed])
     at_peak_ns = per_iteration([one.at_peak_ns or 0 for one in placed])
-    roofless = per_iteration([(one.sample.flops or 0) * (one.roof is None) for one in placed])
+    roofless = per_iteration([0 if one.roof else one.sample.flops or 0 for one in placed])
     devices = len({device.device for device in scope.devices}) or 1
 
     def time_per_iteration(rows: Ints, time_ns: Ints) -> Ints:

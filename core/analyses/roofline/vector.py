@@ -99,7 +99,7 @@ def pool(inputs: Inputs, axes: int, dilation: int | None, ceil: int, indices: bo
     ]
     require(min(sizes) > 0)
     out = prod(data.dims[:-axes]) * prod(sizes)
-    written = data.bytes_of(out) + indices * INDEX_BYTES * out
+    written = data.bytes_of(out) + (INDEX_BYTES * out if indices else 0)
     return Cost(out * prod(kernel), data.bytes + written, (data,))
 
 

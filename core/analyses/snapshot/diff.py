@@ -134,11 +134,12 @@ def _device(snapshot: str, base: _Located, new: _Located) -> DeviceDiff:
 
 def _devices(side: Side, by_name: bool) -> dict[tuple[str, str], _Located]:
     """A snapshot's only device is its partner's match whatever their numbers."""
-    return {
-        (name * by_name, device.device * (len(memory.devices) > 1)): _Located(device, memory._lines)
-        for name, memory in side.items()
-        for device in memory.devices
-    }
+    located = {}
+    for name, memory in side.items():
+        for device in memory.devices:
+            key = name if by_name else "", device.device if len(memory.devices) > 1 else ""
+            located[key] = _Located(device, memory._lines)
+    return located
 
 
 def _notes(which: str, side: Side) -> Iterator[str]:

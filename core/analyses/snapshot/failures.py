@@ -6,7 +6,7 @@ import numpy as np
 
 from tracegraph.core.analyses.memory.failures import DETAILED_FAILURES
 from tracegraph.core.analyses.memory.results import Failure
-from tracegraph.core.analyses.memory.verdict import UNKNOWN, Moment, Verdict, judge
+from tracegraph.core.analyses.memory.verdict import UNKNOWN, FailureCause, Moment, judge
 from tracegraph.core.analyses.snapshot.growth import find_growth
 from tracegraph.core.analyses.snapshot.layout import free_blocks
 from tracegraph.core.analyses.snapshot.owners import Owners
@@ -15,7 +15,7 @@ from tracegraph.core.base.arrays import Ints
 from tracegraph.core.model.snapshot import Action
 from tracegraph.core.semantics.frames import stack_lines
 
-_UNTRUSTED = Verdict(
+_UNTRUSTED = FailureCause(
     UNKNOWN,
     "The history does not lead to the end state, so the state at the failure cannot be replayed.",
     "Dump the snapshot while the history is still being recorded, with no action skipped.",

@@ -78,7 +78,7 @@ def _host_lane(global_tid: int) -> Lane:
 
 
 def _pool_name(pool: int) -> str:
-    return f"npu:{pool // 2}" + " (graph engine)" * (pool % 2)
+    return f"npu:{pool // 2}" + (" (graph engine)" if pool % 2 else "")
 
 
 class Export:

@@ -17,7 +17,7 @@ _SUFFIX = " (overlap"
 
 def track_name(lane: Lane, level: int) -> str:
     name = lane.name or f"thread {lane.thread}"
-    return name if level == 0 else f"{name}{_SUFFIX}{f' {level}' * (level > 1)})"
+    return name if level == 0 else f"{name}{_SUFFIX}{f' {level}' if level > 1 else ''})"
 
 
 def levels(trace: Trace, rows: Ints) -> Ints:

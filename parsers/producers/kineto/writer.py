@@ -10,6 +10,7 @@ import numpy as np
 from tracegraph.core.analyses.critical_path import merged_segments
 from tracegraph.core.base.arrays import Ints, lookup, no_rows
 from tracegraph.core.base.text import harmless_json
+from tracegraph.core.base.units import exact_micros
 from tracegraph.core.derived.profiler_cost import RECORD_KEY
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.args import MODEL_ARGS, ArgRequest
@@ -40,10 +41,6 @@ CATEGORIES = {
 }
 # These are written from the model, so that they hold for every producer.
 _OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream", EXPORTED_STEP, overlaps.HOME_THREAD}
-
-
-def _micros(nanos: int) -> str:
-    return f"{'-' * (nanos < 0)}{abs(nanos) // 1000}.{abs(nanos) % 1000:03}"
 
 
 def _category(category: str, role: int, kind: int) -> str:
@@ -203,12 +200,12 @@ class ChromeWriter:
                 heads[key] = json.dumps(head | {"name": trace.names[name]}, separators=(",", ":"))[
                     :-1
                 ]
-            extent = f'"dur":{_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
+            extent = f'"dur":{exact_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
             args += [self._homes[row]] if row in self._homes else []
             body = "{" + ",".join(args) + "}"
             if role == Role.COUNTER:
                 body = json.dumps(trace.arg("counter_values").get(row) or {})
-            yield f'{heads[key]},{place},"ts":{_micros(time)},{extent},"args":{body}}}'
+            yield f'{heads[key]},{place},"ts":{exact_micros(time)},{extent},"args":{body}}}'
 
     def add(self, scope: Scope, shift_ns: int, label: str, rank: int | None) -> None:
         """One trace, with its time 0 at `shift_ns`. In a merged file, `rank` marks its events."""
@@ -245,7 +242,7 @@ class ChromeWriter:
                 self._write(
                     [
                         f'{{"ph":{phase},"id":{first + i},"cat":{names[c]},"name":{names[c]},'
-                        f'{places[t]},"ts":{_micros(time)}}}'
+                        f'{places[t]},"ts":{exact_micros(time)}}}'
                         for i, (c, t, time) in enumerate(values)
                     ]
                 )
@@ -260,7 +257,9 @@ class ChromeWriter:
             head = f'{{"ph":"C","name":{json.dumps(name)},{place},"ts":'
             for chunk in export.chunks(np.arange(len(time))):
                 points = zip((time[chunk] + shift_ns).tolist(), value[chunk].tolist(), strict=True)
-                self._write([f'{head}{_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points])
+                self._write(
+                    [f'{head}{exact_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points]
+                )
         if self.critical_path:
             self._name("thread", pid, pid, "critical path")
             model = StepGraph.of(scope)
@@ -269,7 +268,7 @@ class ChromeWriter:
             self._write(
                 [
                     f'{{"ph":"X","cat":"Trace","name":{json.dumps(s.name)},{place},'
-                    f'"ts":{_micros(s.start_ns + shift_ns)},"dur":{_micros(s.duration_ns)},'
+                    f'"ts":{exact_micros(s.start_ns + shift_ns)},"dur":{exact_micros(s.duration_ns)},'
                     f'"args":{{"cause":"{s.cause}"}}}}'
                     for s in merged_segments(model.names, path)
                 ]

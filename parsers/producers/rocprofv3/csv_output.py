@@ -163,7 +163,7 @@ class _Reader:
         for name, heading in _AGENTS.items():
             if name in wanted and heading in cells:
                 columns[name] = agent = _by_value(cells[heading], process.agent_key)
-                unknown = int((agent == ABSENT).sum()) * (table != records.ALLOCATIONS)
+                unknown = 0 if table == records.ALLOCATIONS else int((agent == ABSENT).sum())
                 draft.diagnostics.add("inconsistent_record", unknown, detail="work has no agent")
         if table != records.CALLS:
             # A row without a name is no record: it may be a total that someone added.

@@ -47,8 +47,8 @@ def interpret(draft: Draft, processes: Sequence[Process], options: ReadOptions) 
         _Builder(
             draft,
             process,
-            device_prefix=f"{process.host} " * (has_hosts and not is_split),
-            stream_suffix=f" (pid {process.pid})" * (len(working) > 1 and not is_split),
+            device_prefix=f"{process.host} " if has_hosts and not is_split else "",
+            stream_suffix=f" (pid {process.pid})" if len(working) > 1 and not is_split else "",
         )
         for process in processes
     ]

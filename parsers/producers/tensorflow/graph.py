@@ -69,7 +69,7 @@ class Run:
         return f"{self.name}:{slot}" if slot else self.name
 
 
-class Graph:
+class NodeRuns:
     def __init__(self, draft: Draft, ops: Ints) -> None:
         self._by_node: dict[str, list[Run]] = defaultdict(list)
         self.runs: list[Run] = []
@@ -105,7 +105,7 @@ class Graph:
 
 
 def add_graph(events: Events, draft: Draft, ops: Ints) -> None:
-    graph = Graph(draft, ops)
+    graph = NodeRuns(draft, ops)
     by_row = {run.row: run for run in graph.runs}
     numbered = (re.fullmatch(r"input([0-9]{1,9})", name) for name in draft.args)
     for _, name in sorted((int(match[1]), match[0]) for match in numbered if match):
@@ -157,7 +157,7 @@ def _tensor_records(events: Events, draft: Draft, rows: Ints) -> list[dict[str, 
     return records
 
 
-def _add_tensors(events: Events, draft: Draft, graph: Graph) -> None:
+def _add_tensors(events: Events, draft: Draft, graph: NodeRuns) -> None:
     """Turn each tensor's N into an allocation, and its D (or else its O) into a free."""
     rows = np.flatnonzero(events.where(lambda s: s.category == "Tensor" and s.phase in "NOD"))
     snapshot = draft.arg("snapshot")

@@ -187,5 +187,5 @@ class Space:
             if match := _PLANE_START.search(data):
                 self._stream.advance(match.start())
                 return True
-            self._stream.advance(len(data) - 128 * (len(data) == _BLOCK_BYTES))
+            self._stream.advance(len(data) - (128 if len(data) == _BLOCK_BYTES else 0))
         return False
