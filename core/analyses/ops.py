@@ -13,6 +13,7 @@ from tracegraph.core.base.nesting import is_outermost, subtree_sums
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived import context
 from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 
@@ -48,9 +49,10 @@ class Ops:
     missing: str | None
 
 
+@once_per_trace
 def op_self_ns(trace: Trace) -> Ints:
     """Each op's time outside nested ops. Its own runtime calls are part of it."""
-    return trace.memo("op_self_ns", lambda: trace.stack(Role.OP).self_ns(len(trace)))
+    return trace.stack(Role.OP).self_ns(len(trace))
 
 
 def ownerless_labels(trace: Trace, work: Ints) -> tuple[Ints, Ints, list[str]]:

@@ -79,8 +79,7 @@ def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
         capture.select(MEMSET_CALL, Role.RUNTIME),
     )
     # A runtime call and the driver call inside it are one launch.
-    calls = calls[~np.isin(capture.parent[calls], calls)]
-    calls = calls[np.argsort(capture.start_ns[calls], kind="stable")]
+    calls = capture.by_start(calls[~np.isin(capture.parent[calls], calls)])
     seen: dict[int, int] = defaultdict(int)
     starts, ends, begins = capture_episodes(capture)
     spans = capture.enclosing(capture.select(CAPTURE_SPAN, Role.ANNOTATION))[begins]
@@ -241,8 +240,7 @@ def _pairings(
 
 def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...] = ()) -> Trace:
     """The trace, in which replayed kernels have the ops, shapes and modules of their captures."""
-    replayed = np.flatnonzero(trace.graph_replay >= 0)
-    replayed = replayed[np.argsort(trace.start_ns[replayed], kind="stable")]
+    replayed = trace.by_start(np.flatnonzero(trace.graph_replay >= 0))
     grafts, matched, verified, shaped = [], [no_rows()], 0, 0
     for work, pairing, has_shapes in _pairings(trace, _Matcher(captures), replayed):
         launches, paired = pairing.launches, pairing.calls >= 0

@@ -15,6 +15,7 @@ from tracegraph.core.base.arrays import (
     no_rows,
     take,
 )
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.calls import SYNCS, CallKind
 from tracegraph.core.semantics.collectives import ONE_WAY, Operation
@@ -85,28 +86,25 @@ def start_up_calls(trace: Trace) -> Ints:
     return slow[~np.isin(trace.name_id[slow], trace.name_id[again])]
 
 
+@once_per_trace
 def row_causes(trace: Trace) -> tuple[Ints, Ints]:
     """For each row, the cause of a thread's time while it is innermost, and the name to give it."""
-
-    def compute() -> tuple[Ints, Ints]:
-        by_role = {Role.OP: Cause.HOST_OP, Role.RUNTIME: Cause.LAUNCH_OVERHEAD}
-        cause = np.array([by_role.get(role, Cause.PYTHON) for role in Role], np.uint8)[trace.role]
-        cause[slow_first_launches(trace)] = cause[start_up_calls(trace)] = Cause.WARM_UP
-        cause[trace.calls(*SYNCS)] = cause[trace.blocking] = Cause.SYNC
-        cause[trace.calls(CallKind.ALLOCATION, CallKind.BLOCKING_FREE)] = Cause.ALLOCATION
-        cause[trace.calls(CallKind.BEGIN_CAPTURE)] = Cause.GRAPH_CAPTURE
-        label = trace.name_id.copy()
-        for context, purposes in CAUSE_OF_PURPOSES.items():
-            if (rows := np.flatnonzero(is_any(trace.purpose, purposes))).size:
-                inside = trace.enclosing(rows)
-                # A send or receive stays open while its thread goes on with other work.
-                is_open = is_any(take(trace.collective, inside, Operation.NONE), ONE_WAY)
-                is_open &= ~is_any(trace.purpose, COLLECTIVE_PURPOSES)
-                enclosed = np.flatnonzero((inside >= 0) & ~is_open)
-                cause[enclosed], label[enclosed] = context, trace.name_id[inside[enclosed]]
-        return cause, label
-
-    return trace.memo("row_causes", compute)
+    by_role = {Role.OP: Cause.HOST_OP, Role.RUNTIME: Cause.LAUNCH_OVERHEAD}
+    cause = np.array([by_role.get(role, Cause.PYTHON) for role in Role], np.uint8)[trace.role]
+    cause[slow_first_launches(trace)] = cause[start_up_calls(trace)] = Cause.WARM_UP
+    cause[trace.calls(*SYNCS)] = cause[trace.blocking] = Cause.SYNC
+    cause[trace.calls(CallKind.ALLOCATION, CallKind.BLOCKING_FREE)] = Cause.ALLOCATION
+    cause[trace.calls(CallKind.BEGIN_CAPTURE)] = Cause.GRAPH_CAPTURE
+    label = trace.name_id.copy()
+    for context, purposes in CAUSE_OF_PURPOSES.items():
+        if (rows := np.flatnonzero(is_any(trace.purpose, purposes))).size:
+            inside = trace.enclosing(rows)
+            # A send or receive stays open while its thread goes on with other work.
+            is_open = is_any(take(trace.collective, inside, Operation.NONE), ONE_WAY)
+            is_open &= ~is_any(trace.purpose, COLLECTIVE_PURPOSES)
+            enclosed = np.flatnonzero((inside >= 0) & ~is_open)
+            cause[enclosed], label[enclosed] = context, trace.name_id[inside[enclosed]]
+    return cause, label
 
 
 class Episodes(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from tracegraph.core.base.arrays import Bools, Ints, as_of_join, join, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.base.symbols import intern
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import MODULE_PREFIX, BackwardMark, fold_layers, is_user_frame
 from tracegraph.core.semantics.roles import Role
@@ -24,30 +25,27 @@ class Labels(NamedTuple):
     frame: Ints  # the row that gives the label, or -1
 
 
+@once_per_trace
 def forward_op(trace: Trace) -> Ints:
     """For each backward op, the forward op whose gradient it computes. Else -1."""
-
-    def compute() -> Ints:
-        forward = np.full(len(trace), -1, np.int64)
-        rows = trace.arg("sequence_number").rows
-        number = trace.arg("sequence_number").ints(rows)
-        rows, number = rows[number >= 0], number[number >= 0]
-        is_node = trace.backward_mark == BackwardMark.AUTOGRAD_NODE
-        ops, nodes, start = rows[~is_node[rows]], rows[is_node[rows]], trace.start_ns
-        # Several forward ops can carry one number. The last to start made the graph node.
-        latest = as_of_join(number[~is_node[rows]], start[ops], number[is_node[rows]], start[nodes])
-        forward[nodes] = take(ops, latest)
-        # Numbers are per thread, so the profiler's own arrows are the better evidence.
-        if "fwdbwd" in trace.categories:
-            arrows = trace.flow_category_id == trace.categories.index("fwdbwd")
-            source, target = trace.flow_source[arrows], trace.flow_target[arrows]
-            forward[target] = source
-            outer = trace.parent[target]
-            wraps = (outer >= 0) & is_node[outer]
-            forward[outer[wraps]] = source[wraps]
-        return forward
-
-    return trace.memo("forward_op", compute)
+    forward = np.full(len(trace), -1, np.int64)
+    rows = trace.arg("sequence_number").rows
+    number = trace.arg("sequence_number").ints(rows)
+    rows, number = rows[number >= 0], number[number >= 0]
+    is_node = trace.backward_mark == BackwardMark.AUTOGRAD_NODE
+    ops, nodes, start = rows[~is_node[rows]], rows[is_node[rows]], trace.start_ns
+    # Several forward ops can carry one number. The last to start made the graph node.
+    latest = as_of_join(number[~is_node[rows]], start[ops], number[is_node[rows]], start[nodes])
+    forward[nodes] = take(ops, latest)
+    # Numbers are per thread, so the profiler's own arrows are the better evidence.
+    if "fwdbwd" in trace.categories:
+        arrows = trace.flow_category_id == trace.categories.index("fwdbwd")
+        source, target = trace.flow_source[arrows], trace.flow_target[arrows]
+        forward[target] = source
+        outer = trace.parent[target]
+        wraps = (outer >= 0) & is_node[outer]
+        forward[outer[wraps]] = source[wraps]
+    return forward
 
 
 def _frames(trace: Trace, is_frame: Bools) -> Ints:
@@ -69,14 +67,11 @@ def _python_frames(trace: Trace, test: Callable[[str], bool]) -> Bools:
     return passes & trace.has_role(Role.PYTHON)
 
 
+@once_per_trace
 def source_lines(trace: Trace) -> Labels:
     """Each row's innermost frame of user code."""
-
-    def compute() -> Labels:
-        frame = _frames(trace, _python_frames(trace, is_user_frame))
-        return Labels([NO_SOURCE, *trace.names], take(trace.name_id, frame) + 1, frame)
-
-    return trace.memo("source_lines", compute)
+    frame = _frames(trace, _python_frames(trace, is_user_frame))
+    return Labels([NO_SOURCE, *trace.names], take(trace.name_id, frame) + 1, frame)
 
 
 def tree_paths(parent: Ints, name: Ints) -> tuple[Ints, list[tuple[int, int]]]:
@@ -98,29 +93,26 @@ def tree_paths(parent: Ints, name: Ints) -> tuple[Ints, list[tuple[int, int]]]:
     return path, paths
 
 
+@once_per_trace
 def modules(trace: Trace) -> Labels:
     """Each row's innermost `nn.Module`, as a path such as "Net_0/Block_1/Linear_2"."""
-
-    def compute() -> Labels:
-        is_module = _python_frames(trace, lambda name: name.startswith(MODULE_PREFIX))
-        rows, frame = np.flatnonzero(is_module), _frames(trace, is_module)
-        position = np.cumsum(is_module) - 1
-        above = take(position, take(frame, trace.parent[rows]))
-        # A module that checkpointing runs again lies under whichever op needed its output.
-        again = np.flatnonzero(trace.backward[rows])
-        first = np.flatnonzero(~trace.backward[rows])
-        first = take(first, join(trace.name_id[rows[first]], trace.name_id[rows[again]]))
-        nested = take(position, take(nearest(trace.parent, is_module), trace.parent[rows[again]]))
-        nested[~take(trace.backward[rows], nested, False)] = -1
-        above[again] = np.where(first >= 0, above[first], nested)
-        path, paths = tree_paths(above, trace.name_id[rows])
-        names: list[str] = []
-        for outer, name in paths:
-            own = trace.names[name].removeprefix(MODULE_PREFIX)
-            names.append(own if outer < 0 else f"{names[outer]}/{own}")
-        return Labels([NO_MODULE, *names], take(path, take(position, frame)) + 1, frame)
-
-    return trace.memo("modules", compute)
+    is_module = _python_frames(trace, lambda name: name.startswith(MODULE_PREFIX))
+    rows, frame = np.flatnonzero(is_module), _frames(trace, is_module)
+    position = np.cumsum(is_module) - 1
+    above = take(position, take(frame, trace.parent[rows]))
+    # A module that checkpointing runs again lies under whichever op needed its output.
+    again = np.flatnonzero(trace.backward[rows])
+    first = np.flatnonzero(~trace.backward[rows])
+    first = take(first, join(trace.name_id[rows[first]], trace.name_id[rows[again]]))
+    nested = take(position, take(nearest(trace.parent, is_module), trace.parent[rows[again]]))
+    nested[~take(trace.backward[rows], nested, False)] = -1
+    above[again] = np.where(first >= 0, above[first], nested)
+    path, paths = tree_paths(above, trace.name_id[rows])
+    names: list[str] = []
+    for outer, name in paths:
+        own = trace.names[name].removeprefix(MODULE_PREFIX)
+        names.append(own if outer < 0 else f"{names[outer]}/{own}")
+    return Labels([NO_MODULE, *names], take(path, take(position, frame)) + 1, frame)
 
 
 def folded_modules(trace: Trace) -> Labels:
@@ -130,19 +122,15 @@ def folded_modules(trace: Trace) -> Labels:
     return Labels(list(names), number[labels.id], labels.frame)
 
 
+@once_per_trace
 def op_parent(trace: Trace) -> Ints:
     """For each host row, the innermost op strictly around it, or -1."""
     # Not by `trace.op`, which can give a call an op that lies inside it.
-    return trace.memo(
-        "op_parent", lambda: take(nearest(trace.parent, trace.role == Role.OP), trace.parent)
-    )
+    return take(nearest(trace.parent, trace.role == Role.OP), trace.parent)
 
 
+@once_per_trace
 def outermost_op(trace: Trace) -> Ints:
     """For each row, the op that the user's code called, or -1."""
-
-    def compute() -> Ints:
-        top = nearest(op_parent(trace), (trace.role == Role.OP) & (op_parent(trace) < 0))
-        return take(top, trace.op)
-
-    return trace.memo("outermost_op", compute)
+    top = nearest(op_parent(trace), (trace.role == Role.OP) & (op_parent(trace) < 0))
+    return take(top, trace.op)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Bools, Ints, as_of_join, is_any, no_rows, take
 from tracegraph.core.model.args import as_int
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import ONE_WAY, POINT_TO_POINT, Operation, operation_of
 from tracegraph.core.semantics.host import Purpose
@@ -79,17 +80,15 @@ def _listed(trace: Trace) -> dict[ListedGroup, Sequence[int]]:
     return dict(by_members.values())
 
 
+@once_per_trace
 def listed_groups(trace: Trace) -> tuple[ListedGroup, ...]:
-    return trace.memo("listed_groups", lambda: tuple(_listed(trace)))
+    return tuple(_listed(trace))
 
 
+@once_per_trace
 def has_only_the_world(trace: Trace) -> bool:
     """Whether all its communication must be among all the ranks."""
-
-    def compute() -> bool:
-        return trace.world_size == 2 or [g.members for g in listed_groups(trace)] == [WORLD]
-
-    return trace.memo("has_only_the_world", compute)
+    return trace.world_size == 2 or [g.members for g in listed_groups(trace)] == [WORLD]
 
 
 def _stated_peers(trace: Trace, rows: Ints) -> tuple[Ints, Bools]:

@@ -16,7 +16,7 @@ from tracegraph.core.base.arrays import (
 )
 from tracegraph.core.base.intervals import union
 from tracegraph.core.base.nesting import climb
-from tracegraph.core.model.recording import Recording
+from tracegraph.core.model.recording import Recording, once_per_trace
 from tracegraph.core.semantics.host import (
     BACKWARD_CALLBACK,
     OPTIMIZER_WORK,
@@ -49,28 +49,20 @@ class PassTimeline(NamedTuple):
         return self.current[np.searchsorted(self.time_ns, times_ns, "right") - 1]
 
 
-def _in_order(trace: Recording, rows: Ints) -> Ints:
-    return rows[np.argsort(trace.start_ns[rows], kind="stable")]
-
-
+@once_per_trace
 def _backward_roots(trace: Recording) -> Ints:
     """The outermost slices of the backward passes, in row order."""
-
-    def compute() -> Ints:
-        callbacks = trace.select(BACKWARD_CALLBACK, Role.OP, Role.ANNOTATION)
-        return trace.outermost(np.sort(np.append(np.flatnonzero(trace.backward_mark), callbacks)))
-
-    return trace.memo("backward_roots", compute)
+    callbacks = trace.select(BACKWARD_CALLBACK, Role.OP, Role.ANNOTATION)
+    return trace.outermost(np.sort(np.append(np.flatnonzero(trace.backward_mark), callbacks)))
 
 
 def in_backward(trace: Recording, rows: Ints) -> Bools:
     return trace.lie_in(rows, _backward_roots(trace))
 
 
+@once_per_trace
 def optimizer_steps(trace: Recording) -> Ints:
-    return trace.memo(
-        "optimizer_steps", lambda: trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
-    )
+    return trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
 
 
 def _recording_ops(trace: Recording) -> Ints:
@@ -81,61 +73,52 @@ def _recording_ops(trace: Recording) -> Ints:
     return recording
 
 
+@once_per_trace
 def _forward_ops(trace: Recording) -> Ints:
     """In order of time. Without sequence numbers, any op or launch outside the other passes."""
-
-    def compute() -> Ints:
-        rows = _recording_ops(trace)
-        if not rows.size:
-            rows = trace.rows(Role.OP)
-            rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
-        loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
-        rows = rows[~trace.lie_in(rows, np.append(_backward_roots(trace), loading))]
-        updates, begins_ns = optimizer_slices(trace)
-        updating = union(begins_ns, trace.end_ns[updates])
-        at = trace.start_ns[rows]
-        is_update = trace.lie_in(rows, updates) & (updating.length_within(at, at + 1) > 0)
-        return _in_order(trace, rows[~is_update])
-
-    return trace.memo("forward_ops", compute)
+    rows = _recording_ops(trace)
+    if not rows.size:
+        rows = trace.rows(Role.OP)
+        rows = rows if rows.size else np.unique(trace.launch[trace.launch >= 0])
+    loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
+    rows = rows[~trace.lie_in(rows, np.append(_backward_roots(trace), loading))]
+    updates, begins_ns = optimizer_slices(trace)
+    updating = union(begins_ns, trace.end_ns[updates])
+    at = trace.start_ns[rows]
+    is_update = trace.lie_in(rows, updates) & (updating.length_within(at, at + 1) > 0)
+    return trace.by_start(rows[~is_update])
 
 
+@once_per_trace
 def optimizer_slices(trace: Recording) -> tuple[Ints, Ints]:
     """The update, with what goes with it: clipping, unscaling and clearing gradients.
 
     Also when each begins to update: `step(closure)` first runs the forward and backward passes.
     """
-
-    def compute() -> tuple[Ints, Ints]:
-        rows = trace.select(OPTIMIZER_WORK, Role.ANNOTATION, Role.PYTHON, Role.OP)
-        nodes = _in_order(trace, _backward_roots(trace))
-        last = take(nodes, np.searchsorted(trace.start_ns[nodes], trace.end_ns[rows]) - 1)
-        holds = take(trace.start_ns, last, INT_MIN) >= trace.start_ns[rows]
-        holds &= trace.end_ns[last] <= trace.end_ns[rows]
-        return rows, np.where(holds, trace.end_ns[last], trace.start_ns[rows])
-
-    return trace.memo("optimizer_slices", compute)
+    rows = trace.select(OPTIMIZER_WORK, Role.ANNOTATION, Role.PYTHON, Role.OP)
+    nodes = trace.by_start(_backward_roots(trace))
+    last = take(nodes, np.searchsorted(trace.start_ns[nodes], trace.end_ns[rows]) - 1)
+    holds = take(trace.start_ns, last, INT_MIN) >= trace.start_ns[rows]
+    holds &= trace.end_ns[last] <= trace.end_ns[rows]
+    return rows, np.where(holds, trace.end_ns[last], trace.start_ns[rows])
 
 
+@once_per_trace
 def backward_passes(trace: Recording) -> BackwardPasses:
     """Runs of autograd's nodes, with no forward op or optimizer between them."""
-
-    def compute() -> BackwardPasses:
-        if not trace.backward_mark.any():
-            return BackwardPasses(no_rows(), no_rows(), no_rows())
-        nodes = _in_order(trace, _backward_roots(trace))
-        steps = optimizer_steps(trace)
-        between = np.append(_forward_ops(trace), steps[~in_backward(trace, steps)])
-        # Another thread's op that starts while a node runs ends no pass.
-        busy = union(trace.start_ns[nodes], trace.end_ns[nodes])
-        times = np.sort(trace.start_ns[between])
-        times = times[busy.length_within(times, times + 1) == 0]
-        run = np.searchsorted(times, trace.start_ns[nodes])
-        first = np.flatnonzero(run_starts(run))
-        end = np.maximum.reduceat(trace.end_ns[nodes], first)
-        return BackwardPasses(trace.start_ns[nodes[first]], end, nodes[run_ends(run)])
-
-    return trace.memo("backward_passes", compute)
+    if not trace.backward_mark.any():
+        return BackwardPasses(no_rows(), no_rows(), no_rows())
+    nodes = trace.by_start(_backward_roots(trace))
+    steps = optimizer_steps(trace)
+    between = np.append(_forward_ops(trace), steps[~in_backward(trace, steps)])
+    # Another thread's op that starts while a node runs ends no pass.
+    busy = union(trace.start_ns[nodes], trace.end_ns[nodes])
+    times = np.sort(trace.start_ns[between])
+    times = times[busy.length_within(times, times + 1) == 0]
+    run = np.searchsorted(times, trace.start_ns[nodes])
+    first = np.flatnonzero(run_starts(run))
+    end = np.maximum.reduceat(trace.end_ns[nodes], first)
+    return BackwardPasses(trace.start_ns[nodes[first]], end, nodes[run_ends(run)])
 
 
 def _recomputations(trace: Recording) -> tuple[Ints, Ints]:
@@ -169,28 +152,25 @@ def _forward_stretches(trace: Recording, backward: BackwardPasses) -> tuple[Ints
     return np.minimum(start, backward.start_ns), backward.start_ns
 
 
+@once_per_trace
 def pass_timeline(trace: Recording) -> PassTimeline:
     """Always NONE for a trace without a backward pass."""
-
-    def compute() -> PassTimeline:
-        backward = backward_passes(trace)
-        if not backward.start_ns.size:
-            return PassTimeline(np.array([INT_MIN]), np.array([Pass.NONE], np.uint8))
-        updates, begins_ns = optimizer_slices(trace)
-        loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
-        loading = loading[np.isin(trace.lane_id[loading], trace.lane_id[_forward_ops(trace)])]
-        # Later entries prevail.
-        layers = [
-            (Pass.FORWARD, union(*_forward_stretches(trace, backward))),
-            (Pass.OTHER, union(trace.start_ns[loading], trace.end_ns[loading])),
-            (Pass.BACKWARD, union(backward.start_ns, backward.end_ns)),
-            (Pass.RECOMPUTE, union(*_recomputations(trace))),
-            (Pass.OPTIMIZER, union(begins_ns, trace.end_ns[updates])),
-        ]
-        edges = distinct(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
-        current = np.full(len(edges), Pass.OTHER, np.uint8)
-        for kind, stretches in layers:
-            current[stretches.length_within(edges, edges + 1) > 0] = kind
-        return PassTimeline(np.append(INT_MIN, edges), np.append(np.uint8(Pass.OTHER), current))
-
-    return trace.memo("pass_timeline", compute)
+    backward = backward_passes(trace)
+    if not backward.start_ns.size:
+        return PassTimeline(np.array([INT_MIN]), np.array([Pass.NONE], np.uint8))
+    updates, begins_ns = optimizer_slices(trace)
+    loading = np.flatnonzero(trace.purpose == Purpose.DATA_LOADING)
+    loading = loading[np.isin(trace.lane_id[loading], trace.lane_id[_forward_ops(trace)])]
+    # Later entries prevail.
+    layers = [
+        (Pass.FORWARD, union(*_forward_stretches(trace, backward))),
+        (Pass.OTHER, union(trace.start_ns[loading], trace.end_ns[loading])),
+        (Pass.BACKWARD, union(backward.start_ns, backward.end_ns)),
+        (Pass.RECOMPUTE, union(*_recomputations(trace))),
+        (Pass.OPTIMIZER, union(begins_ns, trace.end_ns[updates])),
+    ]
+    edges = distinct(np.concatenate([np.append(s.start, s.end) for _, s in layers]))
+    current = np.full(len(edges), Pass.OTHER, np.uint8)
+    for kind, stretches in layers:
+        current[stretches.length_within(edges, edges + 1) > 0] = kind
+    return PassTimeline(np.append(INT_MIN, edges), np.append(np.uint8(Pass.OTHER), current))

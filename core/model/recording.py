@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -172,6 +172,10 @@ class Recording:
     def name(self, row: int) -> str:
         return self.names[int(self.name_id[row])]
 
+    def by_start(self, rows: Ints) -> Ints:
+        """`rows` in order of start. Those that start together keep their order."""
+        return rows[np.argsort(self.start_ns[rows], kind="stable")]
+
     def arg(self, name: str) -> ArgColumn:
         """An arg's column, empty if no row has it."""
         return self.args.get(name) or ArgColumn.empty(name)
@@ -309,7 +313,7 @@ class Recording:
         number: dict[tuple[str | None, str], int] = {key: i for i, key in enumerate(keys)}
         of_lane = np.array([number.get((lane.device, lane.clock), -1) for lane in self.lanes])
         work = self.rows(Role.WORK)
-        work = work[np.argsort(self.start_ns[work], kind="stable")]
+        work = self.by_start(work)
         return tuple(
             Device(*keys[i], read_only(work[at])) for i, at in groups(of_lane[self.lane_id[work]])
         )
@@ -377,3 +381,12 @@ class Recording:
         launched = np.flatnonzero(self.launch >= 0)
         op[launched] = op[self.caller[launched]]
         return op
+
+
+AnyRecording = TypeVar("AnyRecording", bound=Recording)
+
+
+def once_per_trace(compute: Callable[[AnyRecording], T]) -> Callable[[AnyRecording], T]:
+    """Keep a function's result in the `memo` of the trace that it is given."""
+    key = f"{compute.__module__}.{compute.__qualname__}"
+    return wraps(compute)(lambda trace: trace.memo(key, lambda: compute(trace)))

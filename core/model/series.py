@@ -14,7 +14,7 @@ from tracegraph.core.model.omissions import (
     lost_launches,
     queued_before_recording,
 )
-from tracegraph.core.model.recording import Recording
+from tracegraph.core.model.recording import Recording, once_per_trace
 from tracegraph.core.model.server_steps import batches, server_markers
 from tracegraph.core.semantics.markers import CLOSES_A_STEP, INFERENCE_STEP
 from tracegraph.core.semantics.roles import Role
@@ -145,7 +145,7 @@ class Steps:
         work = trace.rows(Role.WORK)
         work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
         work = work[self.position[work] == np.flatnonzero(self.launched_count)[:1].sum()]
-        work = work[np.argsort(trace.start_ns[work], kind="stable")]
+        work = trace.by_start(work)
         # Earlier work on another stream can go on beside the step's own.
         done_ns = np.cumsum(trace.duration_ns[work])
         begun_ns = trace.start_ns[work[done_ns > BEGUN_SHARE * done_ns[-1:].sum()]]
@@ -218,23 +218,20 @@ def one_window(trace: Recording) -> Steps:
     )
 
 
+@once_per_trace
 def all_series(trace: Recording) -> tuple[Steps, ...]:
     """The producer's own iterations, one series per model. Else the inferred ones."""
-
-    def compute() -> tuple[Steps, ...]:
-        step, models = trace.arg("step"), trace.arg("step_model")
-        marked = step.rows
-        series = []
-        for _, at in groups(models.codes(marked)):
-            rows = outermost_markers(trace, marked[at])
-            index = step.ints(rows)
-            model = models.get(rows[0])
-            markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
-            name = None if model is None else str(model)
-            series.append(series_of(trace, markers, Source.MARKERS, name))
-        return tuple(series) or (_without_markers(trace),)
-
-    return trace.memo("series", compute)
+    step, models = trace.arg("step"), trace.arg("step_model")
+    marked = step.rows
+    series = []
+    for _, at in groups(models.codes(marked)):
+        rows = outermost_markers(trace, marked[at])
+        index = step.ints(rows)
+        model = models.get(rows[0])
+        markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
+        name = None if model is None else str(model)
+        series.append(series_of(trace, markers, Source.MARKERS, name))
+    return tuple(series) or (_without_markers(trace),)
 
 
 def main_series(trace: Recording) -> Steps:

@@ -18,7 +18,7 @@ from tracegraph.core.base.arrays import (
 )
 from tracegraph.core.base.intervals import union
 from tracegraph.core.model.markers import Markers, outermost_markers
-from tracegraph.core.model.recording import Recording
+from tracegraph.core.model.recording import Recording, once_per_trace
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.serving import (
@@ -43,15 +43,12 @@ CHUNK_WORK_RATIO = 3
 DRAFT_WORK_SHARE = 0.4
 
 
+@once_per_trace
 def forward_passes(trace: Recording) -> Ints:
     """The host slices in which a server runs a model, in order of time."""
-
-    def compute() -> Ints:
-        rows = trace.rows(Role.ANNOTATION)
-        rows = rows[trace.by_name(lambda name: batch_of(name) is not None, rows) > 0]
-        return rows[np.argsort(trace.start_ns[rows], kind="stable")]
-
-    return trace.memo("forward_passes", compute)
+    rows = trace.rows(Role.ANNOTATION)
+    rows = rows[trace.by_name(lambda name: batch_of(name) is not None, rows) > 0]
+    return trace.by_start(rows)
 
 
 def _draft_parts(trace: Recording, rows: Ints) -> Ints:

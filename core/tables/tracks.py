@@ -45,8 +45,7 @@ def _all_tracks(scope: Scope) -> Iterator[Track]:
         if rate.any():
             name = f"copy bandwidth, device {device.device}"
             yield _sum_of(name, "GB/s", trace.start_ns[copies], trace.end_ns[copies], rate)
-    memory = trace.rows(Role.MEMORY)
-    memory = memory[np.argsort(trace.start_ns[memory], kind="stable")]
+    memory = trace.by_start(trace.rows(Role.MEMORY))
     for _, at in groups(trace.arg("allocator").codes(memory)):
         rows = memory[at]
         level = trace.arg("total_allocated").ints(rows)

@@ -11,6 +11,7 @@ from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_tru
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.tensors import (
@@ -117,10 +118,10 @@ def failure_rows(trace: Trace) -> Ints:
         return no_rows()
     rows = trace.select(re.escape(OUT_OF_MEMORY), Role.INSTANT)
     rows = rows[trace.arg("bytes").ints(rows, 0) > 0]
-    ordered: Ints = rows[np.argsort(trace.start_ns[rows], kind="stable")]
-    return ordered
+    return trace.by_start(rows)
 
 
+@once_per_trace
 def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     rows = trace.rows(Role.MEMORY)
     change = trace.arg("bytes").ints(rows, 0)
@@ -152,7 +153,7 @@ def ledgers(trace: Trace, device: int | str | None = None) -> tuple[Ledger, ...]
     # The arg is a dictionary look-up, where the rows of a role would be a pass over the trace.
     if not len(trace.arg("bytes")):
         return ()
-    every = trace.memo("memory_ledgers", lambda: _ledgers(trace))
+    every = _ledgers(trace)
     if device is None:
         return every
     chosen = tuple(ledger for ledger in every if str(device) in (ledger.allocator, ledger.index))

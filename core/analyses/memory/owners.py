@@ -6,6 +6,7 @@ from tracegraph.core.base.arrays import Ints, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived import context
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.tensors import DISPATCHER_OP
@@ -13,34 +14,27 @@ from tracegraph.core.semantics.tensors import DISPATCHER_OP
 NO_OP = "(outside any op)"
 
 
+@once_per_trace
 def node_rows(trace: Trace) -> Ints:
     """For each row, the op that stands for it in the tensor graph, or -1.
 
     That is the outermost operator around it: aten::linear, not the aten::empty deep inside.
     Where there is none, it is the innermost op.
     """
-
-    def compute() -> Ints:
-        is_operator = np.zeros(len(trace), bool)
-        is_operator[trace.select(DISPATCHER_OP, Role.OP)] = True
-        parent = context.op_parent(trace)
-        nested = take(nearest(parent, is_operator), parent) >= 0
-        outer = take(nearest(parent, is_operator & ~nested), trace.op)
-        return np.where(outer >= 0, outer, trace.op)
-
-    return trace.memo("memory_node_rows", compute)
+    is_operator = np.zeros(len(trace), bool)
+    is_operator[trace.select(DISPATCHER_OP, Role.OP)] = True
+    parent = context.op_parent(trace)
+    nested = take(nearest(parent, is_operator), parent) >= 0
+    outer = take(nearest(parent, is_operator & ~nested), trace.op)
+    return np.where(outer >= 0, outer, trace.op)
 
 
+@once_per_trace
 def graph_rows(trace: Trace) -> Ints:
     """The ops that are nodes, in order of start."""
-
-    def compute() -> Ints:
-        rows = trace.rows(Role.OP)
-        rows = rows[node_rows(trace)[rows] == rows]
-        ordered: Ints = rows[np.argsort(trace.start_ns[rows], kind="stable")]
-        return ordered
-
-    return trace.memo("memory_graph_rows", compute)
+    rows = trace.rows(Role.OP)
+    rows = rows[node_rows(trace)[rows] == rows]
+    return trace.by_start(rows)
 
 
 def op_labels(trace: Trace, rows: Ints) -> tuple[list[str], Ints]:

@@ -58,7 +58,7 @@ def _launches(trace: Trace, count: int) -> Ints | None:
     rows = trace.calls(CallKind.KERNEL_LAUNCH)
     # A driver call inside a runtime call is the same launch.
     rows = rows[~np.isin(trace.parent[rows], rows)]
-    return rows[np.argsort(trace.start_ns[rows], kind="stable")] if len(rows) == count else None
+    return trace.by_start(rows) if len(rows) == count else None
 
 
 def _times(trace: Trace, ranges: Ints, launch: Ints) -> list[int | None]:
@@ -86,7 +86,7 @@ def has_counters(trace: Trace) -> bool:
 
 def from_counters(scope: Scope) -> Samples:
     trace, ranges = scope.trace, scope.trace.rows(Role.COUNTER_RANGE)
-    ranges = ranges[np.argsort(trace.start_ns[ranges], kind="stable")]
+    ranges = trace.by_start(ranges)
     joined = _launches(trace, len(ranges))
     launch = np.full(len(ranges), -1) if joined is None else joined
     placed_by = ranges if joined is None else joined

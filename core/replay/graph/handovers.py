@@ -59,8 +59,7 @@ def data_edges(trace: Trace) -> tuple[Ints, Ints]:
         return no_rows(), no_rows()
     made = [trace.arg("node"), trace.arg("tensor_outputs")]
     rows = np.unique(np.concatenate([column.rows for column in (*inputs, *made)]))
-    rows = rows[trace.on_host[rows] & (trace.role[rows] <= Role.OP)]
-    rows = rows[np.argsort(trace.start_ns[rows], kind="stable")]
+    rows = trace.by_start(rows[trace.on_host[rows] & (trace.role[rows] <= Role.OP)])
     producers: list[dict[str, int]] = [{}, {}]
     pairs = set()
     values = [column.values(rows) for column in (*inputs, *made)]
