@@ -156,8 +156,7 @@ def _resolve(
                 table.collective[own[at]] = symbols.id(described)
             is_left[own] = False
     table.collectives = symbols.values
-    left: Ints = rows[is_left[rows]]
-    return left
+    return rows[is_left[rows]]
 
 
 def infer_groups(table: InstanceTable) -> None:

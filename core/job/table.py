@@ -68,8 +68,7 @@ class InstanceTable:
 
     def where(self, flags: Sequence[bool]) -> Bools:
         """From a flag for each of `collectives` to one for each row."""
-        per_row: Bools = np.array(flags, bool).take(self.collective)
-        return per_row
+        return np.array(flags, bool).take(self.collective)
 
     def is_operation(self, operations: Sequence[Operation]) -> Bools:
         return self.where([c.operation in operations for c in self.collectives])

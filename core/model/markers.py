@@ -90,5 +90,4 @@ def outermost_markers(trace: Recording, rows: Ints) -> Ints:
     rows = rows[np.lexsort((-trace.duration_ns[rows], trace.start_ns[rows]))]
     reach = np.append(INT_MIN, np.maximum.accumulate(trace.end_ns[rows]))[:-1]
     apart = trace.start_ns[rows] + trace.duration_ns[rows] // 2 >= reach
-    kept: Ints = rows[apart]
-    return kept
+    return rows[apart]

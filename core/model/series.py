@@ -120,8 +120,7 @@ class Steps:
         return partial
 
     def _waits_on_earlier_work(self) -> Bools:
-        waits: Bools = self.start_ns < self._earlier_work_ends_ns
-        return waits
+        return self.start_ns < self._earlier_work_ends_ns
 
     @cached_property
     def _earlier_work_ends_ns(self) -> int:

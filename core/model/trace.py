@@ -44,8 +44,7 @@ class Trace(Recording):
     def _blocking_launches(self) -> Ints:
         work = kernels_of_blocking_launches(self, self.rows(Role.WORK))
         call = self.launch[work]
-        blocking: Ints = call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
-        return blocking
+        return call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
 
     def _blocking_copies(self) -> Ints:
         work = self.rows(Role.WORK)

@@ -55,8 +55,7 @@ def _modules(trace: Trace, rows: Ints, nodes: list[tuple[int, str]]) -> Ints:
     node_of = {path: len(nodes) + at for at, path in enumerate(labels.names[1:])}
     node = np.append(-1, len(nodes) + np.arange(len(labels.names) - 1))
     nodes += [(node_of.get(path.rpartition("/")[0], -1), path) for path in labels.names[1:]]
-    module_node: Ints = node[labels.id[rows]]
-    return module_node
+    return node[labels.id[rows]]
 
 
 def _samples(scope: Scope, result: Roofline) -> Samples:

@@ -125,8 +125,7 @@ def _largest(group: Ints, key: Ints, time_ns: Ints) -> Ints:
     """For each group in order, a position that holds the key with the most time in it."""
     pair, first = factorize(group, key)
     order = first[np.lexsort((-sum_by(pair, time_ns, len(first)), group[first]))]
-    positions: Ints = order[run_starts(group[order])]
-    return positions
+    return order[run_starts(group[order])]
 
 
 def _gaps(scope: Scope, device: Device, kept: Excerpt, most: int) -> SliceLane:

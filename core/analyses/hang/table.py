@@ -86,8 +86,7 @@ class Table:
         is_first = run_starts(self.rank[rows])
         restarts = np.append(False, self.sequence[rows[1:]] < self.sequence[rows[:-1]])
         series = np.cumsum(is_first | restarts)
-        latest: Ints = rows[np.isin(series, series[run_ends(self.rank[rows])])]
-        return latest
+        return rows[np.isin(series, series[run_ends(self.rank[rows])])]
 
     def _of_operation(self, flags: Iterable[bool]) -> Bools:
         return np.array(list(flags), bool)[self.call]

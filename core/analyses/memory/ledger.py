@@ -81,8 +81,7 @@ class Ledger:
         if reserved.max() < self.level[1:].max() or not (reserved > 0).any():
             return None
         latest = last_true(known, int(known.argmax()))
-        filled: Ints = reserved[np.append(latest[0], latest)]
-        return filled
+        return reserved[np.append(latest[0], latest)]
 
     def borrowed_bytes(self, time_ns: int) -> int:
         rows = self.borrowed[self.trace.start_ns[self.borrowed] <= time_ns]

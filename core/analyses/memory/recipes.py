@@ -117,5 +117,4 @@ def _scratch_bytes(graph: TensorGraph) -> list[int]:
     # Each node's changes sum to 0, so one running sum serves them all.
     most = np.zeros(count, np.int64)
     np.maximum.at(most, node[order], np.cumsum(change[order]))
-    scratch: list[int] = most.tolist()
-    return scratch
+    return most.tolist()

@@ -49,8 +49,7 @@ def missed_frees(ledger: Ledger) -> Ints:
     life = ledger.lifetimes
     if len(ledger.trace.arg("tensor_id")):
         return no_rows()  # where tensors are named, a second allocation is an alias
-    reused: Ints = life.size[np.append(ledger.change, 0)[life.died] > 0]
-    return reused
+    return life.size[np.append(ledger.change, 0)[life.died] > 0]
 
 
 def growth_of(ledger: Ledger, scope: Scope) -> Growth | None:

@@ -13,8 +13,7 @@ ROUNDING_BYTES = 512
 
 
 def rounded(size: Ints) -> Ints:
-    result: Ints = size + -size % ROUNDING_BYTES
-    return result
+    return size + -size % ROUNDING_BYTES
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
