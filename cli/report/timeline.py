@@ -29,9 +29,7 @@ def _shapes(part: Part, trace: Trace, ops: Ints) -> Ints:
     dims, types = map(trace.arg, SHAPE_ARGS)
     group, first = factorize(dims.codes(ops), types.codes(ops))
     texts = map(shapes_text, dims.values(ops[first]), types.values(ops[first]))
-    return np.array([part.names.id(text) if text else -1 for text in texts], np.int32)[
-        group
-    ]
+    return np.array([part.names.id(text) if text else -1 for text in texts], np.int32)[group]
 
 
 def _steps_of(values: Ints) -> Ints:

@@ -7,9 +7,9 @@ from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
 from tracegraph.cli.views.common import counted, filled_table, head, missing
-from tracegraph.cli.views.dram_traffic import dram_traffic
 from tracegraph.core.analyses.roofline.results import (
     DecodeBandwidth,
+    LoopTraffic,
     Overview,
     Point,
     Roofline,
@@ -178,6 +178,15 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
     return [_table(title, ranking), *legend, _table(second, [ranks, *work])]
 
 
+def _dram_traffic(loops: Sequence[LoopTraffic], top: int | None) -> list[Block]:
+    shown = head(loops, top, DEFAULT_OTHERS)
+    columns = [Column("Loop", "name"), Column("DRAM", "bytes"), Column("Share", "pct")]
+    columns += [Column("GB/s", "number"), Column("Time", "ns")]
+    rows = [(row.name, row.dram_bytes, row.share_pct, row.gbs, row.time_ns) for row in shown]
+    title = f"{counted(len(shown), len(loops), 'loop')}, by DRAM traffic"
+    return [Table(title, columns, rows)] if shown else []
+
+
 def _unmodelled(result: Roofline, top: int | None) -> list[Block]:
     shown = head(result.unmodelled, top, DEFAULT_OTHERS)
     columns = [Column("Name", "name"), Column("Calls", "count"), Column("Time", "ns")]
@@ -208,7 +217,7 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
 
 def roofline(result: Roofline, top: int | None) -> list[Block]:
     total, notes = result.overview, [Text(note) for note in result.notes]
-    traffic = dram_traffic(result.dram_traffic, top)
+    traffic = _dram_traffic(result.dram_traffic, top)
     if total is None:
         return [*missing(result.missing), *notes, *traffic, *_unmodelled(result, top)]
     facts = [*_decode(result.decode), *_roofs(result.roofs), *_coverage(result), *_totals(total)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracegraph.core.analyses.sequences import Sequence, frequent_sequences
 from tracegraph.core.base.arrays import Ints, factorize, percent, sum_by
-from tracegraph.core.base.errors import UsageError, compile_pattern, unknown_choice
+from tracegraph.core.base.errors import UsageError, compile_pattern, require_choice
 from tracegraph.core.base.results import RANKED, Distribution
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.selection import Scope, Selection
@@ -164,9 +164,8 @@ def kernels(
     sequences: bool = False,
 ) -> Kernels:
     """Statistics of device work. With `sequences`, also the runs of kernels that repeat."""
-    for what, given, choices in (("grouping", by, GROUPINGS), ("sort key", sort, SORT_KEYS)):
-        if given not in choices:
-            raise unknown_choice(what, given, choices)
+    require_choice("grouping", by, GROUPINGS)
+    require_choice("sort key", sort, SORT_KEYS)
     scope = Scope.of(trace, selection)
     rows = scope.work
     pattern = None if match is None else compile_pattern(match, "--match")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracegraph.core.base.arrays import Ints, factorize, sum_by, take
-from tracegraph.core.base.errors import UsageError, compile_pattern, unknown_choice
+from tracegraph.core.base.errors import UsageError, compile_pattern, require_choice
 from tracegraph.core.base.nesting import is_outermost, subtree_sums
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.derived import context
@@ -124,8 +124,6 @@ def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
             total_host_ns=host,
             self_device_ns=own,
             total_device_ns=total,
-            backward_host_ns=None,
-            backward_device_ns=None,
             input_dims=dims,
             input_types=types,
         )
@@ -222,10 +220,9 @@ def ops(
     fold_layers: bool = False,
 ) -> Ops:
     """Calls, host time and device time. The self device times sum to all the device work."""
-    if by not in GROUPINGS:
-        raise unknown_choice("grouping", by, GROUPINGS)
-    if sort is not None and sort not in SORT_KEYS:
-        raise unknown_choice("sort key", sort, SORT_KEYS)
+    require_choice("grouping", by, GROUPINGS)
+    if sort is not None:
+        require_choice("sort key", sort, SORT_KEYS)
     if fold_layers and by != "module":
         raise UsageError("--fold-layers needs --by module")
     scope = Scope.of(trace, selection)

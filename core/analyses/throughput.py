@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegraph.core.base.arrays import is_any, median, percent, sum_by
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.errors import UsageError, flag_of
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.semantics.host import Pass
 from tracegraph.core.semantics.kernels import FAMILY_NAMES, MATRIX_FAMILIES
@@ -34,7 +34,7 @@ class Workload:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None and not (math.isfinite(value) and 1e-6 <= value <= 1e30):
-                raise UsageError(f"--{name.replace('_', '-')} takes a positive number, not {value}")
+                raise UsageError(f"{flag_of(name)} takes a positive number, not {value}")
         if self.params and self.flops_per_step:
             raise UsageError("give --params or --flops-per-step, not both")
         if self.params and not self.tokens_per_step:

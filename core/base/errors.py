@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class TracegraphError(Exception):
@@ -37,9 +37,19 @@ def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
         raise UsageError(f"{option}: {pattern!r} is not a regular expression: {error}") from None
 
 
+def flag_of(name: str) -> str:
+    """The option for a field or parameter: "--peak-tflops" for `peak_tflops`."""
+    return f"--{name.replace('_', '-')}"
+
+
 def unknown_choice(what: str, given: str, choices: Iterable[str]) -> UsageError:
     """An error for a name that is not among `choices`, with the nearest one."""
     choices = list(choices)
     nearest = difflib.get_close_matches(given, choices, n=1, cutoff=0.5)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
     return UsageError(f"unknown {what} {given!r}. {hint}")
+
+
+def require_choice(what: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise unknown_choice(what, given, choices)

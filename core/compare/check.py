@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.errors import UsageError, flag_of
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.compare import (
     blame,
@@ -244,8 +244,8 @@ def _require_rates_in_use(workload: Workload | None, rules: Sequence[GateRule]) 
     for name, value in vars(workload or Workload()).items():
         users = [metrics.TOKEN_RATE, metrics.MFU] if name == "tokens_per_step" else [metrics.MFU]
         if value is not None and names.isdisjoint(users):
-            option = f"--{name.replace('_', '-')}"
-            raise UsageError(f"{option} has no effect without a budget on {' or '.join(users)}")
+            budgets = " or ".join(users)
+            raise UsageError(f"{flag_of(name)} has no effect without a budget on {budgets}")
 
 
 def _require_evidence(

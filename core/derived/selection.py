@@ -16,7 +16,7 @@ from tracegraph.core.base.arrays import (
     run_ends,
     run_starts,
 )
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, flag_of, unknown_choice
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.steps import find_steps, non_parallel_start
@@ -65,9 +65,8 @@ class Selection:
         """Each filter that is set, as it is written on the command line."""
         words = []
         for name, value in vars(self).items():
-            flag = f"--{name.replace('_', '-')}"
             if value is not None and value is not False:
-                words.append([flag] if value is True else [flag, str(value)])
+                words.append([flag_of(name)] if value is True else [flag_of(name), str(value)])
         return words
 
 

@@ -27,15 +27,8 @@ def _terms(call: Call, operation: Operation) -> tuple[Hashable, ...]:
 
 def _variant(table: Table, rows: list[int]) -> Variant:
     call, (stack, owner) = table.calls[table.call[rows[0]]], table.place(rows[0])
-    return Variant(
-        ranks=tuple(table.rank[rows].tolist()),
-        name=call.name,
-        input_sizes=call.input_sizes,
-        output_sizes=call.output_sizes,
-        dtypes=call.dtypes,
-        stack=stack,
-        owner=owner,
-    )
+    ranks = tuple(table.rank[rows].tolist())
+    return Variant(ranks=ranks, **call._asdict(), stack=stack, owner=owner)
 
 
 def _mismatch(table: Table, rows: Ints, terms: list[tuple[Hashable, ...]]) -> Mismatch:

@@ -33,11 +33,12 @@ from tracegraph.core.analyses.memory.results import (
     Memory,
     OpMemory,
     Sample,
+    holders,
 )
 from tracegraph.core.analyses.memory.timeline import bin_edges, binned
 from tracegraph.core.analyses.memory.usage import missed_free_notes
-from tracegraph.core.base.arrays import Ints, percent, sum_by, take
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.arrays import Ints, no_rows, sum_by, take
+from tracegraph.core.base.errors import UsageError, require_choice
 from tracegraph.core.derived import context
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.model.trace import Trace
@@ -77,7 +78,7 @@ class _Allocator:
     def working_sets(self) -> tuple[Ints, Ints]:
         """The selected ops that have any tensors here, and the bytes of those."""
         if self.edges is None:
-            return np.empty(0, np.int64), np.empty(0, np.int64)
+            return no_rows(), no_rows()
         rows, size = self.graph.nodes.row, graphs.working_sets(self.graph)
         start, end = host_window(self.scope)
         kept = (size > 0) & (self.trace.start_ns[rows] >= start) & (self.trace.end_ns[rows] <= end)
@@ -91,18 +92,7 @@ class _Allocator:
             rows = np.where(rows >= 0, rows, self.ledger.rows[self.life.born[tensors]])
             find = owners.module_labels if self.by == "module" else owners.source_labels
             names, label = find(self.trace, rows)
-        count = np.bincount(label, minlength=len(names))
-        size = sum_by(label, self.life.size[tensors], len(names))
-        holders = [
-            Holder(
-                name=names[i],
-                tensor_count=int(count[i]),
-                size_bytes=int(size[i]),
-                share_pct=percent(size[i], whole_bytes or self.peak),
-            )
-            for i in np.flatnonzero(count).tolist()
-        ]
-        return tuple(sorted(holders, key=lambda holder: (-holder.size_bytes, holder.name)))
+        return holders(names, label, self.life.size[tensors], whole_bytes or self.peak)
 
     def _freeing_rows(self) -> Ints:
         """For each event, the op in which it happens: the one around it, or a reader that runs."""
@@ -313,8 +303,7 @@ def memory(
     `execution_trace` comes from `load_execution_trace`, and needs the trace loaded with
     args="ids". The selection's `device` is an allocator's name or a device's number.
     """
-    if by not in GROUPINGS:
-        raise unknown_choice("grouping", by, GROUPINGS)
+    require_choice("grouping", by, GROUPINGS)
     if not isinstance(execution_trace, ExecutionTrace | None):
         raise UsageError("execution_trace takes the result of load_execution_trace(path)")
     request = parse_request(limit, strategy, link_bandwidth, allow_stalls)

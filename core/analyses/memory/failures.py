@@ -8,7 +8,7 @@ from tracegraph.core.analyses.memory import owners, usage
 from tracegraph.core.analyses.memory.ledger import Ledger, host_window, host_windows
 from tracegraph.core.analyses.memory.readings import capacity_bytes
 from tracegraph.core.analyses.memory.results import Failure, Holder, Leak
-from tracegraph.core.analyses.memory.verdict import Moment, judge
+from tracegraph.core.analyses.memory.verdict import Moment, failure_at, judge
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.derived import context
 from tracegraph.core.derived.selection import Scope
@@ -74,24 +74,16 @@ def find_failures(
         if holders and (index == 0 or index >= len(rows) - DETAILED_FAILURES):
             alive = np.flatnonzero((life.born < before) & (life.died >= before))
             live = holders(alive, at.allocated_bytes)
-        verdict, owner = judge(at), sources[source[index]]
+        owner = sources[source[index]]
         failures.append(
-            Failure(
-                requested_bytes=at.requested_bytes,
-                verdict=verdict.code,
-                explanation=verdict.explanation,
-                remedy=verdict.remedy,
+            failure_at(
+                at,
+                judge(at),
                 time_ns=time_ns,
                 entry_index=None,
                 owner=None if owner == context.NO_SOURCE else owner,
                 op=trace.name(ops[index]) if ops[index] >= 0 else None,
                 stack=_stack(trace, row),
-                allocated_bytes=at.allocated_bytes,
-                reserved_bytes=at.reserved_bytes,
-                cached_bytes=at.cached_bytes,
-                largest_free_block_bytes=None,
-                device_free_bytes=None,
-                outside_bytes=None,
                 later_allocation_count=len(life.born) - int(np.searchsorted(life.born, before)),
                 live=live,
             )

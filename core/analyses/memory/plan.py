@@ -110,10 +110,7 @@ def make_plan(
     rows = [_row(graph, places, each) for each in evictions]
     recorded_ns = stretch.end_ns - stretch.start_ns
     plan = Plan(
-        limit_bytes=request.limit_bytes,
-        strategy=request.strategy,
-        link_bytes_per_second=request.link_bytes_per_second,
-        allow_stalls=request.allow_stalls,
+        **vars(request),
         iteration=iteration,
         fits=after.peak_bytes <= request.limit_bytes,
         is_optimistic=not graph.has_edges,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, require_choice
 from tracegraph.core.base.units import parse_size
 
 STRATEGIES = ("both", "swap", "recompute")
@@ -29,8 +29,7 @@ def parse_request(
     limit: int | str | None, strategy: str, link_bandwidth: int | str | None, allow_stalls: bool
 ) -> Request | None:
     """None without a limit. The command line calls this too, to fail before a long read."""
-    if strategy not in STRATEGIES:
-        raise unknown_choice("strategy", strategy, STRATEGIES)
+    require_choice("strategy", strategy, STRATEGIES)
     if limit is None:
         if strategy != "both" or link_bandwidth is not None or allow_stalls:
             raise UsageError("--strategy, --link-bandwidth and --allow-stalls need a --limit")

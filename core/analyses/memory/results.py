@@ -1,7 +1,12 @@
 """What `memory` returns. The fields are the JSON."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from tracegraph.core.analyses.memory.request import Request
+from tracegraph.core.base.arrays import Ints, percent, sum_by
 from tracegraph.core.base.results import RANKED
 
 
@@ -45,11 +50,7 @@ class PlannedModule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    limit_bytes: int
-    strategy: str
-    link_bytes_per_second: int
-    allow_stalls: bool
+class Plan(Request):
     iteration: int | None  # the one that was planned; None for the whole selection
     fits: bool
     is_optimistic: bool  # accesses are unknown, so the gaps are upper bounds
@@ -78,6 +79,21 @@ class Holder:
     tensor_count: int
     size_bytes: int
     share_pct: float  # of the peak, or of what was allocated at the moment that is described
+
+
+def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[Holder, ...]:
+    """The tensors of each label, largest first."""
+    counts, totals = np.bincount(label, minlength=len(names)), sum_by(label, size, len(names))
+    by_label = (
+        Holder(
+            name=names[i],
+            tensor_count=int(counts[i]),
+            size_bytes=int(totals[i]),
+            share_pct=percent(totals[i], whole),
+        )
+        for i in np.flatnonzero(counts).tolist()
+    )
+    return tuple(sorted(by_label, key=lambda holder: (-holder.size_bytes, holder.name)))
 
 
 @dataclass(frozen=True, kw_only=True)

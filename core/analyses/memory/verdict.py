@@ -1,9 +1,9 @@
 """Why an allocation failed, as far as the allocator's state at that moment shows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tracegraph.core.analyses.memory.results import Leak
+from tracegraph.core.analyses.memory.results import Failure, Leak
 from tracegraph.core.base.units import format_bytes, plural
 
 FULL, FRAGMENTED, OTHER_PROCESS = "full", "fragmented", "other_process"
@@ -242,4 +242,21 @@ def judge(at: Moment) -> FailureCause:
         UNKNOWN,
         "The file does not show how much memory was left, or who held it.",
         "Compare the request with what the machine had free at the time.",
+    )
+
+
+def failure_at(at: Moment, cause: FailureCause, **context: Any) -> Failure:
+    """`context` has the fields of a `Failure` that say when and where it happened."""
+    return Failure(
+        requested_bytes=at.requested_bytes,
+        verdict=cause.code,
+        explanation=cause.explanation,
+        remedy=cause.remedy,
+        allocated_bytes=at.allocated_bytes,
+        reserved_bytes=at.reserved_bytes,
+        cached_bytes=at.cached_bytes,
+        largest_free_block_bytes=at.largest_free_bytes,
+        device_free_bytes=at.device_free_bytes,
+        outside_bytes=at.outside_bytes,
+        **context,
     )

@@ -12,7 +12,7 @@ from tracegraph.core.analyses.roofline.roofs import RoofChoice
 from tracegraph.core.analyses.roofline.samples import Samples
 from tracegraph.core.analyses.roofline.survey import Loop, from_survey
 from tracegraph.core.base.arrays import percent
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, require_choice
 from tracegraph.core.derived.accelerator import identify_device
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.model.trace import Trace
@@ -45,8 +45,7 @@ class Request(RoofChoice):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.mode not in MODES:
-            raise unknown_choice("mode", self.mode, MODES)
+        require_choice("mode", self.mode, MODES)
         if not 0 <= self.min_share <= 100:
             raise UsageError(f"--min-share takes a percentage from 0 to 100, not {self.min_share}")
         for option, value in (("width", self.expert_width), ("top-k", self.expert_top_k)):
@@ -93,20 +92,7 @@ def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roo
     request = declared.with_declared_peaks(scope, request)
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
     if isinstance(measured, str):
-        return Roofline(
-            source=None,
-            timed_on=None,
-            mode=request.mode,
-            roofs=roofs,
-            overview=None,
-            coverage=None,
-            iterations=(),
-            points=(),
-            unmodelled=(),
-            counter_ranges=(),
-            notes=(),
-            missing=measured,
-        )
+        return Roofline(mode=request.mode, roofs=roofs, missing=measured)
     return _result(measured, roofs, request, scope, NO_POINTS)
 
 
@@ -185,13 +171,11 @@ def _result(
 ) -> Roofline:
     all_ns, modelled_ns = measured.time_ns, measured.modelled_ns
     placed = [place(sample, roofs, request.forced, all_ns) for sample in measured.samples]
+    used, decode = totals.Utilisation(), None
     # Counting replays each kernel, so the wall time of such a trace is not the program's.
-    has_wall_time = scope is not None and placed and measured.source != "counters"
-    used = (
-        totals.utilisation(scope, measured, placed)
-        if scope and has_wall_time
-        else totals.Utilisation()
-    )
+    if scope and placed and measured.source != "counters":
+        used = totals.utilisation(scope, measured, placed)
+        decode = totals.decode_bandwidth(scope, measured, placed, roofs)
     coverage = Coverage(
         time_ns=all_ns,
         modelled_ns=modelled_ns,
@@ -224,7 +208,5 @@ def _result(
             *(used.notes if roofs.compute else ()),
         ),
         missing=None if placed else if_empty,
-        decode=totals.decode_bandwidth(scope, measured, placed, roofs)
-        if scope and has_wall_time
-        else None,
+        decode=decode,
     )

@@ -1,20 +1,17 @@
 """Samples from work that states its own FLOPs and bytes, as XLA's does."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
-from tracegraph.core.analyses.roofline.roofs import RoofChoice
+from tracegraph.core.analyses.roofline.roofs import Choice
 from tracegraph.core.analyses.roofline.samples import Sample, Samples, UnmodelledTime, merged
 from tracegraph.core.base.arrays import factorize, sum_by
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.kernels import ASYNCHRONOUS_HALF
 from tracegraph.core.semantics.roles import Kind, Role
-
-Choice = TypeVar("Choice", bound=RoofChoice)
 
 
 def with_declared_peaks(scope: Scope, choice: Choice) -> Choice:

@@ -129,10 +129,8 @@ def _owners(trace: Trace, form: Ints, forms: Sequence[_Form]) -> Ints:
 
     parent = context.op_parent(trace)
     counts = where([isinstance(f.cost, Cost) for f in forms])
-    matrix, wrapper = (
-        where([f.model.matrix for f in forms]),
-        where([f.model.wrapper for f in forms]),
-    )
+    matrix = where([f.model.matrix for f in forms])
+    wrapper = where([f.model.wrapper for f in forms])
     for inner, outer in ((counts & matrix, wrapper), (counts, wrapper & ~matrix)):
         around = ancestors(parent, parent[inner])[1]
         counts[around[outer[around]]] = False

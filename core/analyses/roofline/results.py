@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracegraph.core.analyses.roofline.dram_traffic import LoopTraffic
 from tracegraph.core.base.results import RANKED
 
 
@@ -134,18 +133,29 @@ class DecodeBandwidth:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LoopTraffic:
+    """A row of a survey's ranking by DRAM traffic. A loop without FLOPs has one too."""
+
+    name: str
+    dram_bytes: float
+    share_pct: float  # of the traffic of all loops
+    gbs: float | None  # over elapsed time
+    time_ns: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Roofline:
-    source: str | None  # "shapes", "counters", "xla" or "advisor"
-    timed_on: str | None  # "device" or "host"
+    source: str | None = None  # "shapes", "counters", "xla" or "advisor"
+    timed_on: str | None = None  # "device" or "host"
     mode: str
     roofs: Roofs
-    overview: Overview | None
-    coverage: Coverage | None
-    iterations: tuple[IterationRate, ...]
-    points: tuple[Point, ...] = field(metadata=RANKED)
-    unmodelled: tuple[Unmodelled, ...] = field(metadata=RANKED)
-    counter_ranges: tuple[CounterRange, ...]
-    notes: tuple[str, ...]
+    overview: Overview | None = None
+    coverage: Coverage | None = None
+    iterations: tuple[IterationRate, ...] = ()
+    points: tuple[Point, ...] = field(default=(), metadata=RANKED)
+    unmodelled: tuple[Unmodelled, ...] = field(default=(), metadata=RANKED)
+    counter_ranges: tuple[CounterRange, ...] = ()
+    notes: tuple[str, ...] = ()
     missing: str | None
     decode: DecodeBandwidth | None = None
     dram_traffic: tuple[LoopTraffic, ...] = field(default=(), metadata=RANKED)

@@ -3,9 +3,10 @@
 import difflib
 import re
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, flag_of, unknown_choice
 from tracegraph.core.semantics.accelerators import Identity, KnownDevice, cards_named, catalogue
 from tracegraph.core.semantics.dtypes import dtype_of
 
@@ -57,9 +58,8 @@ class RoofChoice:
         for name in ("peak_tflops", "bandwidth_gbs", "scale"):
             value = getattr(self, name)
             if value is not None and not _LEAST <= value <= _MOST:
-                option = f"--{name.replace('_', '-')}"
                 raise UsageError(
-                    f"{option} takes a number from {_LEAST:g} to {_MOST:g}, not {value}"
+                    f"{flag_of(name)} takes a number from {_LEAST:g} to {_MOST:g}, not {value}"
                 )
         if self.accelerator is not None:
             known_device(self.accelerator)
@@ -120,6 +120,9 @@ class RoofChoice:
         if self.forced not in named:
             raise UsageError(f"there is no {self.forced} roof here, only {', '.join(named)}")
         return [roof for roof in roofs if roof.precision == self.forced]
+
+
+Choice = TypeVar("Choice", bound=RoofChoice)
 
 
 def _built_in(device: Identity) -> Roofs:

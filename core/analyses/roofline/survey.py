@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from tracegraph.core.analyses.roofline.dram_traffic import LoopTraffic
 from tracegraph.core.analyses.roofline.placement import ratio
-from tracegraph.core.analyses.roofline.results import Roofs
-from tracegraph.core.analyses.roofline.roofs import RoofChoice
+from tracegraph.core.analyses.roofline.results import LoopTraffic, Roofs
+from tracegraph.core.analyses.roofline.roofs import Choice
 from tracegraph.core.analyses.roofline.samples import (
     Sample,
     Samples,
@@ -26,8 +24,6 @@ ONE_THREAD = (
     "Every loop ran on one thread, so the single-threaded roofs apply. "
     "--no-single-thread gives the whole machine's."
 )
-
-Choice = TypeVar("Choice", bound=RoofChoice)
 
 
 @dataclass(frozen=True, kw_only=True)

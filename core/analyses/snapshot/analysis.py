@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tracegraph.core.analyses.memory.ledger import highest
+from tracegraph.core.analyses.memory.results import holders
 from tracegraph.core.analyses.memory.timeline import bin_edges
 from tracegraph.core.analyses.snapshot.failures import find_failures
 from tracegraph.core.analyses.snapshot.growth import StepMarks, find_growth, find_steps
-from tracegraph.core.analyses.snapshot.owners import NO_OWNER, Owners, holders
+from tracegraph.core.analyses.snapshot.owners import NO_OWNER, Owners
 from tracegraph.core.analyses.snapshot.passes import CATEGORY_NAMES, Passes
 from tracegraph.core.analyses.snapshot.replay import Replay, replay, rounded
 from tracegraph.core.analyses.snapshot.results import (

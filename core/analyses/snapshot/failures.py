@@ -6,7 +6,7 @@ import numpy as np
 
 from tracegraph.core.analyses.memory.failures import DETAILED_FAILURES
 from tracegraph.core.analyses.memory.results import Failure
-from tracegraph.core.analyses.memory.verdict import UNKNOWN, FailureCause, Moment, judge
+from tracegraph.core.analyses.memory.verdict import UNKNOWN, FailureCause, Moment, failure_at, judge
 from tracegraph.core.analyses.snapshot.growth import find_growth
 from tracegraph.core.analyses.snapshot.layout import free_blocks
 from tracegraph.core.analyses.snapshot.owners import Owners
@@ -63,24 +63,15 @@ def find_failures(
         if row in detailed:
             at, alive = _with_details(at, life, owners, row, steps), life.alive(row)
             live = owners.holders(life.stack[alive], life.requested[alive])
-        verdict = _UNTRUSTED if life.contradiction_count else judge(at)
         failures.append(
-            Failure(
-                requested_bytes=at.requested_bytes,
-                verdict=verdict.code,
-                explanation=verdict.explanation,
-                remedy=verdict.remedy,
+            failure_at(
+                at,
+                _UNTRUSTED if life.contradiction_count else judge(at),
                 time_ns=life.time_ns(row),
                 entry_index=row,
                 owner=owners.name(stack),
                 op=None,
                 stack=stack_lines(owners.stacks[stack]),
-                allocated_bytes=at.allocated_bytes,
-                reserved_bytes=at.reserved_bytes,
-                cached_bytes=at.cached_bytes,
-                largest_free_block_bytes=at.largest_free_bytes,
-                device_free_bytes=at.device_free_bytes,
-                outside_bytes=at.outside_bytes,
                 later_allocation_count=int(allocations[-1] - allocations[row]),
                 live=live,
             )

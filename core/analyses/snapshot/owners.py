@@ -5,28 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.analyses.memory.results import Holder
+from tracegraph.core.analyses.memory.results import Holder, holders
 from tracegraph.core.analyses.snapshot.results import StackNode
 from tracegraph.core.base.arrays import Ints, percent, sum_by
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.semantics.frames import Stack, is_python, is_users, owner_of, phase_of
 
 NO_OWNER = "(no Python stack)"
-
-
-def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[Holder, ...]:
-    """The blocks of each label, largest first."""
-    counts, totals = np.bincount(label, minlength=len(names)), sum_by(label, size, len(names))
-    by_label = (
-        Holder(
-            name=names[i],
-            tensor_count=int(counts[i]),
-            size_bytes=int(totals[i]),
-            share_pct=percent(totals[i], whole),
-        )
-        for i in np.flatnonzero(counts).tolist()
-    )
-    return tuple(sorted(by_label, key=lambda holder: (-holder.size_bytes, holder.name)))
 
 
 @dataclass
