@@ -60,8 +60,8 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
     return re.sub(_COMMAND_CELL, r'\n"\1"', "\n" + out.getvalue())[1:]
 
 
-def csv_text(rows: Iterable[dict[str, Any]], first_columns: Sequence[str] = ()) -> str:
+def csv_text(rows: Iterable[dict[str, Any]]) -> str:
     rows = list(rows)
-    columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
+    columns = list(dict.fromkeys(key for row in rows for key in row))
     records = ([csv_cell(row.get(key)) for key in columns] for row in rows)
     return csv_lines([map(csv_cell, columns)]) + csv_lines(records)

@@ -20,11 +20,16 @@ def stack_blocks(stack: Sequence[str], top: int | None) -> list[Block]:
 
 
 def holder_table(
-    title: str, noun: str, holders: Sequence[Holder], top: int | None, rows: int
+    title: str,
+    noun: str,
+    holders: Sequence[Holder],
+    top: int | None,
+    rows: int,
+    share: str = "Share",
 ) -> list[Block]:
     shown = head(holders, top, rows)
     columns = [Column(noun.capitalize(), "name"), Column("Tensors", "count")]
-    columns += [Column("Size", "bytes"), Column("Share", "pct")]
+    columns += [Column("Size", "bytes"), Column(share, "pct")]
     title = f"{title}: {counted(len(shown), len(holders), noun).lower()}"
     return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
 

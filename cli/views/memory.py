@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.cli.views.failures import failure_blocks
+from tracegraph.cli.views.failures import failure_blocks, holder_table
 from tracegraph.core.analyses.memory.results import (
     DeviceMemory,
     Holder,
@@ -90,11 +90,7 @@ def _facts(device: DeviceMemory) -> Facts:
 
 
 def _holders(title: str, holders: Sequence[Holder], by: str, top: int | None) -> list[Block]:
-    shown = head(holders, top, ROWS)
-    columns = [Column(NOUNS[by].capitalize(), "name"), Column("Tensors", "count")]
-    columns += [Column("Size", "bytes"), Column("Of peak", "pct")]
-    title = f"{title}: {counted(len(shown), len(holders), NOUNS[by]).lower()}"
-    return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
+    return holder_table(title, NOUNS[by], holders, top, ROWS, "Of peak")
 
 
 def _ops(device: DeviceMemory, top: int | None) -> list[Block]:

@@ -13,6 +13,7 @@ A key that is absent was not recorded. Its metric is then unknown, and never 0.
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -223,11 +224,7 @@ def _baseline(stored: Any) -> Baseline:
     )
     if len({(WALL in run.metrics, run.iterations is None) for run in baseline.runs}) > 1:
         raise ValueError("its runs are of different kinds")
-    for pattern in (
-        baseline.step_marker or "",
-        *baseline.communication,
-        *baseline.not_communication,
-    ):
+    for pattern in chain([baseline.step_marker or ""], *baseline.kind_patterns):
         compile_pattern(pattern, "a stored pattern")
     return baseline
 

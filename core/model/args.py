@@ -171,18 +171,18 @@ class ArgColumn:
         """For a column that was put together from parts."""
         if not (self.rows[1:] < self.rows[:-1]).any():
             return self
-        order = np.argsort(self.rows, kind="stable")
-        return ArgColumn(self.key, self.rows[order], self.data[order], self.table)
+        return self._at(np.argsort(self.rows, kind="stable"))
 
     def first_per_row(self) -> "ArgColumn":
         """For a column in which several rows were moved onto one."""
-        first = run_starts(self.rows)
-        return ArgColumn(self.key, self.rows[first], self.data[first], self.table)
+        return self._at(run_starts(self.rows))
 
     def only(self, keep: Bools) -> "ArgColumn":
         """The column for the rows of the trace where `keep` is true."""
-        kept = keep[self.rows]
-        return ArgColumn(self.key, self.rows[kept], self.data[kept], self.table)
+        return self._at(keep[self.rows])
+
+    def _at(self, entries: Ints | Bools) -> "ArgColumn":
+        return ArgColumn(self.key, self.rows[entries], self.data[entries], self.table)
 
 
 class ArgJoiner:

@@ -101,7 +101,7 @@ class Steps:
         """Whether the recording cut each iteration."""
         if not self.is_marked:
             return np.zeros(1, bool)
-        partial = self._waits_on_earlier_work()
+        partial: Bools = self.start_ns < self._earlier_work_ends_ns
         size = self.launched_count
         if not size.any():
             ops = self.position[self.trace.rows(Role.OP)]
@@ -118,9 +118,6 @@ class Steps:
             cut = cut_by_stop(self.trace, lost_launches(self.trace))
             partial[self.position[cut][self.position[cut] >= 0]] = True
         return partial
-
-    def _waits_on_earlier_work(self) -> Bools:
-        return self.start_ns < self._earlier_work_ends_ns
 
     @cached_property
     def _earlier_work_ends_ns(self) -> int:

@@ -75,8 +75,6 @@ class Draft:
         self.lanes: Symbols[Lane] = Symbols()
         self.args: dict[str, ArgColumn] = {}
         self.event_counts: dict[str, int] = {}
-        self.flow_sources = self.flow_targets = FlowEnds(no_rows(), no_rows())
-        self.flow_category_id = no_rows()
         # For a warning that `finish` may give, where in the file its first event is.
         self.suspect_offsets: Mapping[str, int] = {}
         # Whether `ReadOptions.split` made a difference to it, or would have.
@@ -87,6 +85,7 @@ class Draft:
         self.link: Callable[[Trace], Trace] = lambda trace: trace
         for column in STORED:
             setattr(self, column.name, np.empty(0, column.dtype))
+        self.set_flows(no_rows(), no_rows())
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -126,6 +125,12 @@ class Draft:
             new = ArgColumn.of(name, rows, values)
         if len(new):
             self.args[name] = concatenate([old.only(~self._mask(new.rows)), new])
+
+    def set_flows(self, source: Ints, target: Ints) -> None:
+        """Replace the arrows by those between these rows, each in its source's category."""
+        self.flow_sources = FlowEnds(self.lane_id[source], self.start_ns[source])
+        self.flow_targets = FlowEnds(self.lane_id[target], self.start_ns[target])
+        self.flow_category_id = self.category_id[source]
 
     def _mask(self, rows: Ints) -> Bools:
         mask = np.zeros(len(self), bool)

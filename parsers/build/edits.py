@@ -49,13 +49,16 @@ def discard(draft: Draft, rows: Ints | Bools) -> None:
     draft.start_ns[rows] = NO_TIME
 
 
-def coded_column(name: str, rows: Ints, codes: Ints, decode: Callable[[int], Any]) -> ArgColumn:
-    """`decode(code)` for ascending `rows`, asked once per distinct code. None is left out."""
+def set_coded(
+    draft: Draft, name: str, rows: Ints, codes: Ints, decode: Callable[[int], Any]
+) -> None:
+    """Set an arg of ascending `rows` to `decode(code)`, asked once per code. None is left out."""
     distinct, at = np.unique(codes, return_inverse=True)
     values = ArgColumn.of(name, np.arange(len(distinct)), map(decode, distinct.tolist()))
     position = lookup(values.rows, at)
     has_value = position >= 0
-    return ArgColumn(name, rows[has_value], values.data[position[has_value]], values.table)
+    data = values.data[position[has_value]]
+    draft.set_arg(name, rows, ArgColumn(name, rows[has_value], data, values.table))
 
 
 def derive_arg(
@@ -64,8 +67,7 @@ def derive_arg(
     """Set an arg from another one of the same rows."""
     column = draft.arg(source)
     rows = rows[column.has(rows)]
-    derived = coded_column(name, rows, column.codes(rows), lambda c: convert(column.decode(c)))
-    draft.set_arg(name, rows, derived)
+    set_coded(draft, name, rows, column.codes(rows), lambda c: convert(column.decode(c)))
 
 
 def link_launches(correlation: Ints, work: Ints, launch: Ints) -> None:

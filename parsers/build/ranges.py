@@ -9,7 +9,7 @@ import numpy as np
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.semantics.roles import Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import coded_column
+from tracegraph.parsers.build.edits import set_coded
 from tracegraph.parsers.build.tables import set_ints
 from tracegraph.parsers.io.sqlite import ABSENT
 
@@ -56,5 +56,4 @@ def read_labels(draft: Draft, rows: Ints) -> None:
     draft.role[rows[is_op & (draft.role[rows] == Role.ANNOTATION)]] = Role.OP
     number = np.array([entry.sequence_number for entry in labels], np.int64)[label]
     set_ints(draft, "sequence_number", rows, number)
-    dims = coded_column("input_dims", rows, label, lambda i: _dims(labels[i].sizes))
-    draft.set_arg("input_dims", rows, dims)
+    set_coded(draft, "input_dims", rows, label, lambda i: _dims(labels[i].sizes))

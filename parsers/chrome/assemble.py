@@ -9,7 +9,7 @@ from tracegraph.core.base.arrays import Bools, as_of_join, factorize, join, no_r
 from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Kind, Role
-from tracegraph.parsers.build.draft import Draft, FlowEnds
+from tracegraph.parsers.build.draft import Draft
 from tracegraph.parsers.build.edits import discard
 from tracegraph.parsers.build.times import NO_TIME
 from tracegraph.parsers.build.values import label
@@ -87,10 +87,7 @@ def _pair_flows(events: Events, dialect: Chrome, draft: Draft) -> None:
     # An id can be used again, and a clock can put an end before its start.
     start = as_of_join(start_key, time[starts], end_key, time[ends])
     start = np.where(start >= 0, start, join(start_key, end_key))
-    source, target = starts[start[start >= 0]], ends[start >= 0]
-    draft.flow_sources = FlowEnds(draft.lane_id[source], draft.start_ns[source])
-    draft.flow_targets = FlowEnds(draft.lane_id[target], draft.start_ns[target])
-    draft.flow_category_id = draft.category_id[source]
+    draft.set_flows(starts[start[start >= 0]], ends[start >= 0])
 
 
 def _pair_slices(events: Events, draft: Draft, is_row: Bools) -> Bools:

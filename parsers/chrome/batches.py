@@ -106,9 +106,8 @@ class EventReader:
         available = stream.available(size)
         if not available or (pending and stream.peek(16).isspace() and stream.peek(size).isspace()):
             return None
-        end = last_boundary(
-            stream, available, max(unused, size // 2) if available == size else unused
-        )
+        least = max(unused, size // 2) if available == size else unused
+        end = last_boundary(stream, available, least)
         final = end is None and available < size
         if end is None and not final:
             end = stream.peek(size).rfind(b"}", max(unused, size // 2)) + 1

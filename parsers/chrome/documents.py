@@ -72,9 +72,8 @@ class DocumentReader:
         """Garbage, unless events follow: then a stray bracket closed the document early."""
         offset = self._stream.offset
         resumed_at = self._resume()
-        self._diagnostics.add(
-            "damaged_metadata" if resumed_at else "trailing_garbage", offset=offset
-        )
+        code = "damaged_metadata" if resumed_at else "trailing_garbage"
+        self._diagnostics.add(code, offset=offset)
         if resumed_at == "event":
             self._read_events()
         elif resumed_at:

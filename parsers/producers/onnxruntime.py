@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
+from tracegraph.parsers.build.edits import stream_lane
 from tracegraph.parsers.build.markers import mark_steps
 from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Signature
@@ -27,9 +27,6 @@ class OnnxRuntime(Chrome):
         return work_placement(event, "0", event.name, Kind.MEMORY if copy else Kind.COMPUTE)
 
     def refine(self, draft: Draft) -> None:
-        draft.move_to_lanes(
-            np.flatnonzero(draft.role == Role.WORK),
-            ["stream"],
-            lambda lane, stream: Lane("0", label(stream), f"stream {label(stream)}", "0"),
-        )
+        work = np.flatnonzero(draft.role == Role.WORK)
+        draft.move_to_lanes(work, ["stream"], lambda _, stream: stream_lane("0", label(stream)))
         mark_steps(draft, "model_run")

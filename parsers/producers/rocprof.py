@@ -110,8 +110,7 @@ def _agents(other: dict[str, Any], used: list[str]) -> tuple[DeviceProperties, .
 def _link_flows(draft: Draft) -> None:
     """Arrows are the only link from a call to its work, and are on the clock of `ts`."""
     sources, targets = draft.flow_sources, draft.flow_targets
-    draft.flow_sources = draft.flow_targets = FlowEnds(no_rows(), no_rows())
-    draft.flow_category_id = no_rows()
+    draft.set_flows(no_rows(), no_rows())
     start, timed = draft.start_ns, draft.duration_ns >= 0
 
     def bind(rows: Ints, key: Ints, ends: FlowEnds, reach: Ints) -> Ints:

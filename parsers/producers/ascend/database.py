@@ -11,8 +11,8 @@ from tracegraph.core.semantics.accelerators import DeviceProperties
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.markers import PROFILER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
-from tracegraph.parsers.build.draft import Draft, FlowEnds, Header
-from tracegraph.parsers.build.edits import coded_column, link_launches, stream_lane
+from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.edits import link_launches, set_coded, stream_lane
 from tracegraph.parsers.build.markers import mark_steps
 from tracegraph.parsers.build.tables import (
     UNNAMED,
@@ -92,8 +92,7 @@ class Export:
         self._device = max(int(devices[0]), 0) if devices.size else 0
 
     def _set_text(self, name: str, rows: Ints, ids: Ints, convert: Callable[[Any], Any]) -> None:
-        column = coded_column(name, rows, ids, lambda id_: convert(self.strings.get(id_)))
-        self.draft.set_arg(name, rows, column)
+        set_coded(self.draft, name, rows, ids, lambda id_: convert(self.strings.get(id_)))
 
     def add_ops(self) -> Keyed:
         draft, table = self.draft, "PYTORCH_API"
@@ -127,10 +126,7 @@ class Export:
         enqueues = draft.where_name(lambda name: name.startswith("Enqueue"))[rows]
         draft.call_kind[rows[enqueues]] = CallKind.ENQUEUE
         source = take(rows[enqueues], join(ids[enqueues], ids[~enqueues]))
-        draft.flow_sources, draft.flow_targets = (
-            FlowEnds(draft.lane_id[end[source >= 0]], draft.start_ns[end[source >= 0]])
-            for end in (source, rows[~enqueues])
-        )
+        draft.set_flows(source[source >= 0], rows[~enqueues][source >= 0])
         category = draft.categories.id(rules.TASK_QUEUE)
         draft.flow_category_id = np.full(np.count_nonzero(source >= 0), category, np.int32)
 
@@ -203,9 +199,7 @@ class Export:
         set_ints(draft, "group_size", rows, ops["rankSize"])
         # Exports without the enumeration keep the type's name among the strings.
         types = self.database.texts("ENUM_HCCL_DATA_TYPE", "id name") or self.strings
-        draft.set_arg(
-            "data_type", rows, coded_column("data_type", rows, ops["dataType"], types.get)
-        )
+        set_coded(draft, "data_type", rows, ops["dataType"], types.get)
         rules.describe_collectives(draft, rows)
         return rows, ops["connectionId"]
 
@@ -246,5 +240,4 @@ class Export:
             set_ints(draft, "addr", rows, part["block"] + 1)
             for what in _TOTALS:
                 set_ints(draft, f"total_{what.lower()}", rows, part[f"{end}Total{what}"])
-            allocator = coded_column("allocator", rows, part["pool"], _pool_name)
-            draft.set_arg("allocator", rows, allocator)
+            set_coded(draft, "allocator", rows, part["pool"], _pool_name)

@@ -12,7 +12,7 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import coded_column, derive_arg, discard, link_launches
+from tracegraph.parsers.build.edits import derive_arg, discard, link_launches, set_coded
 
 VENDOR = "Ascend NPU"
 NO_MODEL = 4294967295  # single operators, outside any compiled graph
@@ -97,7 +97,7 @@ def describe_collectives(draft: Draft, rows: Ints) -> None:
     }
     for arg in ("collective_name", "process_group_name", "seq"):
         values = {id_: match.get(arg) for id_, match in facts.items()}
-        draft.set_arg(arg, rows, coded_column(arg, rows, ids, values.get))
+        set_coded(draft, arg, rows, ids, values.get)
     derive_arg(draft, "dtype", "data_type", rows, lambda t: COLLECTIVE_TYPES.get(str(t), t))
     output, both = (
         np.isin(ids, [id_ for id_, match in facts.items() if match.get("collective_name") in ops])

@@ -13,7 +13,7 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft, Header
-from tracegraph.parsers.build.edits import coded_column, mark_overhead, stream_lane
+from tracegraph.parsers.build.edits import mark_overhead, set_coded, stream_lane
 from tracegraph.parsers.build.markers import mark_range_steps
 from tracegraph.parsers.build.tables import (
     UNNAMED,
@@ -213,8 +213,7 @@ class Export:
         rows = self._add(SYNC, waits, name, Role.WAIT, Kind.NONE)
         for sync_type, call_kind in SYNC_CALLS.items():
             draft.call_kind[rows[kind == sync_type]] = call_kind
-        kinds = coded_column("cuda_sync_kind", rows, kind, SYNC_KINDS.get)
-        draft.set_arg("cuda_sync_kind", rows, kinds)
+        set_coded(draft, "cuda_sync_kind", rows, kind, SYNC_KINDS.get)
         events = self.database.ints(EVENT, "streamId correlationId globalPid eventSyncId")
         event = _join_in_process(
             _pid(events["globalPid"]), events["eventSyncId"], pid, waits["eventSyncId"]
@@ -252,7 +251,7 @@ class Export:
         places = np.column_stack([pid, events["deviceId"], events["memKind"]])
         place, first = factorize(*places.T)
         names = [self._allocator(*values) for values in places[first].tolist()]
-        draft.set_arg("allocator", rows, coded_column("allocator", rows, place, names.__getitem__))
+        set_coded(draft, "allocator", rows, place, names.__getitem__)
 
     def _allocator(self, pid: int, id_: int, kind: int) -> str:
         device = self.devices.name(pid, id_)
@@ -319,7 +318,7 @@ def _add_geometry(database: Database, draft: Draft, kernels: Ints, request: ArgR
             sizes = np.column_stack([*database.ints(KERNEL, f"{name}X {name}Y {name}Z").values()])
             group, first = factorize(*sizes.T)
             values = [None if ABSENT in size else size for size in sizes[first].tolist()]
-            draft.set_arg(name, kernels, coded_column(name, kernels, group, values.__getitem__))
+            set_coded(draft, name, kernels, group, values.__getitem__)
     if "registers_per_thread" in request or "shared_memory" in request:
         columns = "registersPerThread staticSharedMemory dynamicSharedMemory"
         registers, static, dynamic = database.ints(KERNEL, columns).values()

@@ -11,7 +11,7 @@ from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Role
-from tracegraph.parsers.build.draft import Draft, FlowEnds, Header
+from tracegraph.parsers.build.draft import Draft, Header
 from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.times import NO_TIME
 from tracegraph.parsers.io.sqlite import Columns
@@ -167,7 +167,4 @@ def _add_flows(draft: Draft, rows: Ints, flow: Ints, ends: Bools) -> None:
     order = np.flatnonzero(timed)[np.lexsort((draft.start_ns[rows[timed]], flow[timed]))]
     rows, flow, ends = rows[order], flow[order], ends[order]
     step = np.flatnonzero((flow[:-1] == flow[1:]) & ~ends[:-1])
-    source, target = rows[step], rows[step + 1]
-    draft.flow_sources = FlowEnds(draft.lane_id[source], draft.start_ns[source])
-    draft.flow_targets = FlowEnds(draft.lane_id[target], draft.start_ns[target])
-    draft.flow_category_id = draft.category_id[source]
+    draft.set_flows(rows[step], rows[step + 1])

@@ -15,7 +15,7 @@ from tracegraph.core.semantics.copies import Direction, direction_of
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.allocations import allocation_of, mark_allocations
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft
-from tracegraph.parsers.build.edits import coded_column, stream_lane
+from tracegraph.parsers.build.edits import set_coded, stream_lane
 from tracegraph.parsers.build.markers import mark_range_steps
 from tracegraph.parsers.build.ranges import NCCL_CALL, read_labels
 from tracegraph.parsers.build.tables import add_slices, lane_ids, name_ids, set_ints
@@ -128,13 +128,13 @@ class _Builder:
         draft.correlation[rows[marks | library]] = -1
         read_labels(draft, rows[marks])
         rows, names = rows[library], draft.names.values
-        operation = coded_column(
+        set_coded(
+            draft,
             "collective_name",
             rows,
             draft.name_id[rows],
             lambda name: (match := NCCL_CALL.fullmatch(names[name])) and match[1],
         )
-        draft.set_arg("collective_name", rows, operation)
 
     def _kernels(self, kernels: Columns, request: ArgRequest) -> None:
         draft, rows = self.draft, kernels["row"]
@@ -162,8 +162,7 @@ class _Builder:
             # The file's grid counts work-items, where ours counts blocks.
             for name, values in (("grid", -(-items // block)), ("block", block)):
                 group, first = factorize(*values.T)
-                shapes = coded_column(name, rows[known], group, values[first].tolist().__getitem__)
-                draft.set_arg(name, rows[known], shapes)
+                set_coded(draft, name, rows[known], group, values[first].tolist().__getitem__)
 
     def _copies(self, copies: Columns) -> None:
         draft, rows = self.draft, copies["row"]
@@ -194,7 +193,7 @@ class _Builder:
         size, agent = (np.where(made >= 0, events[n][made], events[n]) for n in ("bytes", "agent"))
         mark_allocations(draft, rows, size, is_free)
         set_ints(draft, "addr", rows, events["address"])
-        draft.set_arg("allocator", rows, coded_column("allocator", rows, agent, self._allocator))
+        set_coded(draft, "allocator", rows, agent, self._allocator)
 
     def _allocator(self, agent: int) -> str | None:
         if agent == ABSENT:

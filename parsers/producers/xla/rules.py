@@ -168,9 +168,8 @@ def _mark_device_steps(draft: Draft) -> None:
     on_steps = draft.where_lane(lambda lane: lane.thread.split(" - ")[0] == "Steps")
     timed = (draft.start_ns != NO_TIME) & (draft.duration_ns >= 0)
     rows = np.flatnonzero(on_steps & timed & (draft.role == Role.DEVICE_ANNOTATION))
-    matches = (
-        re.search(r"([0-9]{1,18})$", draft.names.values[name]) for name in draft.name_id[rows]
-    )
+    names = draft.names.values
+    matches = (re.search(r"([0-9]{1,18})$", names[name]) for name in draft.name_id[rows])
     number = np.array([int(match[1]) if match else -1 for match in matches], np.int64)
     if (number >= 0).all() and len(factorize(draft.lane_id[rows], number)[1]) == len(rows):
         order = np.argsort(draft.start_ns[rows], kind="stable")

@@ -60,10 +60,8 @@ class _Facts:
         name = label(stats.get("device_type_string") or stats.get("gpu_device_name"))
         if name or major:
             capability = f"{major}.{minor or 0}" if major else None
-            properties = DeviceProperties(
-                device.name, name, capability, cores or None, memory or None
-            )
-            self._properties[device.name] = properties
+            sizes = cores or None, memory or None
+            self._properties[device.name] = DeviceProperties(device.name, name, capability, *sizes)
         rates = {key: stats.get(stat) for key, stat in _PEAKS.items()}
         if peaks := {k: v for k, v in rates.items() if isinstance(v, int | float) and 1 <= v < 1e9}:
             self._peaks[device.name] = peaks
