@@ -65,7 +65,7 @@ def _panel(axes: Any, title: str, device: DeviceMemory) -> None:
 
 
 def _snapshot_panel(axes: Any, title: str, device: "SnapshotDevice") -> None:
-    """By entry, since a snapshot may have no times."""
+    """Draw a snapshot's memory against the entry's number, since a snapshot may have no times."""
     blue, orange, *_ = plotting.COLOURS
     peak, levels = device.most_bytes, device.timeline
     unit, scale = _unit(peak)

@@ -33,7 +33,7 @@ class Dot(NamedTuple):
 
 
 def _dots(result: Roofline) -> list[Dot]:
-    """In the order of the table, whose numbers the labels repeat."""
+    """The chart's dots, in the order of the table, whose row numbers are their labels."""
     total = result.overview
     if result.mode == "overview" and total and total.intensity and total.tflops:
         label = f"{flop_rate(total.tflops)} at {number(total.intensity)} FLOP/byte"

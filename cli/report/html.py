@@ -81,7 +81,7 @@ def _problems(part: Part, batch: Batch[Any]) -> str:
 
 
 def _last_part(path: str) -> str:
-    """Of a home folder that would be a user's name, so it is "~"."""
+    """The path's last component, or "~" for a home folder, whose name is a user's."""
     return Path(without_homes(os.path.abspath(path))).name if Path(path).name else path
 
 

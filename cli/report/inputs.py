@@ -52,7 +52,7 @@ def _short_names(paths: list[Path]) -> list[str]:
 
 
 def _in_quotes(path: str) -> str:
-    """As it stands between the quotes of a printed command."""
+    """The path, escaped for the single quotes of a printed command."""
     return path.replace("'", "'\"'\"'")
 
 

@@ -53,7 +53,7 @@ def _unrecorded(scope: Scope) -> list[Item]:
 
 
 def memory_view(scope: Scope) -> tuple[View, list[int]]:
-    """Also the times of the peaks."""
+    """The view, and the time of each device's peak."""
     trace, selection = scope.trace, scope.selection
     if not ledgers(trace, selection.device):
         # `memory` refuses a device without events, which must not end the report.

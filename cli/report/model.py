@@ -78,7 +78,7 @@ def with_step_links(blocks: Sequence[Item]) -> list[Item]:
 
 
 def retitled(blocks: Sequence[Item], titles: Mapping[str, str]) -> list[Item]:
-    """With longer titles for some columns than a terminal has room for."""
+    """The blocks, with some column titles replaced by ones too long for a terminal."""
     return [
         replace(b, columns=[replace(c, title=titles.get(c.title, c.title)) for c in b.columns])
         if isinstance(b, Table)

@@ -76,7 +76,7 @@ def _view(change: MetricChange | RuleResult) -> str:
 
 
 def metric_name(change: MetricChange) -> str:
-    """In a table of medians, with the statistic of a row that has another."""
+    """A row's name in a table of medians. It names the statistic if that is not the median."""
     return f"{change.metric} (max)" if change.metric == PEAK else change.metric + _view(change)
 
 

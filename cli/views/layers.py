@@ -13,7 +13,7 @@ DEFAULT_POSITIONS, DEFAULT_OTHERS = 40, 5
 
 
 def _family(position: Position, uses: int) -> str:
-    """With what tells apart the positions of one kernel."""
+    """The kernel's family, with a suffix if the kernel runs at several positions."""
     if uses == 1:
         return position.family
     if position.after == "attention" and position.family == "gemm":

@@ -43,7 +43,7 @@ class DeclaredDevice:
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """From the header alone, whatever only the events can tell is None."""
+    """What a trace holds. With `header_only`, the fields that need its events are None."""
 
     format: str
     world_size: int | None

@@ -37,9 +37,8 @@ class Position:
     kernel: str
     other_kernels: tuple[str, ...]  # that some layers run in its place
     family: str
-    after: (
-        str | None
-    )  # the family of the last matrix kernel before it, for one that shares its name
+    # For a kernel that runs at several positions, the family of the last matrix kernel before it.
+    after: str | None
     occurrence: int  # from 1, among the positions with this kernel
     op: str | None
     input_dims: Any

@@ -44,7 +44,7 @@ class PhaseRow:
 
 
 def family_times(totals_ns: Ints, step_count: int = 1) -> tuple[FamilyTime, ...]:
-    """From the total of each family's code. The largest comes first."""
+    """Each family's time per step, largest first. `totals_ns` is indexed by family code."""
     return tuple(
         FamilyTime(
             family=FAMILY_NAMES[code] or "other",

@@ -82,8 +82,8 @@ def _from_shapes(scope: Scope) -> _Counted | None:
     flops = np.array(per_sample, float)[measured.call_sample]
     is_again = trace.pass_of(measured.call_row) == Pass.RECOMPUTE
     by_precision: Counter[str | None] = Counter()
-    for sample, each_call in zip(measured.samples, per_sample, strict=True):
-        by_precision[sample.precision] += each_call * sample.count
+    for sample, call_flops in zip(measured.samples, per_sample, strict=True):
+        by_precision[sample.precision] += call_flops * sample.count
     if not flops.any():
         return None
     model, again = (float(flops[at].sum()) / len(scope.complete) for at in (~is_again, is_again))

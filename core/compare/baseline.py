@@ -115,7 +115,7 @@ class Baseline:
 
     @property
     def step_kinds(self) -> list[StepKind]:
-        """Of a server's steps, run after run."""
+        """The kind of each of a server's steps, run after run."""
         return [kind for run in self.runs for kind in run.step_kinds or ()]
 
     @property

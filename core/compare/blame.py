@@ -89,7 +89,7 @@ def _with_new_ops_blamed(base: Baseline, new: Baseline, kind: str) -> list[NameC
 
 
 def _kinds_of_name(base: Baseline | None, new: Baseline, metric: Metric) -> list[str]:
-    """Where the names behind a plain metric are found. No name holds bytes or FLOPs."""
+    """The kinds of name that can explain a plain metric. None do for bytes or FLOPs."""
     if metric.name == "iteration.host":
         return ["op_host"]
     if metric.name == WALL:

@@ -141,7 +141,7 @@ def name_changes(
 
 
 def _by_family(side: Baseline, key: str) -> dict[str, float]:
-    """Where a file has no families, the names decide."""
+    """Means per kernel family. If a baseline stores no family, the kernel's name gives it."""
     labels = {
         name: label for run in side.runs for name, label in run.tables["kernel"].labels.items()
     }

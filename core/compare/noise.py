@@ -29,7 +29,7 @@ Z_95 = 1.645
 
 
 def lower_median(values: Floats) -> float:
-    """Of two middle values the smaller, which one outlier cannot move even among two."""
+    """The smaller of the two middle values, so that one outlier cannot move it even among two."""
     return float(np.sort(values)[(len(values) - 1) // 2])
 
 
@@ -48,7 +48,7 @@ def without_outliers(values: Floats, least_excess: float | None = None) -> Float
 
 
 def relative_spread(values: Floats) -> float:
-    """From the quickest to the slowest ordinary sample, as a share of the median."""
+    """The range of the samples without outliers, as a share of the median."""
     level = float(np.median(values))
     return float(np.ptp(without_outliers(values))) / level if level else 0.0
 

@@ -220,7 +220,7 @@ def mix_notes(rows: tuple[MixRow, ...]) -> Iterator[str]:
 
 
 def stratum_text(phase: str | None, batch_size: int | None) -> str:
-    """As "decode, 32 requests"."""
+    """A stratum's name, such as "decode, 32 requests"."""
     if phase == ALL_PHASES:
         return "all steps"
     if phase is None or batch_size is None:

@@ -298,7 +298,7 @@ def _waiting_ns(scope: Scope) -> int | None:
 
 
 def _step_names(scope: Scope) -> tuple[str, ...]:
-    """Of a whole recording, those of the trace's own markers, by which it is told from others."""
+    """The markers' names. A whole recording gives its own, to show whether it marks steps."""
     steps = scope.steps
     if scope.selection.whole_recording:
         steps = find_steps(scope.trace)

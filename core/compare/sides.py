@@ -31,7 +31,7 @@ class Method:
     ranks: Collection[int] | None = None
 
     def following(self, stored: Baseline) -> "Method":
-        """With all that is left open as it was for a baseline."""
+        """This method, with the options that the user left unset taken from a baseline."""
         selection = self.selection
         if not (stored.has_iterations or selection.chooses_steps):
             selection = replace(selection, whole_recording=True)

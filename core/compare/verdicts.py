@@ -53,7 +53,7 @@ def _typical(
     allowance: Allowance,
     either_way: bool,
 ) -> View:
-    """By the metric's own statistic, which is the median unless a rule names another."""
+    """Judge by the metric's own statistic, which is the median unless a rule names another."""
     before, after = sides
     judgement = judge(
         before.values,
@@ -130,7 +130,7 @@ def _by_period(before: Series, after: Series, allowance: Allowance) -> View | No
 
 
 def _by_total(before: Series, after: Series, allowance: Allowance) -> View:
-    """With nothing left out. It is no hiccup that multiplies a run's time, or recurs in each run."""
+    """Judge by plain means. A stall that multiplies a run's time or is in every run is no hiccup."""
     old, now = _means(before), _means(after)
     base, new = float(old.mean()), float(now.mean())
     is_far_longer = allowance.is_of_whole_run and new > noise.MOST_HICCUP_RATIO * base

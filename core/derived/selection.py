@@ -200,7 +200,7 @@ class Scope:
 
     @property
     def iteration_count(self) -> int:
-        """Of `complete`, for a figure per iteration: 0 if the trace has none."""
+        """The number of complete iterations, or 0 if the trace has no iterations."""
         return len(self.complete) if self.steps.is_marked else 0
 
     def windows(self, positions: Ints) -> tuple[Ints, Ints]:

@@ -223,7 +223,7 @@ def _is_one_step(trace: Recording) -> bool:
 
 
 def inferred_markers(trace: Recording) -> tuple[Markers, Source] | None:
-    """By the first way that finds any."""
+    """The markers from the first method of inference that finds any, and that method."""
     if markers := _by_optimizer(trace):
         return markers, Source.OPTIMIZER
     for source, find in () if _is_one_step(trace) else _BY_REPETITION.items():

@@ -30,7 +30,7 @@ def in_row_order(trace: Trace, columns: dict[str, Any], **changes: Any) -> Trace
 
 
 def joined(one: Trace, other: Trace) -> Trace:
-    """In order of time. `resumed_ns` keeps the time between them out of the steps."""
+    """Both recordings as one, in order of time. `resumed_ns` keeps the pause out of the steps."""
     first, later = sorted((one, other), key=lambda trace: trace.start_unix_ns or trace.origin_ns)
     offset_ns = (later.start_unix_ns or later.origin_ns) - (first.start_unix_ns or first.origin_ns)
     # On clocks that cannot be compared, the later one simply follows.

@@ -189,7 +189,7 @@ def collective_context(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
 
 
 def _operations(trace: Trace) -> Ints:
-    """By the args, else by the range around the launch, else by the kernel's own name."""
+    """Each collective's operation: from its args, the range around its launch, or its name."""
     is_collective = (trace.kind == Kind.COMMUNICATION) | (trace.purpose == Purpose.HOST_COLLECTIVE)
     rows = np.flatnonzero(is_collective & (trace.collective == Operation.NONE))
     holder, label = collective_context(trace, rows)

@@ -32,7 +32,7 @@ MAX_RECOMPUTING_SHARE = 0.5
 
 
 class BackwardPasses(NamedTuple):
-    """In order of time, each with the row that ends it."""
+    """The backward passes in order of time, each with the row that ends it."""
 
     start_ns: Ints
     end_ns: Ints
@@ -75,7 +75,7 @@ def _recording_ops(trace: Recording) -> Ints:
 
 @once_per_trace
 def _forward_ops(trace: Recording) -> Ints:
-    """In order of time. Without sequence numbers, any op or launch outside the other passes."""
+    """Forward ops in order of time. Without sequence numbers: any op or launch in no other pass."""
     rows = _recording_ops(trace)
     if not rows.size:
         rows = trace.rows(Role.OP)

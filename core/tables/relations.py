@@ -200,7 +200,7 @@ def _collective_facts(scope: Scope) -> Relation:
 def relations(
     trace: Trace, selection: Selection | None, args: ArgRequest | None = None
 ) -> dict[str, Relation]:
-    """By the names in `MEANINGS`. Each of `args` is one more column of `slices`."""
+    """The trace's relations, named as in `MEANINGS`. Each of `args` adds a column to `slices`."""
     scope = Scope.of(trace, selection)
     rows = chosen_rows(scope, python_frames=True)
     slices = _slices(scope, rows)

@@ -19,7 +19,7 @@ class Track(NamedTuple):
 
 
 def _settled(name: str, unit: str, time: Ints, level: Ints | Floats) -> Track:
-    """Where several changes share a time, only the last level is kept."""
+    """A track of these levels. Where several share a time, only the last is kept."""
     last = run_ends(time)
     return Track(name, unit, time[last], np.round(level[last].astype(np.float64), 3).clip(0))
 

@@ -137,7 +137,7 @@ def _start_clock(draft: Draft) -> int:
 
 
 def _order(draft: Draft) -> Ints:
-    """By lane, start, falling duration and role. One sort on a joint key does nearly all."""
+    """The row order: lane, start, falling duration, role. One sort on a joint key does most."""
     low = int(draft.start_ns.min())
     width = int(draft.start_ns.max()) - low + 1
     if width * len(draft.lanes.values) >= 2**62:

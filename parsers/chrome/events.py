@@ -17,7 +17,7 @@ from tracegraph.parsers.chrome.columns import Chunk, Signature
 
 
 def _renumbered(column: ArgColumn) -> ArgColumn:
-    """With its table in order of first use, so that it is the same however the file was cut."""
+    """The column with its table in order of first use, so that chunk sizes do not change it."""
     if column.table is None:
         return column
     first_use = np.empty(len(column.table), np.int64)
@@ -119,7 +119,7 @@ class Events:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """By phase and category."""
+        """The number of events of each phase and category."""
         by_type: Counter[str] = Counter()
         for signature, total in zip(self.signatures, self.signature_counts.tolist(), strict=True):
             if signature.phase:

@@ -77,7 +77,7 @@ def has_suspect_unicode(text: str) -> bool:
 
 
 def nesting_depth(data: bytes) -> int:
-    """Of valid JSON, or of the beginning of it."""
+    """The nesting depth of valid JSON, which may be cut short."""
     codes = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     folded = codes | 0x20  # turns square brackets into braces
     codes = codes[(folded == ord("{")) | (folded == ord("}")) | (codes == ord('"'))]

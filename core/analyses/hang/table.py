@@ -105,14 +105,14 @@ class Table:
         return last_true(np.logical_or.reduce([run_starts(column) for column in columns]))
 
     def _finished(self, is_stated: Bools) -> Bools:
-        """Only the last entry of a coalesced launch ever changes its state."""
+        """Which entries are finished. Only the last entry of a coalesced launch records that."""
         closes = self._of_operation(op.closes_batch for op in self.operations) | ~self.is_transfer
         closed = np.zeros(len(is_stated), bool)
         closed[self.launch_row[is_stated & closes & run_ends(self.launch_row)]] = True
         return is_stated | closed[self.launch_row]
 
     def known_members(self, group: int) -> list[int] | None:
-        """In the group's own order. gloo lists none, but the default group holds every rank."""
+        """The group's ranks in its own order. gloo lists none, but the default group has all."""
         key = self.groups[group]
         is_default = key.description == DEFAULT_GROUP or key.name == "0"
         return self._listed[group] or (list(range(self.world_size)) if is_default else None)

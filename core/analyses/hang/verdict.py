@@ -138,7 +138,7 @@ def _deadlock(seen: Evidence) -> HangCause | None:
 
 
 def _no_dump(seen: Evidence) -> HangCause | None:
-    """Only where everyone else has arrived. A rank without a dump may just be waiting too."""
+    """Blame ranks without a dump, but only if all others arrived: they may be waiting too."""
     unexplained = [
         link
         for link in seen.links

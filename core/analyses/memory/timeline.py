@@ -9,7 +9,7 @@ BINS = 240
 
 
 def bin_edges(start_ns: int, end_ns: int) -> Ints:
-    """From `start_ns` to just past `end_ns`."""
+    """The edges of the timeline's bins, from `start_ns` to just past `end_ns`."""
     length = end_ns + 1 - start_ns
     count = min(BINS, length)
     return np.array([start_ns + length * index // count for index in range(count + 1)], np.int64)

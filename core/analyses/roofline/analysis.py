@@ -111,7 +111,7 @@ def device_of(scope: Scope) -> Identity:
 
 
 def _samples(scope: Scope, experts: Experts) -> Samples | str:
-    """From the best evidence that the trace has, else why there is none."""
+    """Samples from the best evidence that the trace has, or the reason that there are none."""
     trace = scope.trace
     if counters.has_counters(trace):
         return counters.from_counters(scope)

@@ -243,9 +243,6 @@ _FUSED = OpModel(vector.fused, reads_values=False)
 
 def model_for(name: str) -> OpModel | None:
     """An in-place op shares the model of its plain form."""
-    model = (
-        OP_MODELS.get(name)
-        or OP_MODELS.get(name.removesuffix("_"))
-        or OP_MODELS.get(unnumbered_op(name))
-    )
+    get = OP_MODELS.get
+    model = get(name) or get(name.removesuffix("_")) or get(unnumbered_op(name))
     return model or (_FUSED if INDUCTOR_FUSION.match(name) else None)

@@ -31,7 +31,7 @@ def _plain(name: str) -> str:
 
 
 def known_device(name: str) -> KnownDevice:
-    """By id or model, else by the name that a driver would give it."""
+    """The catalogue's card with this id or model, or else with this name in its driver."""
     exact = [d for d in catalogue() if _plain(name) in (_plain(d.id), _plain(d.model))]
     cards = exact or cards_named(name)
     ids = [device.id for device in catalogue()]

@@ -69,7 +69,7 @@ def _recurring(life: Replay, owners: Owners, passes: Passes) -> Iterator[StepMar
 def find_steps(
     life: Replay, owners: Owners, passes: Passes, annotations: Sequence[Annotation]
 ) -> StepMarks:
-    """By the surest evidence that gives enough steps to show growth, else the most that any gives."""
+    """Steps from the most reliable source with enough to show growth, else from the one with most."""
     candidates = [
         *_annotated(life, annotations),
         StepMarks(passes.last[passes.phase == Phase.OPTIMIZER], "the optimizer's allocations"),

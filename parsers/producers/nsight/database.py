@@ -94,7 +94,7 @@ class Devices:
 
 
 def _mpi_ranks(database: Database) -> dict[int, set[int]]:
-    """By pid. `nsys profile -t mpi` records them."""
+    """The MPI ranks of each pid, which `nsys profile -t mpi` records."""
     listed = database.ints("MPI_RANKS", "globalTid rank")
     ranks = defaultdict(set)
     for pid, rank in zip(_pid(listed["globalTid"]).tolist(), listed["rank"].tolist(), strict=True):
