@@ -16,7 +16,7 @@ from tracegraph.core.base.errors import ReadError, UsageError
 from tracegraph.core.compare import refusals
 from tracegraph.core.compare.baseline import Baseline, KindPatterns
 from tracegraph.core.compare.metrics import PEAK
-from tracegraph.core.compare.rules import Rule, gate_rules
+from tracegraph.core.compare.rules import GateRule, gate_rules
 from tracegraph.core.compare.samples import NO_SLICES, RankSamples, rank_samples
 from tracegraph.core.compare.sides import Method, Unmeasured, measured, require_one_kind
 from tracegraph.core.compare.snapshots import of_snapshots
@@ -202,7 +202,7 @@ def gate_of(
     path = baseline or config.baseline
     streams.check_targets(sides.targets, filter(None, [config.baseline]))
     base = None if path is None else sides.open([path], is_baseline_option=True)
-    stated = [Rule.parse(text) for text in (*config.budgets, *config.rules)]
+    stated = [GateRule.parse(text) for text in (*config.budgets, *config.rules)]
     if new.is_snapshot:
         skipped = []
         if base is not None and baseline is None and not base.is_snapshot:

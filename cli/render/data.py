@@ -29,7 +29,7 @@ def csv_cell(value: Any) -> Any:
         return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
     if not isinstance(value, str):
         return value
-    return "'" * bool(_FORMULA.match(value)) + printable(value)
+    return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
 
 
 def _scalars(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -60,8 +60,8 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
     return re.sub(_COMMAND_CELL, r'\n"\1"', "\n" + out.getvalue())[1:]
 
 
-def csv_text(rows: Iterable[dict[str, Any]], first_columns: Sequence[str] = ()) -> str:
+def csv_text(rows: Iterable[dict[str, Any]]) -> str:
     rows = list(rows)
-    columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
+    columns = list(dict.fromkeys(key for row in rows for key in row))
     records = ([csv_cell(row.get(key)) for key in columns] for row in rows)
     return csv_lines([map(csv_cell, columns)]) + csv_lines(records)

@@ -70,17 +70,18 @@ def _problems(part: Part, results: Results[Any]) -> str:
     ]
     if not lines:
         return ""
-    more = [f"{len(lines) - MAX_PROBLEMS:,} more are not shown."] * (len(lines) > MAX_PROBLEMS)
+    cut = len(lines) - MAX_PROBLEMS
+    more = [f"{cut:,} more are not shown."] if cut > 0 else []
     items = "".join(f"<li>{_text(part, line)}</li>" for line in lines[:MAX_PROBLEMS] + more)
     return (
-        f'<details id="problems"{" open" * (len(lines) <= OPEN_PROBLEMS)}>'
+        f'<details id="problems"{" open" if len(lines) <= OPEN_PROBLEMS else ""}>'
         f"<summary>{plural(len(lines), 'warning')} about the input</summary>"
         f"<ul>{items}</ul></details>"
     )
 
 
 def _last_part(path: str) -> str:
-    """Of a home folder that would be a user's name, so it is "~"."""
+    """The path's last component, or "~" for a home folder, whose name is a user's."""
     return Path(without_homes(os.path.abspath(path))).name if Path(path).name else path
 
 

@@ -20,13 +20,13 @@ _SPARKLINE_ROWS = ("Timeline", "Planned", "")
 
 def with_chart(blocks: Sequence[Block], chart: Sequence[Item]) -> list[Item]:
     """`chart` takes the place of the sparkline."""
-    found: list[Item] = []
+    items: list[Item] = []
     for block in blocks:
         if isinstance(block, Facts) and any(label == "Timeline" for label, _ in block.rows):
-            found += [Facts([row for row in block.rows if row[0] not in _SPARKLINE_ROWS]), *chart]
+            items += [Facts([row for row in block.rows if row[0] not in _SPARKLINE_ROWS]), *chart]
         else:
-            found.append(block)
-    return found
+            items.append(block)
+    return items
 
 
 def _chart(device: DeviceMemory) -> list[Item]:
@@ -53,7 +53,7 @@ def _unrecorded(scope: Scope) -> list[Item]:
 
 
 def memory_view(scope: Scope) -> tuple[View, list[int]]:
-    """Also the times of the peaks."""
+    """The view, and the time of each device's peak."""
     trace, selection = scope.trace, scope.selection
     if not ledgers(trace, selection.device):
         # `memory` refuses a device without events, which must not end the report.

@@ -20,11 +20,16 @@ def stack_blocks(stack: Sequence[str], top: int | None) -> list[Block]:
 
 
 def holder_table(
-    title: str, noun: str, holders: Sequence[Holder], top: int | None, rows: int
+    title: str,
+    noun: str,
+    holders: Sequence[Holder],
+    top: int | None,
+    rows: int,
+    share: str = "Share",
 ) -> list[Block]:
     shown = head(holders, top, rows)
     columns = [Column(noun.capitalize(), "name"), Column("Tensors", "count")]
-    columns += [Column("Size", "bytes"), Column("Share", "pct")]
+    columns += [Column("Size", "bytes"), Column(share, "pct")]
     title = f"{title}: {counted(len(shown), len(holders), noun).lower()}"
     return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
 
@@ -51,7 +56,8 @@ def failure_blocks(failures: Sequence[Failure], noun: str, top: int | None) -> l
     if not failures:
         return []
     failure = failures[-1]
-    which = f" (the last of {len(failures):,} failures; --json has all)" * (len(failures) > 1)
+    count = len(failures)
+    which = f" (the last of {count:,} failures; --json has all)" if count > 1 else ""
     blocks: list[Block] = [
         Text(f"Out of memory: {failure.verdict}{which}", "bad"),
         Text(failure.explanation),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.cli.views.failures import failure_blocks
+from tracegraph.cli.views.failures import failure_blocks, holder_table
 from tracegraph.core.analyses.memory.results import (
     DeviceMemory,
     Holder,
@@ -43,7 +43,7 @@ def _peak(device: DeviceMemory) -> str:
 def _baseline(device: DeviceMemory) -> str:
     if device.baseline_bytes is None:
         return "unknown: the trace has no totals, so the peak is a sum of its events"
-    text = "at least " * (not device.has_totals) + format_bytes(device.baseline_bytes)
+    text = ("" if device.has_totals else "at least ") + format_bytes(device.baseline_bytes)
     if not device.baseline_bytes and device.device == "cpu":
         return f"{text} (PyTorch does not count CPU tensors older than the recording)"
     text += " from before the recording"
@@ -90,17 +90,15 @@ def _facts(device: DeviceMemory) -> Facts:
 
 
 def _holders(title: str, holders: Sequence[Holder], by: str, top: int | None) -> list[Block]:
-    shown = head(holders, top, ROWS)
-    columns = [Column(NOUNS[by].capitalize(), "name"), Column("Tensors", "count")]
-    columns += [Column("Size", "bytes"), Column("Of peak", "pct")]
-    title = f"{title}: {counted(len(shown), len(holders), NOUNS[by]).lower()}"
-    return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
+    return holder_table(title, NOUNS[by], holders, top, ROWS, "Of peak")
 
 
 def _ops(device: DeviceMemory, top: int | None) -> list[Block]:
     shown = head(device.ops, top, ROWS)
     columns = [Column("Op", "name"), Column("Allocations", "count"), Column("Allocated", "bytes")]
-    columns += [Column("Net", "bytes")] + [Column("Working set", "bytes")] * device.has_accesses
+    columns.append(Column("Net", "bytes"))
+    if device.has_accesses:
+        columns.append(Column("Working set", "bytes"))
     title = f"Allocated in all: {counted(len(shown), len(device.ops), 'op').lower()}"
     return [Table(title, columns, [list(vars(op).values()) for op in shown])] if shown else []
 
@@ -159,15 +157,15 @@ def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
             rows.append(("Recompute", f"{size} in {format_ns(plan.recompute_ns)}"))
         blocks.append(Facts(rows))
     blocks += map(Text, plan.notes)
-    if found := [row for row in plan.modules if row.action == "recompute"]:
-        shown = head(found, top)
+    if modules := [row for row in plan.modules if row.action == "recompute"]:
+        shown = head(modules, top)
         columns = [Column("Module, and the calls in it to wrap", "name")]
         columns += [Column("Size", "bytes"), Column("Cost", "ns")]
-        title = f"Checkpoint: {counted(len(shown), len(found), 'place').lower()}"
+        title = f"Checkpoint: {counted(len(shown), len(modules), 'place').lower()}"
         blocks.append(Table(title, columns, _checkpoints(shown)))
-    if found := [row for row in plan.modules if row.action == "swap"]:
-        shown = head(found, top)
-        title = f"Offload: {counted(len(shown), len(found), 'module').lower()}"
+    if modules := [row for row in plan.modules if row.action == "swap"]:
+        shown = head(modules, top)
+        title = f"Offload: {counted(len(shown), len(modules), 'module').lower()}"
         swaps = [(row.module, row.tensor_count, row.size_bytes) for row in shown]
         columns = [Column("Activations of", "name"), Column("Tensors", "count")]
         blocks.append(Table(title, [*columns, Column("Size", "bytes")], swaps))

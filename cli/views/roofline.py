@@ -7,9 +7,9 @@ from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
 from tracegraph.cli.views.common import counted, filled_table, head, missing
-from tracegraph.cli.views.dram_traffic import dram_traffic
 from tracegraph.core.analyses.roofline.results import (
     DecodeBandwidth,
+    LoopTraffic,
     Overview,
     Point,
     Roofline,
@@ -53,15 +53,12 @@ def op_name(point: Point) -> str:
 
 
 def _roofs(roofs: Roofs) -> list[tuple[str, str]]:
-    def marked(text: str, unconfirmed: bool) -> str:
-        return text + UNCONFIRMED * unconfirmed
-
     used = [roof for roof in roofs.compute if roof.in_use]
     compute = [marked(f"{r.name} {flop_rate(r.peak_tflops)}", r.unconfirmed) for r in used]
     memory = [
         marked(f"{r.name} {number(r.bandwidth_gbs)} GB/s", r.unconfirmed) for r in roofs.memory
     ]
-    notes = [f"divided by {roofs.scale:g}"] * (roofs.scale != 1)
+    notes = [f"divided by {roofs.scale:g}"] if roofs.scale != 1 else []
     if any(roof.unconfirmed for roof in used) or any(roof.unconfirmed for roof in roofs.memory):
         notes.append(f"{UNCONFIRMED} marks an unconfirmed figure")
     listed = ", ".join(compute + memory) + (f" ({'; '.join(notes)})" if notes else "")
@@ -117,6 +114,17 @@ def _totals(total: Overview) -> list[tuple[str, str]]:
     return [row for row in (("Work", work), ("Rate", rate), ("Utilisation", used)) if row[1]]
 
 
+def marked(text: str, unconfirmed: bool) -> str:
+    return text + UNCONFIRMED if unconfirmed else text
+
+
+def share_of_roof(point: Point) -> str | None:
+    if point.attainable_pct is None:
+        return None
+    marks = (ABOVE if point.above_roof else "") + (APPROXIMATE if point.approximate else "")
+    return f"{marks}{point.attainable_pct:.1f}%"
+
+
 _table = partial(filled_table, blank=(None,))
 
 
@@ -129,7 +137,8 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
         return [getattr(point, field) for point in shown]
 
     noun = {"advisor": "loop", "counters": "kernel"}.get(result.source or "", "op")
-    title = counted(len(shown), total.point_count, noun + " shape" * (result.source == "shapes"))
+    each_row = f"{noun} shape" if result.source == "shapes" else noun
+    title = counted(len(shown), total.point_count, each_row)
     order = "FLOPs" if total.time_ns is None else "time"
     title += f", by {order if total.recoverable_ns is None else 'time to win'}"
     if result.coverage:
@@ -137,11 +146,7 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
         title += f": {share:.0f}% of the time"
     ranks = (Column("#", "count"), range(1, len(shown) + 1))
     names = [f"{op_name(point)} {point.shape or ''}".strip() for point in shown]
-    marks = [ABOVE * bool(p.above_roof) + APPROXIMATE * p.approximate for p in shown]
-    reached = [
-        None if point.attainable_pct is None else f"{mark}{point.attainable_pct:.1f}%"
-        for point, mark in zip(shown, marks, strict=True)
-    ]
+    reached = list(map(share_of_roof, shown))
     is_counted, nothing = result.source == "counters", [None] * len(shown)
     ranking: list[tuple[Column, Sequence[Any]]] = [
         ranks,
@@ -164,13 +169,22 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
     ]
     if total.time_ns is None:
         return [_table(f"{title} (figures per call)", ranking + work)]
-    second = "Their work" + ", per call" * (noun != "loop")
+    second = "Their work" if noun == "loop" else "Their work, per call"
     legend = [
         Text(f"{mark} {meaning}", "faint")
         for mark, meaning in LEGEND.items()
         if any(mark in (cell or "") for cell in reached)
     ]
     return [_table(title, ranking), *legend, _table(second, [ranks, *work])]
+
+
+def _dram_traffic(loops: Sequence[LoopTraffic], top: int | None) -> list[Block]:
+    shown = head(loops, top, DEFAULT_OTHERS)
+    columns = [Column("Loop", "name"), Column("DRAM", "bytes"), Column("Share", "pct")]
+    columns += [Column("GB/s", "number"), Column("Time", "ns")]
+    rows = [(row.name, row.dram_bytes, row.share_pct, row.gbs, row.time_ns) for row in shown]
+    title = f"{counted(len(shown), len(loops), 'loop')}, by DRAM traffic"
+    return [Table(title, columns, rows)] if shown else []
 
 
 def _unmodelled(result: Roofline, top: int | None) -> list[Block]:
@@ -188,7 +202,10 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
         return []
     title = plural(len(result.iterations), "iteration")
     columns: list[tuple[Column, Sequence[Any]]] = [
-        (Column("Iteration"), [f"{row.index}{' (partial)' * row.partial}" for row in shown]),
+        (
+            Column("Iteration"),
+            [f"{row.index}{' (partial)' if row.partial else ''}" for row in shown],
+        ),
         (Column("Wall", "ns"), [row.wall_ns for row in shown]),
         (Column("FLOPs", "flops"), [row.total_flops for row in shown]),
         _rates(result, [row.tflops for row in shown]),
@@ -200,7 +217,7 @@ def _iterations(result: Roofline, top: int | None) -> list[Block]:
 
 def roofline(result: Roofline, top: int | None) -> list[Block]:
     total, notes = result.overview, [Text(note) for note in result.notes]
-    traffic = dram_traffic(result.dram_traffic, top)
+    traffic = _dram_traffic(result.dram_traffic, top)
     if total is None:
         return [*missing(result.missing), *notes, *traffic, *_unmodelled(result, top)]
     facts = [*_decode(result.decode), *_roofs(result.roofs), *_coverage(result), *_totals(total)]

@@ -43,7 +43,7 @@ class DeclaredDevice:
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """From the header alone, whatever only the events can tell is None."""
+    """What a trace holds. With `header_only`, the fields that need its events are None."""
 
     format: str
     world_size: int | None
@@ -113,5 +113,5 @@ def info(trace: Trace) -> Info:
         event_count=sum(trace.event_counts.values()),
         event_counts=dict(trace.event_counts),
         role_counts={role.name.lower(): counts[role] for role in Role if counts[role]},
-        recorded=tuple(name for name, found in evidence.items() if found),
+        recorded=tuple(name for name, is_there in evidence.items() if is_there),
     )

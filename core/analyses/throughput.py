@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegraph.core.base.arrays import is_any, median, percent, sum_by
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.errors import UsageError, flag_of
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.semantics.host import Pass
 from tracegraph.core.semantics.kernels import FAMILY_NAMES, MATRIX_FAMILIES
@@ -34,7 +34,7 @@ class Workload:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None and not (math.isfinite(value) and 1e-6 <= value <= 1e30):
-                raise UsageError(f"--{name.replace('_', '-')} takes a positive number, not {value}")
+                raise UsageError(f"{flag_of(name)} takes a positive number, not {value}")
         if self.params and self.flops_per_step:
             raise UsageError("give --params or --flops-per-step, not both")
         if self.params and not self.tokens_per_step:
@@ -69,20 +69,21 @@ def _from_shapes(scope: Scope) -> _Counted | None:
     # Imported here, so that a trace without shapes does not pay for the formula tables.
     from tracegraph.core.analyses.roofline import modelled
 
-    found = modelled.on_device(trace, work)
+    measured = modelled.on_device(trace, work)
     matrix_ns = trace.duration_ns[work[is_any(trace.family[work], _MATRIX_CODES)]].sum()
     # A kernel of no known family may be a custom product.
     doubtful = is_any(
-        trace.family[found.unmodelled_row],
+        trace.family[measured.unmodelled_row],
         [*_MATRIX_CODES, FAMILY_NAMES.index("other"), FAMILY_NAMES.index("graph")],
     )
-    if found.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
+    if measured.unmodelled_ns[doubtful].sum() >= (1 - COVERED_SHARE) * matrix_ns:
         return None
-    flops = np.array([(s.flops or 0) * s.matrix for s in found.samples], float)[found.call_sample]
-    is_again = trace.pass_of(found.call_row) == Pass.RECOMPUTE
+    per_sample = [(s.flops or 0) if s.matrix else 0 for s in measured.samples]
+    flops = np.array(per_sample, float)[measured.call_sample]
+    is_again = trace.pass_of(measured.call_row) == Pass.RECOMPUTE
     by_precision: Counter[str | None] = Counter()
-    for sample in found.samples:
-        by_precision[sample.precision] += (sample.flops or 0) * sample.count * sample.matrix
+    for sample, call_flops in zip(measured.samples, per_sample, strict=True):
+        by_precision[sample.precision] += call_flops * sample.count
     if not flops.any():
         return None
     model, again = (float(flops[at].sum()) / len(scope.complete) for at in (~is_again, is_again))

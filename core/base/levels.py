@@ -31,7 +31,7 @@ class Levels:
         """The ends of a range that each lie in one block, and the whole blocks between them."""
         low, high = -(-first // self._width), stop // self._width
         if low > high:
-            return [(first, stop)] * (first < stop), 0, 0
+            return ([(first, stop)] if first < stop else []), 0, 0
         ends = (first, low * self._width), (high * self._width, stop)
         return [(a, b) for a, b in ends if a < b], low, high
 
@@ -47,14 +47,14 @@ class Levels:
     def highest(self, first: int, stop: int) -> int:
         """`INT_MIN` for an empty range."""
         ends, low, high = self._parts(first, stop)
-        found = [int(self._values[a:b].max()) + self._added.item(a // self._width) for a, b in ends]
+        peaks = [int(self._values[a:b].max()) + self._added.item(a // self._width) for a, b in ends]
         if low < high:
             for block in self._stale:
                 own = self._values[block * self._width : (block + 1) * self._width]
                 self._highest[block] = own.max() + self._added[block]
             self._stale.clear()
-            found.append(int(self._highest[low:high].max()))
-        return max(found, default=INT_MIN)
+            peaks.append(int(self._highest[low:high].max()))
+        return max(peaks, default=INT_MIN)
 
     def exceeds(self, first: int, stop: int, limit: int) -> bool:
         # One value often settles it.

@@ -46,13 +46,13 @@ def _growth(base: Baseline, new: Baseline, part: Metric, statistic: str) -> floa
 def parts(base: Baseline, new: Baseline, metric: Metric, statistic: str) -> tuple[PartChange, ...]:
     names = {WALL: SPLIT + IDLE_CAUSES, BUSY: SPLIT[:-1]}.get(metric.name, ())
     names = IDLE_CAUSES if metric.name in (metrics.IDLE, metrics.IDLE_SHARE) else names
-    found = [
+    changes = [
         PartChange(metric=name, change_ns=round(growth))
         for name in names
         if (growth := _growth(base, new, Metric.parse(name), statistic)) is not None
     ]
-    found.sort(key=lambda part: -part.change_ns)
-    return tuple(p for p in found if p.change_ns > LEAST_SHARE * max(found[0].change_ns, 0))
+    changes.sort(key=lambda part: -part.change_ns)
+    return tuple(p for p in changes if p.change_ns > LEAST_SHARE * max(changes[0].change_ns, 0))
 
 
 def _with_new_ops_blamed(base: Baseline, new: Baseline, kind: str) -> list[NameChange]:
@@ -89,7 +89,7 @@ def _with_new_ops_blamed(base: Baseline, new: Baseline, kind: str) -> list[NameC
 
 
 def _kinds_of_name(base: Baseline | None, new: Baseline, metric: Metric) -> list[str]:
-    """Where the names behind a plain metric are found. No name holds bytes or FLOPs."""
+    """The kinds of name that can explain a plain metric. None do for bytes or FLOPs."""
     if metric.name == "iteration.host":
         return ["op_host"]
     if metric.name == WALL:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.errors import UsageError, flag_of
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.compare import (
     blame,
@@ -29,7 +29,7 @@ from tracegraph.core.compare.changes import (
 )
 from tracegraph.core.compare.metrics import BUSY, FLOPS, MAX, MEAN, PEAK, WALL
 from tracegraph.core.compare.phases import MixRow
-from tracegraph.core.compare.rules import OPERATORS, Allowance, Rule, gate_rules
+from tracegraph.core.compare.rules import OPERATORS, Allowance, GateRule, gate_rules
 from tracegraph.core.compare.sides import Method, Side, as_side, measured
 from tracegraph.core.compare.statistics import (
     INCONCLUSIVE,
@@ -88,7 +88,7 @@ def _passes(verdict: str, fail_inconclusive: bool) -> bool:
     return verdict != REGRESSED and not (verdict == INCONCLUSIVE and fail_inconclusive)
 
 
-def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleResult, list[str]]:
+def _budget(rule: GateRule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleResult, list[str]]:
     refusals.require_metric(rule.metric, new)
     (samples, runs), unit = series.for_budget(new, rule.metric), rule.metric.unit
     keeps, value, statistic = OPERATORS[rule.operator], samples.value, rule.metric.statistic
@@ -121,7 +121,7 @@ def _budget(rule: Rule, new: Baseline, fail_inconclusive: bool) -> tuple[RuleRes
 
 
 def _without_waiting(
-    rule: Rule, base: Baseline, new: Baseline, allowance: Allowance, change: MetricChange
+    rule: GateRule, base: Baseline, new: Baseline, allowance: Allowance, change: MetricChange
 ) -> tuple[MetricChange, list[str]]:
     """A collective's kernel runs while it waits for other ranks, which turns idle time into busy.
 
@@ -129,9 +129,9 @@ def _without_waiting(
     """
 
     def of(name: str) -> MetricChange:
-        found = metric_change(base, new, replace(rule.metric, name=name), allowance)
-        assert found is not None
-        return found
+        compared = metric_change(base, new, replace(rule.metric, name=name), allowance)
+        assert compared is not None
+        return compared
 
     communicates = any(run.metrics[metrics.EXPOSED_COMMUNICATION].any() for run in new.runs)
     others = of(WALL), of(metrics.BUSY_WITHOUT_COMMUNICATION)
@@ -155,7 +155,7 @@ def _without_waiting(
 
 
 def _regression(
-    rule: Rule, steps: phases.Stratum, fail_inconclusive: bool
+    rule: GateRule, steps: phases.Stratum, fail_inconclusive: bool
 ) -> tuple[RuleResult, list[str]]:
     metric, base, new = rule.metric, steps.base, steps.new
     allowance = steps.allowance(metric, rule.allowance)
@@ -196,7 +196,7 @@ def _regression(
 
 
 def _regressions(
-    rule: Rule, base: Baseline, new: Baseline, fail_inconclusive: bool
+    rule: GateRule, base: Baseline, new: Baseline, fail_inconclusive: bool
 ) -> tuple[list[RuleResult], list[str]]:
     """One for each group of steps that are alike. Memory is the whole process's."""
     metric = rule.metric
@@ -239,19 +239,19 @@ def _sides(
     return None if baseline is None else sides[0], sides[-1]
 
 
-def _require_rates_in_use(workload: Workload | None, rules: Sequence[Rule]) -> None:
+def _require_rates_in_use(workload: Workload | None, rules: Sequence[GateRule]) -> None:
     names = {rule.metric.name for rule in rules}
     for name, value in vars(workload or Workload()).items():
         users = [metrics.TOKEN_RATE, metrics.MFU] if name == "tokens_per_step" else [metrics.MFU]
         if value is not None and names.isdisjoint(users):
-            option = f"--{name.replace('_', '-')}"
-            raise UsageError(f"{option} has no effect without a budget on {' or '.join(users)}")
+            budgets = " or ".join(users)
+            raise UsageError(f"{flag_of(name)} has no effect without a budget on {budgets}")
 
 
 def _require_evidence(
     base: Baseline | None,
     new: Baseline,
-    rules: Sequence[Rule],
+    rules: Sequence[GateRule],
     allow_damaged: bool,
     allow_mismatch: bool,
     allow_missing_ranks: bool,
@@ -307,13 +307,13 @@ def check(
     results, is_too_high = [], False
     for rule in defaults + given:
         if base is not None and rule.relative:
-            found, more = _regressions(rule, base, new, fail_inconclusive)
+            rule_rows, more = _regressions(rule, base, new, fail_inconclusive)
         else:
             result, more = _budget(rule, new, fail_inconclusive)
-            found = [result]
-        results += found
+            rule_rows = [result]
+        results += rule_rows
         remarks += more
-        is_too_high |= rule.is_upper_limit and any(each.verdict == REGRESSED for each in found)
+        is_too_high |= rule.is_upper_limit and any(each.verdict == REGRESSED for each in rule_rows)
     if new.is_snapshot and is_too_high:
         remarks.append(snapshots.owners_note(base, new))
     elif new.is_snapshot:

@@ -79,8 +79,7 @@ def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
         capture.select(MEMSET_CALL, Role.RUNTIME),
     )
     # A runtime call and the driver call inside it are one launch.
-    calls = calls[~np.isin(capture.parent[calls], calls)]
-    calls = calls[np.argsort(capture.start_ns[calls], kind="stable")]
+    calls = capture.by_start(calls[~np.isin(capture.parent[calls], calls)])
     seen: dict[int, int] = defaultdict(int)
     starts, ends, begins = capture_episodes(capture)
     spans = capture.enclosing(capture.select(CAPTURE_SPAN, Role.ANNOTATION))[begins]
@@ -161,12 +160,12 @@ def _has_its_shapes(launches: Launches, others: Sequence[Launches], tokens: int 
 class _Matcher:
     def __init__(self, captures: Sequence[Trace]) -> None:
         self.names = _Names()
-        found = [
+        per_capture = [
             list(_captured(source, capture, self.names))
             or list(_eager(source, capture, self.names))
             for source, capture in enumerate(captures)
         ]
-        self.all = [launches for each in found for launches in each]
+        self.all = [launches for each in per_capture for launches in each]
         self._known: dict[object, tuple[_Pairing, bool] | None] = {}
 
     def exact(
@@ -228,21 +227,20 @@ def _pairings(
         for ordinal, (_, at) in enumerate(groups(trace.start_ns[trace.launch[replayed[members]]])):
             at = members[at]
             is_one_stream = len(np.unique(trace.lane_id[replayed[at]])) == 1
-            if (found := matcher.exact(names[at], is_one_stream, ordinal, tokens)) or (
-                not steps.is_marked and (found := matcher.nearest(names[at], tokens))
+            if (paired := matcher.exact(names[at], is_one_stream, ordinal, tokens)) or (
+                not steps.is_marked and (paired := matcher.nearest(names[at], tokens))
             ):
-                yield replayed[at], *found
+                yield replayed[at], *paired
             elif steps.is_marked:
                 left.append(at)
         at = np.concatenate(left)
-        if at.size and (found := matcher.nearest(names[at], tokens)):
-            yield replayed[at], *found
+        if at.size and (paired := matcher.nearest(names[at], tokens)):
+            yield replayed[at], *paired
 
 
 def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...] = ()) -> Trace:
     """The trace, in which replayed kernels have the ops, shapes and modules of their captures."""
-    replayed = np.flatnonzero(trace.graph_replay >= 0)
-    replayed = replayed[np.argsort(trace.start_ns[replayed], kind="stable")]
+    replayed = trace.by_start(np.flatnonzero(trace.graph_replay >= 0))
     grafts, matched, verified, shaped = [], [no_rows()], 0, 0
     for work, pairing, has_shapes in _pairings(trace, _Matcher(captures), replayed):
         launches, paired = pairing.launches, pairing.calls >= 0
@@ -259,7 +257,7 @@ def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...
             )
         matched.append(work[paired])
         verified += int(pairing.verified[paired].sum())
-        shaped += has_shapes * int(paired.sum())
+        shaped += int(paired.sum()) if has_shapes else 0
     rows = np.concatenate(matched)
     match = CaptureMatch(
         paths=tuple(dict.fromkeys(graft.capture.path for graft in grafts)),

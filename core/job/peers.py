@@ -9,6 +9,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Bools, Ints, as_of_join, is_any, no_rows, take
 from tracegraph.core.model.args import as_int
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import ONE_WAY, POINT_TO_POINT, Operation, operation_of
 from tracegraph.core.semantics.host import Purpose
@@ -63,7 +64,7 @@ def _listed(trace: Trace) -> dict[ListedGroup, Sequence[int]]:
     """The distinct groups of several ranks that this rank is in. Empty if any cannot be read."""
     info = trace.metadata.get("distributedInfo")
     config = info.get("pg_config") if isinstance(info, dict) else None
-    found: dict[str, tuple[ListedGroup, Sequence[int]]] = {}
+    by_members: dict[str, tuple[ListedGroup, Sequence[int]]] = {}
     for entry in config if isinstance(config, list) else ():
         ranks = _ranks_in(entry.get("ranks")) if isinstance(entry, dict) else None
         if ranks is None:
@@ -75,21 +76,19 @@ def _listed(trace: Trace) -> dict[ListedGroup, Sequence[int]]:
         if size > 1 and (is_world or trace.rank in ranks):
             members, text = WORLD if is_world else members_key(ranks), entry.get("pg_desc")
             group = ListedGroup(members, size, str(entry.get("pg_name")), text and str(text))
-            found.setdefault(members, (group, ranks or range(size)))
-    return dict(found.values())
+            by_members.setdefault(members, (group, ranks or range(size)))
+    return dict(by_members.values())
 
 
+@once_per_trace
 def listed_groups(trace: Trace) -> tuple[ListedGroup, ...]:
-    return trace.memo("listed_groups", lambda: tuple(_listed(trace)))
+    return tuple(_listed(trace))
 
 
+@once_per_trace
 def has_only_the_world(trace: Trace) -> bool:
     """Whether all its communication must be among all the ranks."""
-
-    def compute() -> bool:
-        return trace.world_size == 2 or [g.members for g in listed_groups(trace)] == [WORLD]
-
-    return trace.memo("has_only_the_world", compute)
+    return trace.world_size == 2 or [g.members for g in listed_groups(trace)] == [WORLD]
 
 
 def _stated_peers(trace: Trace, rows: Ints) -> tuple[Ints, Bools]:

@@ -14,7 +14,7 @@ from tracegraph.core.model.omissions import (
     lost_launches,
     queued_before_recording,
 )
-from tracegraph.core.model.recording import Recording
+from tracegraph.core.model.recording import Recording, once_per_trace
 from tracegraph.core.model.server_steps import batches, server_markers
 from tracegraph.core.semantics.markers import CLOSES_A_STEP, INFERENCE_STEP
 from tracegraph.core.semantics.roles import Role
@@ -101,7 +101,7 @@ class Steps:
         """Whether the recording cut each iteration."""
         if not self.is_marked:
             return np.zeros(1, bool)
-        partial = self._waits_on_earlier_work()
+        partial: Bools = self.start_ns < self._earlier_work_ends_ns
         size = self.launched_count
         if not size.any():
             ops = self.position[self.trace.rows(Role.OP)]
@@ -118,10 +118,6 @@ class Steps:
             cut = cut_by_stop(self.trace, lost_launches(self.trace))
             partial[self.position[cut][self.position[cut] >= 0]] = True
         return partial
-
-    def _waits_on_earlier_work(self) -> Bools:
-        waits: Bools = self.start_ns < self._earlier_work_ends_ns
-        return waits
 
     @cached_property
     def _earlier_work_ends_ns(self) -> int:
@@ -145,7 +141,7 @@ class Steps:
         work = trace.rows(Role.WORK)
         work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
         work = work[self.position[work] == np.flatnonzero(self.launched_count)[:1].sum()]
-        work = work[np.argsort(trace.start_ns[work], kind="stable")]
+        work = trace.by_start(work)
         # Earlier work on another stream can go on beside the step's own.
         done_ns = np.cumsum(trace.duration_ns[work])
         begun_ns = trace.start_ns[work[done_ns > BEGUN_SHARE * done_ns[-1:].sum()]]
@@ -218,23 +214,20 @@ def one_window(trace: Recording) -> Steps:
     )
 
 
+@once_per_trace
 def all_series(trace: Recording) -> tuple[Steps, ...]:
     """The producer's own iterations, one series per model. Else the inferred ones."""
-
-    def compute() -> tuple[Steps, ...]:
-        step, models = trace.arg("step"), trace.arg("step_model")
-        marked = step.rows
-        series = []
-        for _, at in groups(models.codes(marked)):
-            rows = outermost_markers(trace, marked[at])
-            index = step.ints(rows)
-            model = models.get(rows[0])
-            markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
-            name = None if model is None else str(model)
-            series.append(series_of(trace, markers, Source.MARKERS, name))
-        return tuple(series) or (_without_markers(trace),)
-
-    return trace.memo("series", compute)
+    step, models = trace.arg("step"), trace.arg("step_model")
+    marked = step.rows
+    series = []
+    for _, at in groups(models.codes(marked)):
+        rows = outermost_markers(trace, marked[at])
+        index = step.ints(rows)
+        model = models.get(rows[0])
+        markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
+        name = None if model is None else str(model)
+        series.append(series_of(trace, markers, Source.MARKERS, name))
+    return tuple(series) or (_without_markers(trace),)
 
 
 def main_series(trace: Recording) -> Steps:

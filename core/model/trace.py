@@ -44,8 +44,7 @@ class Trace(Recording):
     def _blocking_launches(self) -> Ints:
         work = kernels_of_blocking_launches(self, self.rows(Role.WORK))
         call = self.launch[work]
-        blocking: Ints = call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
-        return blocking
+        return call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
 
     def _blocking_copies(self) -> Ints:
         work = self.rows(Role.WORK)
@@ -77,9 +76,9 @@ class Trace(Recording):
     def pass_of(self, rows: Ints) -> Ints:
         """`training_pass` of some rows, without computing it for all."""
         launch = self.launch[rows]
-        found = pass_timeline(self).at(self.start_ns[np.where(launch >= 0, launch, rows)])
-        found[~self.on_host[rows] & (launch < 0)] = Pass.NONE
-        return found
+        passes = pass_timeline(self).at(self.start_ns[np.where(launch >= 0, launch, rows)])
+        passes[~self.on_host[rows] & (launch < 0)] = Pass.NONE
+        return passes
 
     @computed_column
     def training_pass(self) -> Ints:

@@ -19,7 +19,7 @@ class Track(NamedTuple):
 
 
 def _settled(name: str, unit: str, time: Ints, level: Ints | Floats) -> Track:
-    """Where several changes share a time, only the last level is kept."""
+    """A track of these levels. Where several share a time, only the last is kept."""
     last = run_ends(time)
     return Track(name, unit, time[last], np.round(level[last].astype(np.float64), 3).clip(0))
 
@@ -45,8 +45,7 @@ def _all_tracks(scope: Scope) -> Iterator[Track]:
         if rate.any():
             name = f"copy bandwidth, device {device.device}"
             yield _sum_of(name, "GB/s", trace.start_ns[copies], trace.end_ns[copies], rate)
-    memory = trace.rows(Role.MEMORY)
-    memory = memory[np.argsort(trace.start_ns[memory], kind="stable")]
+    memory = trace.by_start(trace.rows(Role.MEMORY))
     for _, at in groups(trace.arg("allocator").codes(memory)):
         rows = memory[at]
         level = trace.arg("total_allocated").ints(rows)

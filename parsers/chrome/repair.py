@@ -77,7 +77,7 @@ def has_suspect_unicode(text: str) -> bool:
 
 
 def nesting_depth(data: bytes) -> int:
-    """Of valid JSON, or of the beginning of it."""
+    """The nesting depth of valid JSON, which may be cut short."""
     codes = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     folded = codes | 0x20  # turns square brackets into braces
     codes = codes[(folded == ord("{")) | (folded == ord("}")) | (codes == ord('"'))]
@@ -263,7 +263,7 @@ class _Parser:
         if control := _CONTROL.search(body):
             self._repair("control_character", start + control.start())
         if '"' in body:
-            bare = (found for found in _ESCAPE_OR_QUOTE.finditer(body) if found[0] == '"')
+            bare = (match for match in _ESCAPE_OR_QUOTE.finditer(body) if match[0] == '"')
             if quote := next(bare, None):
                 self._repair("unescaped_quote", start + quote.start())
         if "\\" in body:

@@ -37,8 +37,10 @@ class Rocprof(Chrome):
     def __init__(self, events: Events) -> None:
         super().__init__(events)
         used = {s.pid for s in events.signatures if s.phase == "X"}
-        found = (_GPU.fullmatch(name) for pid, name in events.process_names.items() if pid in used)
-        self._gpus = sorted({gpu["index"] for gpu in found if gpu})
+        matches = (
+            _GPU.fullmatch(name) for pid, name in events.process_names.items() if pid in used
+        )
+        self._gpus = sorted({gpu["index"] for gpu in matches if gpu})
 
     @classmethod
     def matches(cls, events: Events) -> bool:
@@ -108,14 +110,13 @@ def _agents(other: dict[str, Any], used: list[str]) -> tuple[DeviceProperties, .
 def _link_flows(draft: Draft) -> None:
     """Arrows are the only link from a call to its work, and are on the clock of `ts`."""
     sources, targets = draft.flow_sources, draft.flow_targets
-    draft.flow_sources = draft.flow_targets = FlowEnds(no_rows(), no_rows())
-    draft.flow_category_id = no_rows()
+    draft.set_flows(no_rows(), no_rows())
     start, timed = draft.start_ns, draft.duration_ns >= 0
 
     def bind(rows: Ints, key: Ints, ends: FlowEnds, reach: Ints) -> Ints:
         of_rows = key[draft.lane_id[rows]]
-        found = take(rows, as_of_join(of_rows, start[rows], key[ends.lane_id], ends.time_ns))
-        return np.where(ends.time_ns <= take(reach, found), found, -1)
+        slices = take(rows, as_of_join(of_rows, start[rows], key[ends.lane_id], ends.time_ns))
+        return np.where(ends.time_ns <= take(reach, slices), slices, -1)
 
     lane = np.arange(len(draft.lanes.values))
     calls = np.flatnonzero((draft.role == Role.RUNTIME) & timed & draft.where_name(_LAUNCH.search))

@@ -28,11 +28,11 @@ def _joined(columns: Iterable[Ints | Bools]) -> Ints:
 
 def _listed_groups(dumps: Iterable[Dump]) -> dict[str, dict[GroupKey, set[int]]]:
     """By name, the groups whose members some rank lists."""
-    found: dict[str, dict[GroupKey, set[int]]] = {}
+    by_name: dict[str, dict[GroupKey, set[int]]] = {}
     for key in {key for dump in dumps for key in dump.groups}:
         if members := set(json.loads(key.ranks)):
-            found.setdefault(key.name, {})[key] = members
-    return found
+            by_name.setdefault(key.name, {})[key] = members
+    return by_name
 
 
 def _completed(key: GroupKey, rank: int, listed: dict[str, dict[GroupKey, set[int]]]) -> GroupKey:
@@ -86,8 +86,7 @@ class Table:
         is_first = run_starts(self.rank[rows])
         restarts = np.append(False, self.sequence[rows[1:]] < self.sequence[rows[:-1]])
         series = np.cumsum(is_first | restarts)
-        latest: Ints = rows[np.isin(series, series[run_ends(self.rank[rows])])]
-        return latest
+        return rows[np.isin(series, series[run_ends(self.rank[rows])])]
 
     def _of_operation(self, flags: Iterable[bool]) -> Bools:
         return np.array(list(flags), bool)[self.call]
@@ -106,14 +105,14 @@ class Table:
         return last_true(np.logical_or.reduce([run_starts(column) for column in columns]))
 
     def _finished(self, is_stated: Bools) -> Bools:
-        """Only the last entry of a coalesced launch ever changes its state."""
+        """Which entries are finished. Only the last entry of a coalesced launch records that."""
         closes = self._of_operation(op.closes_batch for op in self.operations) | ~self.is_transfer
         closed = np.zeros(len(is_stated), bool)
         closed[self.launch_row[is_stated & closes & run_ends(self.launch_row)]] = True
         return is_stated | closed[self.launch_row]
 
     def known_members(self, group: int) -> list[int] | None:
-        """In the group's own order. gloo lists none, but the default group holds every rank."""
+        """The group's ranks in its own order. gloo lists none, but the default group has all."""
         key = self.groups[group]
         is_default = key.description == DEFAULT_GROUP or key.name == "0"
         return self._listed[group] or (list(range(self.world_size)) if is_default else None)

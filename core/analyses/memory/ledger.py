@@ -11,6 +11,7 @@ from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_tru
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.tensors import (
@@ -80,8 +81,7 @@ class Ledger:
         if reserved.max() < self.level[1:].max() or not (reserved > 0).any():
             return None
         latest = last_true(known, int(known.argmax()))
-        filled: Ints = reserved[np.append(latest[0], latest)]
-        return filled
+        return reserved[np.append(latest[0], latest)]
 
     def borrowed_bytes(self, time_ns: int) -> int:
         rows = self.borrowed[self.trace.start_ns[self.borrowed] <= time_ns]
@@ -117,10 +117,10 @@ def failure_rows(trace: Trace) -> Ints:
         return no_rows()
     rows = trace.select(re.escape(OUT_OF_MEMORY), Role.INSTANT)
     rows = rows[trace.arg("bytes").ints(rows, 0) > 0]
-    ordered: Ints = rows[np.argsort(trace.start_ns[rows], kind="stable")]
-    return ordered
+    return trace.by_start(rows)
 
 
+@once_per_trace
 def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     rows = trace.rows(Role.MEMORY)
     change = trace.arg("bytes").ints(rows, 0)
@@ -133,17 +133,17 @@ def _ledgers(trace: Trace) -> tuple[Ledger, ...]:
     def name(code: int) -> str:
         return UNNAMED if code == INT_MIN else str(names.decode(code))
 
-    found = {
+    by_code = {
         code: _ledger(trace, name(code), rows[at], change[at])
         for code, at in groups(names.codes(rows))
     }
     failed = failure_rows(trace)
     for code, at in groups(names.codes(failed)):
         # Where the very first request failed, the failure's totals are all that is known.
-        ledger = found.get(code) or _ledger(trace, name(code), failed[at], np.zeros_like(at))
-        found[code] = replace(ledger, failed=failed[at])
+        ledger = by_code.get(code) or _ledger(trace, name(code), failed[at], np.zeros_like(at))
+        by_code[code] = replace(ledger, failed=failed[at])
     return tuple(
-        sorted(found.values(), key=lambda each: (each.on_host, natural_key(each.allocator)))
+        sorted(by_code.values(), key=lambda each: (each.on_host, natural_key(each.allocator)))
     )
 
 
@@ -152,13 +152,13 @@ def ledgers(trace: Trace, device: int | str | None = None) -> tuple[Ledger, ...]
     # The arg is a dictionary look-up, where the rows of a role would be a pass over the trace.
     if not len(trace.arg("bytes")):
         return ()
-    found = trace.memo("memory_ledgers", lambda: _ledgers(trace))
+    every = _ledgers(trace)
     if device is None:
-        return found
-    chosen = tuple(ledger for ledger in found if str(device) in (ledger.allocator, ledger.index))
+        return every
+    chosen = tuple(ledger for ledger in every if str(device) in (ledger.allocator, ledger.index))
     # ROCm numbers a GPU one way in its kernels and another way in its allocator.
     if not chosen and [d.device for d in trace.devices] == [str(device)]:
-        return tuple(ledger for ledger in found if not ledger.on_host)
+        return tuple(ledger for ledger in every if not ledger.on_host)
     return chosen
 
 

@@ -192,7 +192,7 @@ def _bundle(gaps: list[UnusedStretch]) -> UnusedStretch:
         size=sum(gap.size for gap in gaps),
         leave=max(gap.leave for gap in gaps),
         need=min(gap.need for gap in gaps),
-        riders=tuple(gap.tensor for gap in gaps[1:]),
+        siblings=tuple(gap.tensor for gap in gaps[1:]),
     )
 
 
@@ -213,24 +213,24 @@ class Planner:
         if not (self._recomputes and self._stretch.graph.has_edges):
             return []
         recipes = Recipes(self._stretch.graph)
-        found = [
+        options = [
             (gap, recipe)
             for gap in self._stretch.gaps
             if gap.is_read and (recipe := recipes.find(gap.tensors, gap.leave, gap.need))
         ]
         # What the same ops make is also offered as one bundle, for the cost of one run.
         siblings = defaultdict(list)
-        for gap, recipe in found:
+        for gap, recipe in options:
             siblings[tuple(step.node for step in recipe.steps)].append(gap)
         for gap in (_bundle(gaps) for gaps in siblings.values() if len(gaps) > 1):
             if gap.leave < gap.need and (both := recipes.find(gap.tensors, gap.leave, gap.need)):
-                found.append((gap, both))
-        return sorted(found, key=lambda p: (self.places.straddles(*p), p[1].cost_ns / p[0].size))
+                options.append((gap, both))
+        return sorted(options, key=lambda p: (self.places.straddles(*p), p[1].cost_ns / p[0].size))
 
     def _bound(self) -> int:
         """The peak that would be left if every eviction were free and instant."""
         level = self._stretch.level
-        gaps = self._stretch.gaps if self._swaps else [g for g, _ in self.ranked if not g.riders]
+        gaps = self._stretch.gaps if self._swaps else [g for g, _ in self.ranked if not g.siblings]
         spans = [(gap.size, gap.leave, gap.need) for gap in gaps]
         size, leave, need = np.array(spans, np.int64).reshape(-1, 3).T
         away = np.cumsum(sum_by(leave, size, len(level)) - sum_by(need, size, len(level)))
@@ -244,7 +244,8 @@ class Planner:
         phases: list[Callable[[], None]] = [lambda: draft.recompute(self.ranked)]
         if self._swaps:
             phases.insert(0 if swap_first else 1, lambda: draft.swap_hidden(gaps))
-            phases += [lambda: draft.swap_stalling(gaps)] * self._allow_stalls
+            if self._allow_stalls:
+                phases.append(lambda: draft.swap_stalling(gaps))
         for phase in phases:
             if draft.peak > target:
                 phase()

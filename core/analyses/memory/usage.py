@@ -49,8 +49,7 @@ def missed_frees(ledger: Ledger) -> Ints:
     life = ledger.lifetimes
     if len(ledger.trace.arg("tensor_id")):
         return no_rows()  # where tensors are named, a second allocation is an alias
-    reused: Ints = life.size[np.append(ledger.change, 0)[life.died] > 0]
-    return reused
+    return life.size[np.append(ledger.change, 0)[life.died] > 0]
 
 
 def growth_of(ledger: Ledger, scope: Scope) -> Growth | None:
@@ -90,8 +89,8 @@ def recorded_growth(ledger: Ledger, scope: Scope) -> Growth | None:
 
 def steady_growth(scope: Scope) -> Growth | None:
     """The allocator that grows most from the end of one complete iteration to the next, if any."""
-    found = (growth_of(ledger, scope) for ledger in ledgers(scope.trace, scope.selection.device))
-    return max(filter(None, found), key=lambda growth: growth.per_iteration_bytes, default=None)
+    growths = (growth_of(ledger, scope) for ledger in ledgers(scope.trace, scope.selection.device))
+    return max(filter(None, growths), key=lambda growth: growth.per_iteration_bytes, default=None)
 
 
 def missed_free_notes(scope: Scope) -> Iterator[str]:

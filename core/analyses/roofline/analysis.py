@@ -12,7 +12,7 @@ from tracegraph.core.analyses.roofline.roofs import RoofChoice
 from tracegraph.core.analyses.roofline.samples import Samples
 from tracegraph.core.analyses.roofline.survey import Loop, from_survey
 from tracegraph.core.base.arrays import percent
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, require_choice
 from tracegraph.core.derived.accelerator import identify_device
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.model.trace import Trace
@@ -45,8 +45,7 @@ class Request(RoofChoice):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.mode not in MODES:
-            raise unknown_choice("mode", self.mode, MODES)
+        require_choice("mode", self.mode, MODES)
         if not 0 <= self.min_share <= 100:
             raise UsageError(f"--min-share takes a percentage from 0 to 100, not {self.min_share}")
         for option, value in (("width", self.expert_width), ("top-k", self.expert_top_k)):
@@ -88,26 +87,13 @@ def roofline(
 def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roofline:
     trace.require_args("shapes")
     scope = Scope.of(trace, selection)
-    found = _samples(scope, Experts(request.expert_width, request.expert_top_k))
-    on_host = isinstance(found, Samples) and found.timed_on == "host"
+    measured = _samples(scope, Experts(request.expert_width, request.expert_top_k))
+    on_host = isinstance(measured, Samples) and measured.timed_on == "host"
     request = declared.with_declared_peaks(scope, request)
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
-    if isinstance(found, str):
-        return Roofline(
-            source=None,
-            timed_on=None,
-            mode=request.mode,
-            roofs=roofs,
-            overview=None,
-            coverage=None,
-            iterations=(),
-            points=(),
-            unmodelled=(),
-            counter_ranges=(),
-            notes=(),
-            missing=found,
-        )
-    return _result(found, roofs, request, scope, NO_POINTS)
+    if isinstance(measured, str):
+        return Roofline(mode=request.mode, roofs=roofs, missing=measured)
+    return _result(measured, roofs, request, scope, NO_POINTS)
 
 
 def of_survey(loops: Iterable[Loop], selection: Selection, request: Request) -> Roofline:
@@ -125,7 +111,7 @@ def device_of(scope: Scope) -> Identity:
 
 
 def _samples(scope: Scope, experts: Experts) -> Samples | str:
-    """From the best evidence that the trace has, else why there is none."""
+    """Samples from the best evidence that the trace has, or the reason that there are none."""
     trace = scope.trace
     if counters.has_counters(trace):
         return counters.from_counters(scope)
@@ -181,26 +167,24 @@ def _roofless_note(roofs: Roofs, placed: Sequence[Placed]) -> list[str]:
 
 
 def _result(
-    found: Samples, roofs: Roofs, request: Request, scope: Scope | None, if_empty: str
+    measured: Samples, roofs: Roofs, request: Request, scope: Scope | None, if_empty: str
 ) -> Roofline:
-    all_ns, modelled_ns = found.time_ns, found.modelled_ns
-    placed = [place(sample, roofs, request.forced, all_ns) for sample in found.samples]
+    all_ns, modelled_ns = measured.time_ns, measured.modelled_ns
+    placed = [place(sample, roofs, request.forced, all_ns) for sample in measured.samples]
+    used, decode = totals.Utilisation(), None
     # Counting replays each kernel, so the wall time of such a trace is not the program's.
-    has_wall_time = scope is not None and placed and found.source != "counters"
-    used = (
-        totals.utilisation(scope, found, placed)
-        if scope and has_wall_time
-        else totals.Utilisation()
-    )
+    if scope and placed and measured.source != "counters":
+        used = totals.utilisation(scope, measured, placed)
+        decode = totals.decode_bandwidth(scope, measured, placed, roofs)
     coverage = Coverage(
         time_ns=all_ns,
         modelled_ns=modelled_ns,
         modelled_pct=percent(modelled_ns, all_ns),
-        unlaunched_ns=found.unlaunched_ns,
+        unlaunched_ns=measured.unlaunched_ns,
     )
     return Roofline(
-        source=found.source,
-        timed_on=found.timed_on,
+        source=measured.source,
+        timed_on=measured.timed_on,
         mode=request.mode,
         roofs=_marked(roofs, placed, request.draws_all),
         overview=totals.overview(placed, used.overall_pct) if placed else None,
@@ -215,16 +199,14 @@ def _result(
                 share_pct=percent(gap.time_ns, all_ns),
                 reason=gap.reason,
             )
-            for gap in found.gaps
+            for gap in measured.gaps
         ),
-        counter_ranges=found.counter_ranges,
+        counter_ranges=measured.counter_ranges,
         notes=(
-            *found.notes,
+            *measured.notes,
             *_roofless_note(roofs, placed),
             *(used.notes if roofs.compute else ()),
         ),
         missing=None if placed else if_empty,
-        decode=totals.decode_bandwidth(scope, found, placed, roofs)
-        if scope and has_wall_time
-        else None,
+        decode=decode,
     )

@@ -3,9 +3,10 @@
 import difflib
 import re
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
-from tracegraph.core.base.errors import UsageError, unknown_choice
+from tracegraph.core.base.errors import UsageError, flag_of, unknown_choice
 from tracegraph.core.semantics.accelerators import Identity, KnownDevice, cards_named, catalogue
 from tracegraph.core.semantics.dtypes import dtype_of
 
@@ -30,16 +31,16 @@ def _plain(name: str) -> str:
 
 
 def known_device(name: str) -> KnownDevice:
-    """By id or model, else by the name that a driver would give it."""
+    """The catalogue's card with this id or model, or else with this name in its driver."""
     exact = [d for d in catalogue() if _plain(name) in (_plain(d.id), _plain(d.model))]
-    found = exact or cards_named(name)
+    cards = exact or cards_named(name)
     ids = [device.id for device in catalogue()]
     # A mistyped "h100-pci" fits the pattern of the SXM card, which must not stand in for it.
-    if not found or (not exact and difflib.get_close_matches(name, ids, cutoff=0.87)):
+    if not cards or (not exact and difflib.get_close_matches(name, ids, cutoff=0.87)):
         raise unknown_choice("accelerator", name, ids)
-    if len(found) > 1:
-        raise UsageError(f"--accelerator {name!r} could be {' or '.join(d.id for d in found)}")
-    return found[0]
+    if len(cards) > 1:
+        raise UsageError(f"--accelerator {name!r} could be {' or '.join(d.id for d in cards)}")
+    return cards[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +58,8 @@ class RoofChoice:
         for name in ("peak_tflops", "bandwidth_gbs", "scale"):
             value = getattr(self, name)
             if value is not None and not _LEAST <= value <= _MOST:
-                option = f"--{name.replace('_', '-')}"
                 raise UsageError(
-                    f"{option} takes a number from {_LEAST:g} to {_MOST:g}, not {value}"
+                    f"{flag_of(name)} takes a number from {_LEAST:g} to {_MOST:g}, not {value}"
                 )
         if self.accelerator is not None:
             known_device(self.accelerator)
@@ -122,6 +122,9 @@ class RoofChoice:
         return [roof for roof in roofs if roof.precision == self.forced]
 
 
+Choice = TypeVar("Choice", bound=RoofChoice)
+
+
 def _built_in(device: Identity) -> Roofs:
     card = device.card
     if card is None:
@@ -170,8 +173,8 @@ def compute_roof(roofs: Roofs, precision: str | None, matrix: bool) -> ComputeRo
     usable = [roof for roof in roofs.compute if matrix or not roof.name.endswith(_MATRIX)]
     wanted = [precision, *(["fp32"] if not matrix or precision == "tf32" else [])]
     for candidate in filter(None, wanted):
-        if found := next((roof for roof in usable if roof.precision == candidate), None):
-            return found
+        if highest := next((roof for roof in usable if roof.precision == candidate), None):
+            return highest
     return usable[0] if usable and not any(roof.precision for roof in usable) else None
 
 

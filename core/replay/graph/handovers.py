@@ -59,8 +59,7 @@ def data_edges(trace: Trace) -> tuple[Ints, Ints]:
         return no_rows(), no_rows()
     made = [trace.arg("node"), trace.arg("tensor_outputs")]
     rows = np.unique(np.concatenate([column.rows for column in (*inputs, *made)]))
-    rows = rows[trace.on_host[rows] & (trace.role[rows] <= Role.OP)]
-    rows = rows[np.argsort(trace.start_ns[rows], kind="stable")]
+    rows = trace.by_start(rows[trace.on_host[rows] & (trace.role[rows] <= Role.OP)])
     producers: list[dict[str, int]] = [{}, {}]
     pairs = set()
     values = [column.values(rows) for column in (*inputs, *made)]
@@ -78,7 +77,7 @@ def graph_lanes(host: Host, rows: Ints) -> Ints:
     """The threads that matter: the main one, autograd's, communicators, and those of `rows`."""
     trace = host.trace
     collective_rows = host.stack.rows[host.cause(host.stack.rows) == Cause.HOST_COMMUNICATION]
-    lanes = [trace.lane_id[found] for found in (collective_rows, rows)]
+    lanes = [trace.lane_id[each] for each in (collective_rows, rows)]
     lanes += [np.flatnonzero(host.runs_backward), np.array([host.main_lane])]
     used = np.concatenate(lanes)
     used = used[used >= 0]

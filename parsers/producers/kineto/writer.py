@@ -10,6 +10,7 @@ import numpy as np
 from tracegraph.core.analyses.critical_path import merged_segments
 from tracegraph.core.base.arrays import Ints, lookup, no_rows
 from tracegraph.core.base.text import harmless_json
+from tracegraph.core.base.units import exact_micros
 from tracegraph.core.derived.profiler_cost import RECORD_KEY
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.args import MODEL_ARGS, ArgRequest
@@ -42,10 +43,6 @@ CATEGORIES = {
 _OWN_ARGS = MODEL_ARGS | {"correlation", "device", "stream", EXPORTED_STEP, overlaps.HOME_THREAD}
 
 
-def _micros(nanos: int) -> str:
-    return f"{'-' * (nanos < 0)}{abs(nanos) // 1000}.{abs(nanos) % 1000:03}"
-
-
 def _category(category: str, role: int, kind: int) -> str:
     runtime = role == Role.RUNTIME and category.endswith(("_runtime", "_driver"))
     if kind == Kind.MEMORY and "mem" not in category.lower() and not category.startswith("mtia"):
@@ -59,21 +56,21 @@ def header(
     trace: Trace | None, world_size: int | None, base_unix_ns: int | None, warnings: Any
 ) -> dict[str, Any]:
     """The top-level keys. `trace` is given when it is the only one."""
-    found: dict[str, Any] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
+    keys: dict[str, Any] = {"schemaVersion": 1, "displayTimeUnit": "ms"}
     if base_unix_ns is not None:
-        found["baseTimeNanoseconds"] = base_unix_ns
+        keys["baseTimeNanoseconds"] = base_unix_ns
     if trace is not None and trace.rank is not None:
         info = {"backend": trace.backend, "rank": trace.rank, "world_size": trace.world_size}
-        found["distributedInfo"] = {key: value for key, value in info.items() if value is not None}
+        keys["distributedInfo"] = {key: value for key, value in info.items() if value is not None}
     elif world_size is not None:  # by which a rank that is missing from a merged file shows
-        found["distributedInfo"] = {"world_size": world_size}
+        keys["distributedInfo"] = {"world_size": world_size}
     if trace is not None and RECORD_KEY in trace.metadata:
-        found[RECORD_KEY] = trace.metadata[RECORD_KEY]
-    return found | ({SOURCE_WARNINGS: warnings} if warnings else {})
+        keys[RECORD_KEY] = trace.metadata[RECORD_KEY]
+    return keys | ({SOURCE_WARNINGS: warnings} if warnings else {})
 
 
 def _device_properties(trace: Trace) -> list[dict[str, Any]]:
-    found = []
+    devices = []
     for device in trace.device_properties:
         major, _, minor = (device.capability or "").partition(".")
         entry: dict[str, Any] = {
@@ -84,10 +81,10 @@ def _device_properties(trace: Trace) -> list[dict[str, Any]]:
             "totalGlobalMem": device.memory_bytes,
             "numSms": device.sm_count,
         }
-        found.append(
+        devices.append(
             entry | ({"computeMajor": int(major), "computeMinor": int(minor)} if minor else {})
         )
-    return found
+    return devices
 
 
 @dataclass
@@ -151,14 +148,14 @@ class ChromeWriter:
 
     def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
         trace, steps = scope.trace, scope.steps
-        found: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
+        members: list[list[str]] = [[] if rank is None else [f'"rank":{rank}'] for _ in rows]
         # Steps that no range spans are inferred again when the export is read.
         marked = no_rows() if steps.source and steps.source.is_inferred else steps.spanning_rows
         for at, index in zip(lookup(rows, marked).tolist(), steps.index.tolist(), strict=False):
             if at >= 0 and index >= 0:
-                found[at].append(f'"{EXPORTED_STEP}":{index}')
+                members[at].append(f'"{EXPORTED_STEP}":{index}')
         for at in np.flatnonzero(trace.correlation[rows] >= 0).tolist():
-            found[at].append(f'"correlation":{trace.correlation[rows[at]]}')
+            members[at].append(f'"correlation":{trace.correlation[rows[at]]}')
         where = [
             f'"device":{_id(_device(lane))},"stream":{_id(lane.thread)}' for lane in trace.lanes
         ]
@@ -166,7 +163,7 @@ class ChromeWriter:
         for at, lane in zip(
             on_device.tolist(), trace.lane_id[rows[on_device]].tolist(), strict=True
         ):
-            found[at].append(where[lane])
+            members[at].append(where[lane])
         for name, column in trace.args.items():
             if (
                 name not in _OWN_ARGS
@@ -178,10 +175,10 @@ class ChromeWriter:
                 for at, code in zip(
                     having.tolist(), column.data[place[having]].tolist(), strict=True
                 ):
-                    found[at].append(
+                    members[at].append(
                         f"{key}:{code if column.table is None else column.table[code]}"
                     )
-        return found
+        return members
 
     def _events(
         self, scope: Scope, rows: Ints, start: Ints, where: list[str], rank: int | None
@@ -203,12 +200,12 @@ class ChromeWriter:
                 heads[key] = json.dumps(head | {"name": trace.names[name]}, separators=(",", ":"))[
                     :-1
                 ]
-            extent = f'"dur":{_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
+            extent = f'"dur":{exact_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
             args += [self._homes[row]] if row in self._homes else []
             body = "{" + ",".join(args) + "}"
             if role == Role.COUNTER:
                 body = json.dumps(trace.arg("counter_values").get(row) or {})
-            yield f'{heads[key]},{place},"ts":{_micros(time)},{extent},"args":{body}}}'
+            yield f'{heads[key]},{place},"ts":{exact_micros(time)},{extent},"args":{body}}}'
 
     def add(self, scope: Scope, shift_ns: int, label: str, rank: int | None) -> None:
         """One trace, with its time 0 at `shift_ns`. In a merged file, `rank` marks its events."""
@@ -245,7 +242,7 @@ class ChromeWriter:
                 self._write(
                     [
                         f'{{"ph":{phase},"id":{first + i},"cat":{names[c]},"name":{names[c]},'
-                        f'{places[t]},"ts":{_micros(time)}}}'
+                        f'{places[t]},"ts":{exact_micros(time)}}}'
                         for i, (c, t, time) in enumerate(values)
                     ]
                 )
@@ -260,7 +257,9 @@ class ChromeWriter:
             head = f'{{"ph":"C","name":{json.dumps(name)},{place},"ts":'
             for chunk in export.chunks(np.arange(len(time))):
                 points = zip((time[chunk] + shift_ns).tolist(), value[chunk].tolist(), strict=True)
-                self._write([f'{head}{_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points])
+                self._write(
+                    [f'{head}{exact_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points]
+                )
         if self.critical_path:
             self._name("thread", pid, pid, "critical path")
             model = StepGraph.of(scope)
@@ -269,7 +268,7 @@ class ChromeWriter:
             self._write(
                 [
                     f'{{"ph":"X","cat":"Trace","name":{json.dumps(s.name)},{place},'
-                    f'"ts":{_micros(s.start_ns + shift_ns)},"dur":{_micros(s.duration_ns)},'
+                    f'"ts":{exact_micros(s.start_ns + shift_ns)},"dur":{exact_micros(s.duration_ns)},'
                     f'"args":{{"cause":"{s.cause}"}}}}'
                     for s in merged_segments(model.names, path)
                 ]

@@ -13,7 +13,7 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft, Header
-from tracegraph.parsers.build.edits import coded_column, mark_overhead, stream_lane
+from tracegraph.parsers.build.edits import mark_overhead, set_coded, stream_lane
 from tracegraph.parsers.build.markers import mark_range_steps
 from tracegraph.parsers.build.tables import (
     UNNAMED,
@@ -75,7 +75,7 @@ class Devices:
         gpus = defaultdict(set)
         for (_, id_), gpu in self._gpu.items():
             gpus[id_].add(gpu)
-        self._ambiguous = any(len(found) > 1 for found in gpus.values())
+        self._ambiguous = any(len(devices) > 1 for devices in gpus.values())
         self._id_of_gpu = {gpu: id_ for (_, id_), gpu in self._gpu.items()}
 
     def name(self, pid: int, id_: int) -> str:
@@ -83,18 +83,18 @@ class Devices:
 
     def properties(self, database: Database) -> tuple[DeviceProperties, ...]:
         columns = "id name computeMajor computeMinor smCount totalMemory"
-        found = []
+        devices = []
         for gpu, name, major, minor, sms, memory in database.rows("TARGET_INFO_GPU", columns):
             device = gpu if self._ambiguous or not self._gpu else self._id_of_gpu.get(gpu)
             if device is not None:
                 capability = None if major is None else f"{major}.{minor or 0}"
                 sizes = as_int(sms), as_int(memory)
-                found.append(DeviceProperties(label(device), label(name), capability, *sizes))
-        return tuple(found)
+                devices.append(DeviceProperties(label(device), label(name), capability, *sizes))
+        return tuple(devices)
 
 
 def _mpi_ranks(database: Database) -> dict[int, set[int]]:
-    """By pid. `nsys profile -t mpi` records them."""
+    """The MPI ranks of each pid, which `nsys profile -t mpi` records."""
     listed = database.ints("MPI_RANKS", "globalTid rank")
     ranks = defaultdict(set)
     for pid, rank in zip(_pid(listed["globalTid"]).tolist(), listed["rank"].tolist(), strict=True):
@@ -167,12 +167,12 @@ class Export:
         shared = len(self._users[device]) > 1
         return stream_lane(device, f"{name} (pid {pid & 0xFFFFFF})" if shared else name)
 
-    def _add(self, table: str, found: Columns, name: Ints, role: Role, kind: Kind) -> Ints:
-        pid = _pid(found["globalPid"])
-        places = (found[column] for column in ("contextId", "deviceId", "streamId"))
+    def _add(self, table: str, work: Columns, name: Ints, role: Role, kind: Kind) -> Ints:
+        pid = _pid(work["globalPid"])
+        places = (work[column] for column in ("contextId", "deviceId", "streamId"))
         lane = lane_ids(self.draft, self._stream_lane, pid, *places)
-        rows = add_slices(self.draft, table, found["start"], found["end"], name, lane, role, kind)
-        self._ids.append((rows, pid, found["correlationId"]))
+        rows = add_slices(self.draft, table, work["start"], work["end"], name, lane, role, kind)
+        self._ids.append((rows, pid, work["correlationId"]))
         return rows
 
     def add_calls(self) -> None:
@@ -213,8 +213,7 @@ class Export:
         rows = self._add(SYNC, waits, name, Role.WAIT, Kind.NONE)
         for sync_type, call_kind in SYNC_CALLS.items():
             draft.call_kind[rows[kind == sync_type]] = call_kind
-        kinds = coded_column("cuda_sync_kind", rows, kind, SYNC_KINDS.get)
-        draft.set_arg("cuda_sync_kind", rows, kinds)
+        set_coded(draft, "cuda_sync_kind", rows, kind, SYNC_KINDS.get)
         events = self.database.ints(EVENT, "streamId correlationId globalPid eventSyncId")
         event = _join_in_process(
             _pid(events["globalPid"]), events["eventSyncId"], pid, waits["eventSyncId"]
@@ -224,35 +223,35 @@ class Export:
         self._awaited = rows, pid, take(events["correlationId"], event)
 
     def add_overhead(self) -> None:
-        draft, found = self.draft, self.database.ints(OVERHEAD, "start end globalTid nameId")
-        name = string_ids(draft, self.strings, found["nameId"])
-        lane = lane_ids(draft, self.host_lane, found["globalTid"])
+        draft, costs = self.draft, self.database.ints(OVERHEAD, "start end globalTid nameId")
+        name = string_ids(draft, self.strings, costs["nameId"])
+        lane = lane_ids(draft, self.host_lane, costs["globalTid"])
         mark_overhead(
             draft,
-            add_slices(draft, OVERHEAD, found["start"], found["end"], name, lane, Role.BOOKKEEPING),
+            add_slices(draft, OVERHEAD, costs["start"], costs["end"], name, lane, Role.BOOKKEEPING),
         )
 
     def add_memory(self) -> None:
         """The driver's allocations, which `nsys profile --cuda-memory-usage=true` records."""
         draft, calls = self.draft, self._calls
         columns = "start globalPid deviceId address bytes memKind memoryOperationType correlationId"
-        found = self.database.ints(MEMORY, columns)
-        found = where(found, (found["bytes"] > 0) & (found["memoryOperationType"] != ABSENT))
-        pid, time = _pid(found["globalPid"]), found["start"]
+        events = self.database.ints(MEMORY, columns)
+        events = where(events, (events["bytes"] > 0) & (events["memoryOperationType"] != ABSENT))
+        pid, time = _pid(events["globalPid"]), events["start"]
         call = _join_in_process(
-            _pid(calls["globalTid"]), calls["correlationId"], pid, found["correlationId"]
+            _pid(calls["globalTid"]), calls["correlationId"], pid, events["correlationId"]
         )
         main_thread = pid << 24 | pid & 0xFFFFFF
         thread = np.where(call >= 0, take(calls["globalTid"], call), main_thread)
         lane = lane_ids(draft, self.host_lane, thread)
         rows = add_slices(draft, MEMORY, time, time, draft.names.id("[memory]"), lane, Role.MEMORY)
-        size = np.where(found["memoryOperationType"] == 0, found["bytes"], -found["bytes"])
+        size = np.where(events["memoryOperationType"] == 0, events["bytes"], -events["bytes"])
         set_ints(draft, "bytes", rows, size, size != 0)
-        set_ints(draft, "addr", rows, found["address"])
-        places = np.column_stack([pid, found["deviceId"], found["memKind"]])
+        set_ints(draft, "addr", rows, events["address"])
+        places = np.column_stack([pid, events["deviceId"], events["memKind"]])
         place, first = factorize(*places.T)
         names = [self._allocator(*values) for values in places[first].tolist()]
-        draft.set_arg("allocator", rows, coded_column("allocator", rows, place, names.__getitem__))
+        set_coded(draft, "allocator", rows, place, names.__getitem__)
 
     def _allocator(self, pid: int, id_: int, kind: int) -> str:
         device = self.devices.name(pid, id_)
@@ -319,7 +318,7 @@ def _add_geometry(database: Database, draft: Draft, kernels: Ints, request: ArgR
             sizes = np.column_stack([*database.ints(KERNEL, f"{name}X {name}Y {name}Z").values()])
             group, first = factorize(*sizes.T)
             values = [None if ABSENT in size else size for size in sizes[first].tolist()]
-            draft.set_arg(name, kernels, coded_column(name, kernels, group, values.__getitem__))
+            set_coded(draft, name, kernels, group, values.__getitem__)
     if "registers_per_thread" in request or "shared_memory" in request:
         columns = "registersPerThread staticSharedMemory dynamicSharedMemory"
         registers, static, dynamic = database.ints(KERNEL, columns).values()

@@ -15,7 +15,7 @@ from tracegraph.core.semantics.copies import Direction, direction_of
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.allocations import allocation_of, mark_allocations
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft
-from tracegraph.parsers.build.edits import coded_column, stream_lane
+from tracegraph.parsers.build.edits import set_coded, stream_lane
 from tracegraph.parsers.build.markers import mark_range_steps
 from tracegraph.parsers.build.ranges import NCCL_CALL, read_labels
 from tracegraph.parsers.build.tables import add_slices, lane_ids, name_ids, set_ints
@@ -47,8 +47,8 @@ def interpret(draft: Draft, processes: Sequence[Process], options: ReadOptions) 
         _Builder(
             draft,
             process,
-            device_prefix=f"{process.host} " * (has_hosts and not is_split),
-            stream_suffix=f" (pid {process.pid})" * (len(working) > 1 and not is_split),
+            device_prefix=f"{process.host} " if has_hosts and not is_split else "",
+            stream_suffix=f" (pid {process.pid})" if len(working) > 1 and not is_split else "",
         )
         for process in processes
     ]
@@ -91,21 +91,21 @@ class _Builder:
 
     def _take(self, table: str) -> Columns:
         """A table's records, each with its `row`."""
-        draft, found = self.draft, self.process.take(table)
-        if "row" not in found:
-            lane = lane_ids(draft, self._host_lane, found.get("thread", found["name"] * 0))
+        draft, columns = self.draft, self.process.take(table)
+        if "row" not in columns:
+            lane = lane_ids(draft, self._host_lane, columns.get("thread", columns["name"] * 0))
             rows = add_slices(
-                draft, table, found["start"], found["end"], found["name"], lane, Role.OP
+                draft, table, columns["start"], columns["end"], columns["name"], lane, Role.OP
             )
-            draft.category_id[rows] = found.get("category", draft.categories.id(table))
-            found["row"] = rows
-        if (ids := found.get("correlation")) is not None:
+            draft.category_id[rows] = columns.get("category", draft.categories.id(table))
+            columns["row"] = rows
+        if (ids := columns.get("correlation")) is not None:
             # Ids count from 1.
-            draft.correlation[found["row"]] = np.where(
+            draft.correlation[columns["row"]] = np.where(
                 (ids > 0) & (ids < _MAX_CORRELATION), ids, -1
             )
-        self.rows = np.append(self.rows, found["row"])
-        return found
+        self.rows = np.append(self.rows, columns["row"])
+        return columns
 
     def _host_lane(self, thread: int) -> Lane:
         process, thread = self.process, self.process.pid if thread == ABSENT else thread
@@ -128,13 +128,13 @@ class _Builder:
         draft.correlation[rows[marks | library]] = -1
         read_labels(draft, rows[marks])
         rows, names = rows[library], draft.names.values
-        operation = coded_column(
+        set_coded(
+            draft,
             "collective_name",
             rows,
             draft.name_id[rows],
-            lambda name: (found := NCCL_CALL.fullmatch(names[name])) and found[1],
+            lambda name: (match := NCCL_CALL.fullmatch(names[name])) and match[1],
         )
-        draft.set_arg("collective_name", rows, operation)
 
     def _kernels(self, kernels: Columns, request: ArgRequest) -> None:
         draft, rows = self.draft, kernels["row"]
@@ -162,8 +162,7 @@ class _Builder:
             # The file's grid counts work-items, where ours counts blocks.
             for name, values in (("grid", -(-items // block)), ("block", block)):
                 group, first = factorize(*values.T)
-                shapes = coded_column(name, rows[known], group, values[first].tolist().__getitem__)
-                draft.set_arg(name, rows[known], shapes)
+                set_coded(draft, name, rows[known], group, values[first].tolist().__getitem__)
 
     def _copies(self, copies: Columns) -> None:
         draft, rows = self.draft, copies["row"]
@@ -185,16 +184,16 @@ class _Builder:
         draft.correlation[rows[~work]] = -1
         set_ints(draft, "bytes", rows, copies["bytes"])
 
-    def _allocations(self, found: Columns) -> None:
+    def _allocations(self, events: Columns) -> None:
         """The driver's. A free has only its address."""
-        draft, rows, is_free = self.draft, found["row"], found["is_free"] > 0
+        draft, rows, is_free = self.draft, events["row"], events["is_free"] > 0
         if not rows.size:
             return
-        made = allocation_of(found["address"], draft.start_ns[rows], is_free)
-        size, agent = (np.where(made >= 0, found[n][made], found[n]) for n in ("bytes", "agent"))
+        made = allocation_of(events["address"], draft.start_ns[rows], is_free)
+        size, agent = (np.where(made >= 0, events[n][made], events[n]) for n in ("bytes", "agent"))
         mark_allocations(draft, rows, size, is_free)
-        set_ints(draft, "addr", rows, found["address"])
-        draft.set_arg("allocator", rows, coded_column("allocator", rows, agent, self._allocator))
+        set_ints(draft, "addr", rows, events["address"])
+        set_coded(draft, "allocator", rows, agent, self._allocator)
 
     def _allocator(self, agent: int) -> str | None:
         if agent == ABSENT:
