@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from tracegraph.core.analyses.job.collectives import collectives as collectives
     from tracegraph.core.analyses.job.critical_path import job_critical_path as job_critical_path
     from tracegraph.core.analyses.job.ranks import ranks as ranks
-    from tracegraph.core.analyses.job.what_if import job_what_if as job_what_if
     from tracegraph.core.analyses.kernels import kernels as kernels
     from tracegraph.core.analyses.launches import launches as launches
     from tracegraph.core.analyses.layers import layers as layers
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from tracegraph.core.compare.sides import baseline as baseline
     from tracegraph.core.derived.selection import Selection as Selection
     from tracegraph.core.diagnosis.analyze import analyze as analyze
+    from tracegraph.core.diagnosis.what_if import job_what_if as job_what_if
     from tracegraph.core.diagnosis.what_if import what_if as what_if
     from tracegraph.core.model.trace import Trace as Trace
     from tracegraph.core.semantics.roles import Kind as Kind
@@ -76,7 +76,7 @@ _MODULES = {
     "critical_path": "core.analyses.critical_path",
     "what_if": "core.diagnosis.what_if",
     "job_critical_path": "core.analyses.job.critical_path",
-    "job_what_if": "core.analyses.job.what_if",
+    "job_what_if": "core.diagnosis.what_if",
     "load_execution_trace": "parsers.sidecars.execution_trace",
     "memory": "core.analyses.memory.analysis",
     "roofline": "core.analyses.roofline.analysis",

@@ -1,6 +1,5 @@
 """critical-path and what-if."""
 
-from functools import partial
 from typing import Annotated
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces, option
@@ -20,25 +19,18 @@ def critical_path(
     Example: tracegraph critical-path trace.json.gz
     """
     from tracegraph.cli import pipeline, printing
-    from tracegraph.cli.jobs import read_job
+    from tracegraph.cli.trace_files import TraceFiles
     from tracegraph.cli.views import graph
-    from tracegraph.core.analyses import critical_path as core
+    from tracegraph.core.analyses.job.critical_path import critical_paths
 
-    analysis = partial(core.critical_path, selection=filters.selection, segments=segments)
+    files = TraceFiles(pipeline.find(traces, reading, output.output), reading)
+    paths, job = critical_paths(files, filters.selection, segments)
+    results, blocks = files.with_results(paths), None
+    if job and not segments:
+        blocks = graph.for_a_job(job.rank_count, graph.job_path(job, output.top))
     csv = "iterations.segments" if segments else "iterations.by_cause"
-    batch, summaries = read_job(
-        pipeline.find(traces, reading, output.output), reading, filters.selection, analysis
-    )
-    job, blocks = None, None
-    if summaries:
-        from tracegraph.cli.views import job_graph
-        from tracegraph.core.analyses.job.critical_path import job_path
-        from tracegraph.core.job.matching import Job
-
-        job = job_path(Job(summaries))
-        blocks = None if segments else job_graph.critical_path(job, output.top)
-    printing.show("critical-path", batch, output, graph.critical_path, csv, {"job": job}, blocks)
-    pipeline.finish(reading, batch)
+    printing.show("critical-path", results, output, graph.critical_path, csv, {"job": job}, blocks)
+    pipeline.finish(reading, results)
 
 
 def what_if(
@@ -46,6 +38,10 @@ def what_if(
     filters: Filters,
     output: Output,
     reading: Reading,
+    fix: Annotated[
+        list[str] | None,
+        option("--fix", metavar="NAME", help="Make the fix of this finding, by its cause or code."),
+    ] = None,
     speedup: Annotated[
         list[str] | None,
         option(
@@ -94,49 +90,27 @@ def what_if(
     Example: tracegraph what-if trace.json.gz --speedup 'gemm=2' --no-data-loading
     """
     from tracegraph.cli import pipeline, printing
-    from tracegraph.cli.jobs import read_job
+    from tracegraph.cli.trace_files import TraceFiles
     from tracegraph.cli.views import graph
-    from tracegraph.core.analyses.job import changes
-    from tracegraph.core.base.errors import UsageError
     from tracegraph.core.diagnosis import what_if as core
 
-    own = core.asked_change(
+    asked = core.asked_edit(
         [core.parse_speedup(text) for text in speedup or ()],
         remove or (),
+        fix or (),
         python_frames,
+        pipeline.listed_ranks(fix_rank, "--fix-rank"),
+        pipeline.listed_ranks(on_rank, "--on-rank"),
+        network,
+        balance=balance,
         no_host_overhead=no_host_overhead,
         no_data_loading=no_data_loading,
         no_communication=no_communication,
         no_host_syncs=no_host_syncs,
     )
-    change = changes.JobChange(
-        own=own,
-        fix_ranks=tuple(sorted(pipeline.listed_ranks(fix_rank, "--fix-rank"))),
-        balance=balance,
-        network=network,
-        on_ranks=tuple(sorted(pipeline.listed_ranks(on_rank, "--on-rank"))),
-    )
-    found = pipeline.find(traces, reading, output.output)
-    analysis = partial(
-        changes.predict_rank,
-        selection=filters.selection,
-        change=change,
-        in_job=len(found.sources) > 1,
-    )
-    batch, summaries = read_job(found, reading, filters.selection, analysis, own)
-    changes.require_matches(entry.result.matches for entry in batch.entries if entry.result.matches)
-    job, blocks = None, None
-    if summaries:
-        from tracegraph.cli.views import job_graph
-        from tracegraph.core.analyses.job.what_if import predict
-        from tracegraph.core.job.matching import Job
-
-        job = predict(Job(summaries), change)
-        blocks = job_graph.what_if(job, output.top)
-    elif change.needs_a_job:
-        raise UsageError(
-            "--fix-rank, --balance, --network and --on-rank need the traces of several ranks. "
-            "Give the job's directory."
-        )
-    printing.show("what-if", batch, output, graph.what_if, "scenarios", {"job": job}, blocks)
-    pipeline.finish(reading, batch)
+    files = TraceFiles(pipeline.find(traces, reading, output.output), reading, comes_back=bool(fix))
+    predictions, job = core.predict(files, filters.selection, asked)
+    results = files.with_results(predictions)
+    blocks = graph.for_a_job(job.rank_count, graph.what_if(job, output.top)) if job else None
+    printing.show("what-if", results, output, graph.what_if, "scenarios", {"job": job}, blocks)
+    pipeline.finish(reading, results)

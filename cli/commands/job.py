@@ -1,23 +1,9 @@
 """ranks and collectives."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces
-
-if TYPE_CHECKING:
-    from tracegraph.core.derived.selection import Selection
-    from tracegraph.core.job.summary import RankSummary
-    from tracegraph.core.model.trace import Trace
-
-
-def _summary(trace: "Trace", selection: "Selection", replays: bool, in_job: bool) -> "RankSummary":
-    """A rank by itself holds nobody up, so it needs no graph."""
-    from tracegraph.core.analyses.job.rank_analysis import may_be_in_a_job
-    from tracegraph.core.job.summary import summarise
-
-    return summarise(trace, selection, with_graph=replays and may_be_in_a_job(trace, in_job))
 
 
 def _run(
@@ -26,31 +12,24 @@ def _run(
     filters: Filters,
     output: Output,
     reading: Reading,
-    analysis: Callable[[Any], Any],
+    question: Callable[[Any, Any], Any],
 ) -> None:
     from tracegraph.cli import pipeline, printing
     from tracegraph.cli.render.data import flatten
+    from tracegraph.cli.trace_files import TraceFiles
     from tracegraph.cli.views import job as views
-    from tracegraph.core.base.results import to_dict
-    from tracegraph.core.job.matching import Job
 
-    found = pipeline.find(traces, reading, output.output)
-    summary = partial(
-        _summary,
-        selection=filters.selection,
-        replays=command == "ranks",
-        in_job=len(found.sources) > 1,
-    )
-    batch = pipeline.read(found, reading, summary)
-    result = analysis(Job([entry.result for entry in batch.entries]))
-    inputs = printing.traces_dict(command, batch.mapped(lambda _: {}), None)
-    printing.emit(
+    files = TraceFiles(pipeline.find(traces, reading, output.output), reading)
+    result = question(files, filters.selection)
+    printing.answer(
+        command,
+        result,
         output,
-        lambda: printing.schema(command) | to_dict(result, output.top) | inputs,
         lambda: getattr(views, command)(result, output.top),
         lambda plain: [flat for row in plain[command] for flat in flatten(row, ())],
+        **printing.traces_dict(command, files.results.mapped(lambda _: {}), None),
     )
-    pipeline.finish(reading, batch)
+    pipeline.finish(reading, files.results)
 
 
 def ranks(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
@@ -58,9 +37,9 @@ def ranks(traces: Traces, filters: Filters, output: Output, reading: Reading) ->
 
     Example: tracegraph ranks traces/
     """
-    from tracegraph.core.analyses.job.ranks import job_ranks
+    from tracegraph.core.analyses.job.ranks import compare_ranks
 
-    _run("ranks", traces, filters, output, reading, job_ranks)
+    _run("ranks", traces, filters, output, reading, compare_ranks)
 
 
 def collectives(traces: Traces, filters: Filters, output: Output, reading: Reading) -> None:
@@ -68,6 +47,6 @@ def collectives(traces: Traces, filters: Filters, output: Output, reading: Readi
 
     Example: tracegraph collectives traces/
     """
-    from tracegraph.core.analyses.job.collectives import job_collectives
+    from tracegraph.core.analyses.job.collectives import list_collectives
 
-    _run("collectives", traces, filters, output, reading, job_collectives)
+    _run("collectives", traces, filters, output, reading, list_collectives)

@@ -19,9 +19,9 @@ def analyze(
     Example: tracegraph analyze trace.json.gz
     """
     from tracegraph.cli import pipeline, printing
-    from tracegraph.cli.jobs import read_job
+    from tracegraph.cli.trace_files import TraceFiles
     from tracegraph.core.base.results import to_dict
-    from tracegraph.core.diagnosis import analyze as core
+    from tracegraph.core.diagnosis.analyze import diagnose
     from tracegraph.parsers.run.registry import SNAPSHOT, TRACE
 
     inputs = pipeline.find(traces, reading, output.output, kinds=(TRACE, SNAPSHOT))
@@ -29,35 +29,26 @@ def analyze(
         refuse("a memory snapshot", rates)
         _analyze_snapshots(inputs, filters, output, reading)
         return
-    top = core.DEFAULT_TOP if output.top is None else output.top
-    analysis = partial(core.analyze, selection=filters.selection, top=top, workload=rates.workload)
-    batch, summaries = read_job(inputs, reading, filters.selection, analysis)
-    job = None
-    if summaries:
-        from tracegraph.core.analyses.job.ranks import job_ranks
-        from tracegraph.core.diagnosis.job import job_overview
-        from tracegraph.core.job.matching import Job
-
-        matched = Job(summaries)
-        job = job_overview(matched, job_ranks(matched), [entry.result for entry in batch.entries])
+    files = TraceFiles(inputs, reading)
+    analyses, job = diagnose(files, filters.selection, output.top, rates.workload)
+    results = files.with_results(analyses)
 
     def blocks() -> "list[Block]":
         if job:
             from tracegraph.cli.views import job as job_view
 
-            by_rank = {entry.rank: entry.result for entry in batch.entries}
-            return job_view.overview(job, traces, output.top, by_rank)
+            return job_view.overview(job, output.top)
         from tracegraph.cli.views import overview
 
-        return printing.trace_blocks(batch, lambda result: overview.analysis(result, output.top))
+        return printing.trace_blocks(results, lambda result: overview.analysis(result, output.top))
 
     printing.emit(
         output,
-        lambda: printing.traces_dict("analyze", batch, output.top) | {"job": to_dict(job)},
+        lambda: printing.traces_dict("analyze", results, output.top) | {"job": to_dict(job)},
         blocks,
         lambda plain: printing.trace_rows(plain, "devices"),
     )
-    pipeline.finish(reading, batch)
+    pipeline.finish(reading, results)
 
 
 def _analyze_snapshots(

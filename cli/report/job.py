@@ -1,23 +1,23 @@
 """The views of several traces: a job's overview and ranks, or a list of unrelated traces."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tracegraph.cli.render.document import Column, Heading, Table, Text
 from tracegraph.cli.report import findings
 from tracegraph.cli.report.model import MAX_ROWS, Address, Cell, Chart, Item, Links, View
+from tracegraph.cli.views import graph as graph_views
 from tracegraph.cli.views import job as job_views
-from tracegraph.cli.views import job_graph
 from tracegraph.cli.views.common import counted, filled_table
-from tracegraph.core.analyses.job.collectives import job_collectives
+from tracegraph.cli.views.findings import outlook_blocks
+from tracegraph.core.analyses.job.collectives import Collectives
 from tracegraph.core.analyses.job.critical_path import job_path
 from tracegraph.core.analyses.job.heat_map import heat_map
 from tracegraph.core.analyses.job.ranks import RankRow, Ranks
 from tracegraph.core.base.results import to_dict
-from tracegraph.core.diagnosis.analyze import Analysis
-from tracegraph.core.diagnosis.job import JobOverview
-from tracegraph.core.job.matching import Job
+from tracegraph.core.diagnosis.job import JobAnalysis
+from tracegraph.core.diagnosis.trace import Analysis
 
 # For each trace that has views of its own: its position in the input, and its place on the page.
 Places = Mapping[int, int]
@@ -41,17 +41,16 @@ def healthy_peer(ranks: Ranks) -> int | None:
     return others[len(others) // 2] if others else None
 
 
-def collectives_view(job: Job) -> list[View]:
-    result = job_collectives(job)
+def collectives_view(result: Collectives) -> list[View]:
     blocks = job_views.collectives(result, MAX_ROWS)
-    return [View("collectives", "Collectives", blocks)] * bool(result.collectives)
+    return [View("collectives", "Collectives", blocks)] if result.collectives else []
 
 
 def _only_some(shown: int, total: int) -> list[Item]:
     text = (
         f"{shown} of the {total:,} traces have views of their own here. For another, run `report`"
     )
-    return [Text(f"{text} on its file, or with --rank.", "faint")] * (shown < total)
+    return [Text(f"{text} on its file, or with --rank.", "faint")] if shown < total else []
 
 
 def _stages(ranks: Ranks) -> list[Item]:
@@ -65,41 +64,36 @@ def _stages(ranks: Ranks) -> list[Item]:
     return [Chart("stages", data)]
 
 
-def _findings(
-    job: JobOverview, ranks: Ranks, places: Places, view_ids: Sequence[str], paths: Sequence[str]
-) -> list[Item]:
-    place_of = {ranks.ranks[at].rank: place for at, place in reversed(list(places.items()))}
-    cards: list[Item] = []
+def _findings(job: JobAnalysis, places: Places, view_ids: Sequence[str]) -> Iterator[Item]:
+    place_of = {job.ranks.ranks[at].rank: place for at, place in reversed(list(places.items()))}
     for number, entry in enumerate(job.findings, 1):
-        finding, rank = entry.finding, entry.worst_rank
-        ways = [*findings.timeline_links(finding), *findings.view_links(finding, view_ids)]
-        links: list[tuple[str, Address]] = [
-            (label, {**link, "trace": place_of[rank]}) for label, link in ways if rank in place_of
+        ways: list[tuple[str, Address]] = [
+            (label, {**link, "trace": place_of[entry.worst_rank]})
+            for label, link in findings.links(entry.finding, view_ids)
+            if entry.worst_rank in place_of
         ]
-        cards.append(findings.card(number, job_views.labelled_finding(entry, paths), links))
-    return cards
+        yield findings.card(number, entry.finding, ways, job_views.finding_ranks(entry))
 
 
-def overview_view(
-    job: JobOverview, ranks: Ranks, places: Places, view_ids: Sequence[str], paths: Sequence[str]
-) -> View:
-    blocks = job_views.overview(replace(job, findings=()), (), MAX_ROWS)
-    tables_from = next(at for at, block in enumerate(blocks) if isinstance(block, Table))
+def overview_view(job: JobAnalysis, places: Places, view_ids: Sequence[str]) -> View:
     links: list[tuple[str, Address]] = [("Compare the ranks", {"view": "ranks"})]
-    if job.straggler and (peer := healthy_peer(ranks)) is not None and peer in places:
-        label = f"Rank {job.straggler.rank} beside rank {ranks.ranks[peer].rank} on the timeline"
+    if job.straggler and (peer := healthy_peer(job.ranks)) is not None and peer in places:
+        label = (
+            f"Rank {job.straggler.rank} beside rank {job.ranks.ranks[peer].rank} on the timeline"
+        )
         links.insert(0, (label, {"view": "timeline", "trace": 0, "beside": places[peer]}))
-    return View(
-        "job",
-        "Job",
-        [
-            *blocks[:tables_from],
-            Links(links),
-            *_findings(job, ranks, places, view_ids, paths),
-            *_stages(ranks),
-            *blocks[tables_from:],
-        ],
-    )
+    blocks: list[Item] = [
+        *job_views.job_facts(job),
+        *job_views.verdict(job.straggler, job.reason),
+        Links(links),
+        *_findings(job, places, view_ids),
+        *outlook_blocks(job.outlook),
+        *job_views.doubts(job),
+        *_stages(job.ranks),
+        *job_views.pipeline_table(job.pipeline, MAX_ROWS),
+        job_views.spread_table(job),
+    ]
+    return View("job", "Job", blocks)
 
 
 def _rank_table(ranks: Ranks, places: Places) -> Table:
@@ -107,7 +101,7 @@ def _rank_table(ranks: Ranks, places: Places) -> Table:
 
     def rank_cell(at: int, row: RankRow) -> Cell:
         link: Address | None = {"view": "findings", "trace": places[at]} if at in places else None
-        text = f"{row.rank}" + " (straggler)" * (at in late)
+        text = f"{row.rank} (straggler)" if at in late else str(row.rank)
         return Cell(row.rank, text, link, "bad" if at in late else "plain")
 
     # The stragglers come first, so that no cut hides them.
@@ -131,27 +125,25 @@ def _rank_table(ranks: Ranks, places: Places) -> Table:
     return filled_table(f"{title}, per iteration", columns)
 
 
-def ranks_view(job: Job, ranks: Ranks, analyses: Sequence[Analysis], places: Places) -> View:
-    labels = [f"{row.rank}" + f" run {row.run}" * (max(job.runs) > 0) for row in ranks.ranks]
-    *opening, _ = job_views.ranks(ranks, MAX_ROWS)
-    tables_from = next((at for at, b in enumerate(opening) if isinstance(b, Table)), len(opening))
+def ranks_view(job: JobAnalysis, places: Places) -> View:
+    ranks, has_runs = job.ranks, job.run_count > 1
+    labels = [f"{row.rank} run {row.run}" if has_runs else str(row.rank) for row in ranks.ranks]
     chart: Item = Text("The heat map needs iterations; see --step-marker.")
-    if grid := heat_map(labels, analyses):
+    if grid := heat_map(labels, [analysis.iterations for analysis in job.traces]):
         marks = {
             "straggler_rows": [grid.row_of_trace[at] for at in stragglers(ranks)],
             "trace_rows": [(grid.row_of_trace[at], place) for at, place in places.items()],
         }
         chart = Chart("heat", to_dict(replace(grid, row_of_trace=[])) | marks)
-    _, *path, _ = job_graph.critical_path(job_path(job), MAX_ROWS)
     blocks: list[Item] = [
-        *opening[:tables_from],
+        *job_views.ranks_verdict(ranks),
         chart,
         _rank_table(ranks, places),
         *_only_some(len(places), len(labels)),
         *_stages(ranks),
-        *opening[tables_from:],
+        *job_views.layout_tables(ranks, MAX_ROWS),
         Heading("The critical path through the job"),
-        *path,
+        *graph_views.job_path(job_path(job.replay), MAX_ROWS),
     ]
     return View("ranks", "Ranks", blocks)
 

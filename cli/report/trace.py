@@ -37,8 +37,8 @@ from tracegraph.core.analyses.roofline.analysis import roofline
 from tracegraph.core.analyses.spans import spans
 from tracegraph.core.derived.context import NO_STACKS
 from tracegraph.core.derived.selection import Scope
-from tracegraph.core.diagnosis.analyze import Analysis
-from tracegraph.core.diagnosis.evidence import command_line
+from tracegraph.core.diagnosis.commands import Commands
+from tracegraph.core.diagnosis.trace import Analysis
 from tracegraph.core.diagnosis.what_if import what_if
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.tables.excerpt import excerpt, slowest_step, typical_steps
@@ -70,8 +70,8 @@ def _steps(part: Part, analysis: Analysis) -> View:
     if shown := steps[:MAX_ROWS]:
         table = overview.iteration_table(shown, counted(len(shown), len(steps), "step", "First"))
         blocks += retitled(with_step_links(table), {"Host": "Marker on the host"})
-    title = "Steps" + (" and phases" if analysis.phases else " and passes" * bool(analysis.passes))
-    return View("steps", title, blocks)
+    also = " and phases" if analysis.phases else " and passes" if analysis.passes else ""
+    return View("steps", f"Steps{also}", blocks)
 
 
 def _gaps(device: DeviceIdle) -> list[Item]:
@@ -91,9 +91,8 @@ def _gaps(device: DeviceIdle) -> list[Item]:
                 gap.next_kernel,
             )
         )
-    return [
-        Table(counted(len(rows), device.gap_count or 0, "gap", "Longest"), columns, rows)
-    ] * bool(rows)
+    title = counted(len(rows), device.gap_count or 0, "gap", "Longest")
+    return [Table(title, columns, rows)] if rows else []
 
 
 def _idle(result: Idle) -> View:
@@ -126,14 +125,17 @@ def _what_if(scope: Scope) -> list[Block]:
     if len(scope.trace) <= MAX_REPLAYED_ROWS:
         return graph.what_if(what_if(scope.trace, scope.selection), MAX_ROWS)
     text = "A trace this large takes long to replay, so that is left to its own command."
-    return [Text(text), Text(command_line(scope, "what-if"), "faint", is_command=True)]
+    return [
+        Text(text),
+        Text(Commands.of(scope.trace).line(scope.selection, "what-if"), "faint", is_command=True),
+    ]
 
 
 def _path(scope: Scope, in_job: bool) -> View:
     trace, selection = scope.trace, scope.selection
     alone = Text("This is the rank by itself. Ranks has the path through the whole job.", "faint")
     blocks: list[Item] = [
-        *[alone] * in_job,
+        *([alone] if in_job else []),
         *with_step_links(graph.critical_path(critical_path(trace, selection), MAX_ROWS)),
         Heading("What if"),
         *_what_if(scope),
@@ -143,8 +145,8 @@ def _path(scope: Scope, in_job: bool) -> View:
 
 def _positions_at(scope: Scope, times_ns: Sequence[int]) -> list[int]:
     at = np.searchsorted(scope.steps.end_ns[scope.chosen], times_ns, "right")
-    found: list[int] = scope.chosen[at[at < len(scope.chosen)]].tolist()
-    return found
+    positions: list[int] = scope.chosen[at[at < len(scope.chosen)]].tolist()
+    return positions
 
 
 def _positions_of(scope: Scope, indexes: Sequence[int]) -> list[int]:
@@ -169,7 +171,7 @@ def packed_trace(
     trace, selection, part = scope.trace, scope.selection, Part(inputs)
     by_name, gaps = kernels(trace, selection), idle(trace, selection)
     placed, (memory, peaks_ns) = roofline(trace, selection), memory_view(scope)
-    found = origins(scope, placed)
+    sources = origins(scope, placed)
 
     required = [*typical_steps(scope).values(), slowest_step(scope)]
     blamed = [index for finding in analysis.findings for index in finding.iterations or ()]
@@ -201,8 +203,8 @@ def packed_trace(
     packed = part.packed(
         views,
         points=point_data(part, placed),
-        origins=origin_data(part, trace, found),
-        timeline=timeline_data(part, scope, kept, found),
+        origins=origin_data(part, trace, sources),
+        timeline=timeline_data(part, scope, kept, sources),
     )
     return PackedTrace(label=label, views=views, packed=packed), scope.steps.index[
         required

@@ -1,21 +1,38 @@
-"""Views of critical-path and what-if."""
+"""Views of critical-path and what-if, for a trace and for a job."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
+from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views.common import counted, head
+from tracegraph.cli.views.overview import step_label
 from tracegraph.core.analyses.critical_path import CriticalPath
+from tracegraph.core.analyses.job.critical_path import JobPath
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns, plural
-from tracegraph.core.diagnosis.what_if import WhatIf
+from tracegraph.core.diagnosis.what_if import Scenario, WhatIf
+from tracegraph.core.replay.outcome import CauseTime
 
 MEAN_DIFFERS_PCT = 5
+ONE_RANK = "For one rank by itself, add --rank N."
 SYNCHRONISATION = {
     "recorded": "from the trace's sync rows",
     "inferred": "inferred from calls and times",
     "recorded and inferred": "from the trace's sync rows, and inferred where it has none",
     "none": "the host never waits for a device",
 }
+
+
+def _causes(causes: Sequence[CauseTime]) -> str:
+    return ", ".join(f"{c.cause} {c.share_pct:.0f}%" for c in causes[:3] if c.share_pct >= 1)
+
+
+def _over(statistic: str, count: int) -> str:
+    return f"{statistic} of {plural(count, 'iteration')}" if count else "the whole trace"
+
+
+def _notes(notes: Sequence[str]) -> list[Block]:
+    return [Text(f"Note: {note}.", "strong") for note in notes]
 
 
 def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
@@ -30,7 +47,7 @@ def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
     rows: list[Any] = [(c.cause, c.time_ns // count, c.share_pct) for c in result.by_cause]
     blocks: list[Block] = [
         Facts([("Path", length), ("Syncs", SYNCHRONISATION[result.synchronisation])]),
-        *(Text(f"Note: {note}.", "strong") for note in result.notes),
+        *_notes(result.notes),
         Table(f"By cause, {per}", [Column("Cause"), *time], rows),
     ]
     names = head(result.by_name, top, 10)
@@ -47,17 +64,11 @@ def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
         blocks.append(Table(title, columns, rows))
     if len(steps) > 1:
         shown = head(steps, top, 10)
-        rows = [
-            (
-                f"{s.index}{'*' * s.partial}",
-                s.wall_ns,
-                ", ".join(f"{c.cause} {c.share_pct:.0f}%" for c in s.by_cause[:3]),
-            )
-            for s in shown
-        ]
+        rows = [(step_label(s.index, s.partial), s.wall_ns, _causes(s.by_cause)) for s in shown]
         title = counted(len(shown), len(steps), "iteration", "First")
         columns = [Column("Step"), Column("Wall", "ns"), Column("Largest causes", "name")]
-        blocks.append(Table(title + " (* partial)" * any(s.partial for s in shown), columns, rows))
+        title += " (* partial)" if any(s.partial for s in shown) else ""
+        blocks.append(Table(title, columns, rows))
     if segments := [segment for step in steps for segment in step.segments or ()]:
         first = head(segments, top, 40)
         rows = [(f"{s.start_ns / 1e6:,.3f} ms", s.duration_ns, s.cause, s.name) for s in first]
@@ -72,48 +83,63 @@ def critical_path(result: CriticalPath, top: int | None) -> list[Block]:
     return blocks
 
 
-def what_if(result: WhatIf, top: int | None) -> list[Block]:
-    over = (
-        f"median of {plural(result.iteration_count, 'iteration')}"
-        if result.iteration_count
-        else "the whole trace"
+def job_path(result: JobPath, top: int | None) -> list[Block]:
+    time, shown = [Column("Time", "ns"), Column("Share", "pct")], head(result.ranks, top, 16)
+    return [
+        Facts([("Path", f"{format_ns(result.wall_ns)}, {_over('mean', result.iteration_count)}")]),
+        *_notes(result.notes),
+        Table(
+            f"{counted(len(shown), len(result.ranks), 'rank')} on the path",
+            [Column("Rank", "count"), *time, Column("Spent on", "name")],
+            [(r.rank, r.time_ns, r.share_pct, _causes(r.by_cause)) for r in shown],
+        ),
+        Table(
+            "By cause",
+            [Column("Cause"), *time],
+            [(c.cause, c.time_ns, c.share_pct) for c in result.by_cause],
+        ),
+    ]
+
+
+def for_a_job(rank_count: int, blocks: Sequence[Block]) -> list[Block]:
+    return [Heading(f"A job of {plural(rank_count, 'rank')}"), *blocks, Text(ONE_RANK, "faint")]
+
+
+def _bound(scenario: Scenario, count: int) -> str:
+    """What holds most of the new critical path: in a job its ranks, else its causes."""
+    ranks = (r for r in scenario.path_ranks[:count] if r.share_pct >= 1)
+    return ", ".join(f"rank {r.rank} {r.share_pct:.0f}%" for r in ranks) or _causes(
+        scenario.by_cause
     )
-    facts = [("Recorded", f"{format_ns(result.recorded_ns)}, {over}")]
-    notes = [Text(f"Note: {note}.", "strong") for note in result.notes]
+
+
+def what_if(result: WhatIf, top: int | None) -> list[Block]:
+    recorded = f"{format_ns(result.recorded_ns)}, {_over('median', result.iteration_count)}"
+    left_out = "Contention is" if result.rank_count > 1 else "Contention and other ranks are"
     caveat = Text(
-        "These are estimates for the steady state. Contention and other ranks are not modelled. "
+        f"These are estimates for the steady state. {left_out} not modelled. "
         f"Syncs: {SYNCHRONISATION[result.synchronisation]}.",
         "faint",
     )
-    if result.predicted_ns is None:
+    if result.change is None:
         columns = [Column("Change", "name"), Column("Predicted", "ns"), Column("Saves", "pct")]
         rows = [
-            (s.change, s.predicted_ns, s.saved_pct, s.bottleneck)
+            (s.change, s.predicted_ns, s.saved_pct, _bound(s, 1) if s.path_ranks else s.bottleneck)
             for s in head(result.scenarios, top)
         ]
-        table = Table(
-            "Each change by itself, the best first", [*columns, Column("Then bound by")], rows
-        )
-        return [Facts(facts), table, *notes, caveat]
+        title = "Each change by itself, the best first"
+        table = Table(title, [*columns, Column("Then bound by")], rows)
+        return [Facts([("Recorded", recorded)]), table, *_notes(result.notes), caveat]
     (scenario,) = result.scenarios
-    facts.insert(0, ("Change", scenario.change))
-    facts.append(
-        ("Predicted", f"{format_ns(result.predicted_ns)} ({-scenario.saved_pct or 0:+.1f}%)")
-    )
-    mean_pct = percent(
-        result.recorded_mean_ns - scenario.predicted_mean_ns, result.recorded_mean_ns
-    )
+    predicted = f"{format_ns(scenario.predicted_ns)} ({-scenario.saved_pct or 0:+.1f}%)"
+    facts = [("Change", scenario.change), ("Recorded", recorded), ("Predicted", predicted)]
+    mean_ns = result.recorded_mean_ns
+    mean_pct = percent(mean_ns - scenario.predicted_mean_ns, mean_ns)
     if abs(mean_pct - scenario.saved_pct) > MEAN_DIFFERS_PCT:
-        means = f"{format_ns(result.recorded_mean_ns)} to {format_ns(scenario.predicted_mean_ns)}"
+        means = f"{format_ns(mean_ns)} to {format_ns(scenario.predicted_mean_ns)}"
         facts.append(("Mean", f"{means} ({-mean_pct or 0:+.1f}%): the iterations differ"))
-    causes = ", ".join(f"{c.cause} {c.share_pct:.0f}%" for c in scenario.by_cause[:3])
-    facts.append(("Then bound by", causes or "nothing"))
-    facts += [
-        (
-            "Matched",
-            f"{m.pattern}: {plural(m.work_count, 'kernel')}, "
-            f"{plural(m.host_slice_count, 'host slice')}",
-        )
-        for m in result.matches
-    ]
-    return [Facts(facts), *notes, caveat]
+    facts.append(("Then bound by", _bound(scenario, 3) or "nothing"))
+    for match in result.matches:
+        counts = plural(match.work_count, "kernel"), plural(match.host_slice_count, "host slice")
+        facts.append(("Matched", f"{match.pattern}: {', '.join(counts)}"))
+    return [Facts(facts), *_notes(result.notes), caveat]

@@ -1,21 +1,18 @@
 """Views of a whole job: its overview, ranks and collectives."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views import workload
 from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.cli.views.overview import finding_blocks
+from tracegraph.cli.views.findings import caution_blocks, finding_blocks, outlook_blocks
 from tracegraph.core.analyses.job.collectives import Collectives
 from tracegraph.core.analyses.job.parallelism import Parallelism, Pipeline
 from tracegraph.core.analyses.job.ranks import Ranks
-from tracegraph.core.analyses.job.straggler import LEAST_COST_SHARE, Straggler
+from tracegraph.core.analyses.job.straggler import LEAST_COST_SHARE, UNEXPLAINED, Straggler
 from tracegraph.core.base.units import format_ns, plural
-from tracegraph.core.diagnosis.analyze import Analysis
-from tracegraph.core.diagnosis.job import JobFinding, JobOverview
-from tracegraph.core.diagnosis.registry import Finding
+from tracegraph.core.diagnosis.job import JobAnalysis, JobFinding
 from tracegraph.core.job.matching import Matching
 from tracegraph.core.job.presence import ranges_text
 from tracegraph.core.semantics.accelerators import UNKNOWN
@@ -39,39 +36,44 @@ KINDS = {
     "late_start": "The cause lies before the recorded step, so record several.",
     "unexplained": "No compute or host work in its trace explains that: the cause was not recorded.",
 }
-# A suggested command names at most this many paths.
-LISTED_PATHS = 4
 FIGURES = {"wall": "step time", "collective": "in collectives", "waiting": "waiting for others"}
 
 
-def _verdict(straggler: Straggler | None, reason: str | None) -> list[Block]:
+def _straggler_cost(straggler: Straggler) -> str:
+    steps, cost_ns = straggler.iteration_count, straggler.cost_ns
+    fixed = "If they ran like their peers" if straggler.tied_ranks else "If it ran like its peers"
+    at_most = "at most " if straggler.kind == UNEXPLAINED else ""
+    saved = f"{at_most}{format_ns(cost_ns)} less ({straggler.cost_pct:.0f}%)"
+    late = f"It is late in {round(straggler.consistency_pct * steps / 100)} of {steps} iterations."
+    if straggler.cost_pct >= 100 * LEAST_COST_SHARE:
+        if steps == 1:
+            return f"{fixed}, the step would take {saved}. Only one iteration shows this."
+        return f"{fixed}, a step would take {saved}. {late}"
+    little = f"only {saved}" if cost_ns else "as long"
+    if straggler.consistency_pct > 0 and straggler.mean_cost_ns > 2 * cost_ns:
+        mean = f"{at_most}{format_ns(straggler.mean_cost_ns)} less"
+        return f"{fixed}, the mean step would take {mean}, but the median one {little}. {late}"
+    return (
+        f"The others wait for it, but something else bounds the step. {fixed}, a step would take "
+        f"{little}."
+    )
+
+
+def verdict(straggler: Straggler | None, reason: str | None) -> list[Block]:
     if straggler is None:
         return [Heading(f"No straggler: {reason}.")]
-    steps = straggler.iteration_count
-    tied = f", with rank {ranges_text(straggler.tied_ranks)}" * bool(straggler.tied_ranks)
-    late = round(straggler.consistency_pct * steps / 100)
-    who = "they ran like their" if tied else "it ran like its"
-    at_most = "at most " * (straggler.kind == "unexplained")
+    tied = f", with rank {ranges_text(straggler.tied_ranks)}" if straggler.tied_ranks else ""
     more = [MORE_OF[entry.name].format(format_ns(entry.time_ns)) for entry in straggler.more_of]
-    saved = f"{at_most}{format_ns(straggler.cost_ns)} less ({straggler.cost_pct:.0f}%)"
-    if straggler.cost_pct < 100 * LEAST_COST_SHARE:
-        cost = (
-            f"The others wait for it, but something else bounds the step. If {who} peers, a step "
-            f"would take {f'only {saved}' if straggler.cost_ns else 'as long'}."
-        )
-    elif steps > 1:
-        cost = f"If {who} peers, a step would take {saved}. It is late in {late} of {steps} iterations."
-    else:
-        cost = f"If {who} peers, the step would take {saved}. Only one iteration shows this."
+    advice = KINDS[straggler.kind]
     return [
         Heading(f"Rank {straggler.rank} is the straggler{tied}"),
-        Text(cost),
-        Text(f"It {' and '.join(more)}. " * bool(more) + KINDS[straggler.kind]),
+        Text(_straggler_cost(straggler)),
+        Text(f"It {' and '.join(more)}. {advice}" if more else advice),
     ]
 
 
-def _pipeline(found: Pipeline | None, top: int | None) -> list[Block]:
-    if found is None:
+def pipeline_table(pipeline: Pipeline | None, top: int | None) -> list[Block]:
+    if pipeline is None:
         return []
     columns = [
         Column("Stage"),
@@ -82,31 +84,31 @@ def _pipeline(found: Pipeline | None, top: int | None) -> list[Block]:
     ]
     rows = [
         (
-            f"{s.stage}{' (slowest)' * (s.stage == found.slowest_stage)}",
+            f"{s.stage} (slowest)" if s.stage == pipeline.slowest_stage else str(s.stage),
             ranges_text(s.ranks),
             s.compute_ns,
             s.bubble_ns,
             s.bubble_pct,
         )
-        for s in head(found.stages, top, 16)
+        for s in head(pipeline.stages, top, 16)
     ]
     return [
-        Table(f"A pipeline of {len(found.stages)} stages, per iteration", columns, rows),
+        Table(f"A pipeline of {len(pipeline.stages)} stages, per iteration", columns, rows),
         Text(
-            f"The bubble is {found.bubble_pct:.0f}%. Equal stages with {found.microbatch_count} "
-            f"microbatches would have {found.ideal_bubble_pct:.0f}%, by (p-1)/(m+p-1)."
+            f"The bubble is {pipeline.bubble_pct:.0f}%. Equal stages with {pipeline.microbatch_count} "
+            f"microbatches would have {pipeline.ideal_bubble_pct:.0f}%, by (p-1)/(m+p-1)."
         ),
     ]
 
 
-def _parallelism(found: Sequence[Parallelism]) -> list[Block]:
+def _parallelism(kinds: Sequence[Parallelism]) -> list[Block]:
     columns = [
         Column("Looks like"),
         Column("Groups", "count"),
         Column("Size", "count"),
         Column("Exposed", "ns"),
     ]
-    rows = [(p.kind, p.group_count, p.group_size, p.exposed_communication_ns) for p in found]
+    rows = [(p.kind, p.group_count, p.group_size, p.exposed_communication_ns) for p in kinds]
     return [Table("Communication, per rank and iteration", columns, rows)] if rows else []
 
 
@@ -117,56 +119,64 @@ def _presence(world_size: int | None, absent: Sequence[int]) -> list[tuple[str, 
 
 def _matching(matching: Matching) -> list[tuple[str, str]]:
     facts = [("Matched", f"{plural(matching.matched_count, 'collective')}, by {matching.method}")]
-    return facts * bool(matching.method) + ([("Note", matching.note)] if matching.note else [])
+    return (facts if matching.method else []) + ([("Note", matching.note)] if matching.note else [])
 
 
-def labelled_finding(entry: JobFinding, paths: Sequence[str]) -> Finding:
-    """With the ranks that have it after its code."""
-    finding = entry.finding
-    if finding.code == "exposed_communication" and len(paths) <= LISTED_PATHS:
-        # Transfer is told from waiting only across the ranks.
-        finding = replace(finding, next_command=shlex.join(["tracegraph", "collectives", *paths]))
-    ranks = f"on {plural(entry.rank_count, 'rank')}, worst on rank {entry.worst_rank}"
-    return replace(finding, code=f"{finding.code} {ranks}")
+def finding_ranks(entry: JobFinding) -> str:
+    """Which ranks have a finding, to follow its title."""
+    if entry.rank_count == 1:
+        return f" on rank {entry.worst_rank}"
+    return f" on {entry.rank_count:,} ranks, worst on rank {entry.worst_rank}"
 
 
 def _of_rank(blocks: Sequence[Block], rank: int | None) -> list[Block]:
-    who = "" if rank is None else f" (rank {rank})"
-    return [replace(b, title=b.title + who) if isinstance(b, Table) else b for b in blocks]
-
-
-def overview(
-    job: JobOverview,
-    paths: Sequence[str],
-    top: int | None,
-    by_rank: Mapping[int | None, Analysis] | None = None,
-) -> list[Block]:
-    """With `by_rank`, also the phases or passes of one rank: the straggler, else the first."""
-    runs = f", {job.run_count} runs" if job.run_count > 1 else ""
-    facts = [("Accelerator", ", ".join(job.accelerators).replace(UNKNOWN, "unknown"))]
-    phases: list[Block] = []
-    passes: list[Block] = []
-    if by_rank:
-        rank = job.straggler.rank if job.straggler else next(iter(by_rank))
-        one = by_rank[rank]
-        facts += [
-            (label, text + f", on rank {rank}" * (rank is not None and label != "Note"))
-            for label, text in workload.throughput_facts(one.throughput)
-        ]
-        phases = workload.phase_table(one.phases, top) + workload.family_table(one.phases, top)
-        phases = _of_rank(phases, rank)
-        passes = _of_rank(workload.pass_table(one.passes, per_step=bool(one.iterations)), rank)
-    blocks: list[Block] = [
-        Heading(f"A job of {plural(job.rank_count, 'rank')}{runs}"),
-        Facts(facts + _presence(job.world_size, job.missing_ranks)),
-        *phases,
-        *_verdict(job.straggler, job.reason),
+    return [
+        replace(b, title=f"{b.title} (rank {rank})") if isinstance(b, Table) else b for b in blocks
     ]
-    if 0 < len(paths) <= LISTED_PATHS:
-        blocks.append(Text(shlex.join(["tracegraph", "ranks", *paths]), "faint", is_command=True))
-    if job.findings:
-        labelled = [labelled_finding(entry, paths) for entry in job.findings]
-        blocks += [Heading("Findings"), *finding_blocks(labelled, top)]
+
+
+def job_facts(job: JobAnalysis, more: Sequence[tuple[str, str]] = ()) -> list[Block]:
+    runs = f", {job.run_count} runs" if job.run_count > 1 else ""
+    accelerator = ("Accelerator", ", ".join(job.accelerators).replace(UNKNOWN, "unknown"))
+    return [
+        Heading(f"A job of {plural(job.rank_count, 'rank')}{runs}"),
+        Facts([accelerator, *more, *_presence(job.world_size, job.missing_ranks)]),
+    ]
+
+
+def doubts(job: JobAnalysis) -> list[Block]:
+    cautions = []
+    for each in job.cautions:
+        others = f" and {plural(each.rank_count - 1, 'other')}" if each.rank_count > 1 else ""
+        cautions.append(replace(each, message=f"Rank {each.first_rank}{others}: {each.message}"))
+    return caution_blocks(cautions, job.notes)
+
+
+def overview(job: JobAnalysis, top: int | None) -> list[Block]:
+    """With the phases or passes of one rank: the straggler, else the first."""
+    numbers = [row.rank for row in job.ranks.ranks]
+    rank = job.straggler.rank if job.straggler else numbers[0]
+    one = job.traces[numbers.index(rank)]
+    throughput = [
+        (label, text if label == "Note" else f"{text}, on rank {rank}")
+        for label, text in workload.throughput_facts(one.throughput)
+    ]
+    phases = workload.phase_table(one.phases, top) + workload.family_table(one.phases, top)
+    blocks = (
+        job_facts(job, throughput) + _of_rank(phases, rank) + verdict(job.straggler, job.reason)
+    )
+    blocks.append(Text(job.next_command, "faint", is_command=True))
+    if findings := [entry.finding for entry in job.findings]:
+        ranks = list(map(finding_ranks, job.findings))
+        blocks += [Heading("Findings"), *finding_blocks(findings, top, ranks)]
+    blocks += outlook_blocks(job.outlook) + doubts(job)
+    # A pipeline's stages differ, so one rank's passes would say little.
+    passes = workload.pass_table(one.passes, per_step=bool(one.iterations))
+    blocks += pipeline_table(job.pipeline, top) or _of_rank(passes, rank)
+    return [*blocks, spread_table(job)]
+
+
+def spread_table(job: JobAnalysis) -> Table:
     columns = [
         Column("Per iteration"),
         Column("Min", "ns"),
@@ -182,15 +192,19 @@ def overview(
         )
         for s in job.spreads
     ]
-    # A pipeline's stages differ, so one rank's passes would say little.
-    blocks += _pipeline(job.pipeline, top) or passes
-    return [*blocks, Table("Across the ranks", columns, rows)]
+    return Table("Across the ranks", columns, rows)
+
+
+def ranks_verdict(result: Ranks) -> list[Block]:
+    facts = _presence(result.world_size, result.missing_ranks) + _matching(result.matching)
+    return verdict(result.straggler, result.reason) + ([Facts(facts)] if facts else [])
+
+
+def layout_tables(result: Ranks, top: int | None) -> list[Block]:
+    return pipeline_table(result.pipeline, top) + _parallelism(result.parallelism)
 
 
 def ranks(result: Ranks, top: int | None) -> list[Block]:
-    blocks = _verdict(result.straggler, result.reason)
-    if facts := _presence(result.world_size, result.missing_ranks) + _matching(result.matching):
-        blocks.append(Facts(facts))
     # Where not all fit, those that wait least are the ones to look at.
     latest = sorted(result.ranks, key=lambda row: (row.waiting_ns is None, row.waiting_ns))
     kept = set(map(id, head(latest, top, 32)))
@@ -211,29 +225,31 @@ def ranks(result: Ranks, top: int | None) -> list[Block]:
     if len(shown) < len(result.ranks):
         title = f"The {len(shown)} of {len(result.ranks):,} traces that wait least, per iteration"
     rows = [[getattr(row, name) for name in used] for row in shown]
-    blocks += [*_pipeline(result.pipeline, top), *_parallelism(result.parallelism)]
-    return [*blocks, Table(title, [fields[name] for name in used], rows)]
+    table = Table(title, [fields[name] for name in used], rows)
+    return [*ranks_verdict(result), *layout_tables(result, top), table]
 
 
 def collectives(result: Collectives, top: int | None) -> list[Block]:
     if not result.collectives:
         return missing(result.missing)
     shown = head(result.collectives, top)
-    split = any(row.waiting_ns is not None for row in shown)
     several = len({row.group for row in result.collectives}) > 1
-    columns = [Column("Operation", "name"), Column("Size", "bytes"), Column("Calls", "count")]
-    columns += [Column("Total", "ns"), *[Column("Waiting", "ns")] * split, Column("Exposed", "pct")]
-    columns += [Column("Bus GB/s", "number"), Column("Alg GB/s", "number", optional=True)]
-    rows = [
-        (
-            row.operation
-            + f" [{row.group}]" * (several and row.group is not None)
-            + " (host)" * row.on_host,
-            *(row.size_bytes, row.count, row.total_ns, *[row.waiting_ns] * split),
-            *(row.exposed_pct, row.bus_gbs, row.algorithm_gbs),
-        )
-        for row in shown
-    ]
+    fields = {
+        "size_bytes": Column("Size", "bytes"),
+        "count": Column("Calls", "count"),
+        "total_ns": Column("Total", "ns"),
+        "waiting_ns": Column("Waiting", "ns"),
+        "exposed_pct": Column("Exposed", "pct"),
+        "bus_gbs": Column("Bus GB/s", "number"),
+        "algorithm_gbs": Column("Alg GB/s", "number", optional=True),
+    }
+    if all(row.waiting_ns is None for row in shown):
+        del fields["waiting_ns"]
+    columns, rows = [Column("Operation", "name"), *fields.values()], []
+    for row in shown:
+        group = f" [{row.group}]" if several and row.group is not None else ""
+        label = row.operation + group + (" (host)" if row.on_host else "")
+        rows.append([label, *(getattr(row, name) for name in fields)])
     known = dict.fromkeys(
         (r.group, r.description, r.group_size) for r in shown if r.group is not None
     )
@@ -241,9 +257,7 @@ def collectives(result: Collectives, top: int | None) -> list[Block]:
         (f"Group {g}", f"{text or 'unnamed'}, {size or 'unknown'} ranks") for g, text, size in known
     ]
     if any(row.group_source is None for row in shown):
-        facts.append(
-            ("Unknown groups", "some have none in their args, in pg_config or by evidence")
-        )
+        facts.append(("Unknown groups", "for some, the trace does not say which ranks took part"))
     facts += _presence(result.world_size, result.missing_ranks) + _matching(result.matching)
     title = counted(len(shown), len(result.collectives), "collective") + ", per rank and device"
     return [Table(title, columns, rows), Facts(facts)]

@@ -14,17 +14,17 @@ from tracegraph.cli.views.common import (
     head,
     missing,
 )
+from tracegraph.cli.views.findings import caution_blocks, finding_blocks, outlook_blocks
 from tracegraph.core.analyses.iterations import Iteration, Iterations
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.split import DeviceSplit
-from tracegraph.core.diagnosis.analyze import Analysis
-from tracegraph.core.diagnosis.registry import Finding
+from tracegraph.core.diagnosis.trace import Analysis
 
 PARTS = ("compute", "exposed comm", "exposed memory", "idle")
 PART_COLUMNS = [Column(title, "ns") for title in ("Compute", "Exp. comm", "Exp. mem", "Idle")]
 # What fits one screen beside the rest.
-SCREEN_FINDINGS, SCREEN_ROWS = 3, 5
+SCREEN_ROWS = 5
 # Steps whose times lie within this share of their median are not listed one by one.
 STEADY_SHARE = 0.2
 # With more work from before the recording in it, a window's split is not the step's.
@@ -56,57 +56,15 @@ def step_facts(result: Analysis | Iterations) -> list[tuple[str, str]]:
     left_out = len(result.iterations) - step.count
     empty = min(sum(each.phase == "empty" for each in result.iterations), left_out)
     counts = [f"{n} {what}" for n, what in ((left_out - empty, "partial"), (empty, "empty")) if n]
-    facts = [("Step time", text + f", {' and '.join(counts)} left out" * bool(counts))]
+    facts = [("Step time", f"{text}, {' and '.join(counts)} left out" if counts else text)]
     if source.inferred:
         facts.append(("Steps", f"inferred from {source.description}"))
     passes, updates = source.backward_pass_count or 0, source.optimizer_step_count or 0
     if passes > 1:
         label = "Accumulation" if updates == 1 else "Passes"
-        also = f" and {updates} updates" * (updates > 1)
+        also = f" and {updates} updates" if updates > 1 else ""
         facts.append((label, f"{passes} backward passes{also} a step"))
     return facts
-
-
-def _saving(finding: Finding) -> str:
-    stop = "" if finding.message.endswith(".") else "."
-    return (
-        ""
-        if finding.saving_ns is None
-        else f"{stop} Replayed with a fix: {format_ns(finding.saving_ns)} less."
-    )
-
-
-def _diagnosis(result: Analysis, top: int | None) -> list[Block]:
-    """The findings, or where there are none the outlook; then the doubts about the recording."""
-    blocks = finding_blocks(result.findings, top)
-    if result.outlook is not None:
-        blocks += [
-            Text(result.outlook.message),
-            Text(result.outlook.next_command, "faint", is_command=True),
-        ]
-    if result.cautions:
-        blocks.append(Heading("About the recording"))
-    for caution in result.cautions:
-        blocks += [Text(caution.message, indent=3), Text(caution.remedy, "faint", indent=3)]
-    return blocks
-
-
-def finding_blocks(
-    findings: Sequence[Finding], top: int | None, with_evidence: bool = False
-) -> list[Block]:
-    shown = head(findings, top, SCREEN_FINDINGS)
-    blocks: list[Block] = []
-    for number, finding in enumerate(shown, 1):
-        blocks += [
-            Text(f"{number}. {finding.code}", "bad" if number == 1 else "strong"),
-            Text(finding.message + _saving(finding), indent=3),
-            *(Text(f"- {fact[:200]}", indent=3) for fact in finding.evidence if with_evidence),
-            Text(finding.remedy, "faint", indent=3),
-            Text(finding.next_command, "faint", indent=3, is_command=True),
-        ]
-    if rest := findings[len(shown) :]:
-        blocks.append(Text("Also: " + ", ".join(f"{f.code} ({f.share_pct:.0f}%)" for f in rest)))
-    return blocks
 
 
 def split(result: Analysis) -> list[Block]:
@@ -141,6 +99,10 @@ def split(result: Analysis) -> list[Block]:
     ]
 
 
+def step_label(index: int | None, is_partial: bool) -> str:
+    return f"{index}*" if is_partial else str(index)
+
+
 def iteration_table(steps: Sequence[Iteration], title: str) -> list[Block]:
     several = any(len(step.devices) > 1 for step in steps)
     is_wide = any(
@@ -153,7 +115,7 @@ def iteration_table(steps: Sequence[Iteration], title: str) -> list[Block]:
 
     parts = [split_parts(device) if device else [None] * len(PARTS) for _, device in rows]
     columns: list[tuple[Column, Sequence[Any]]] = [
-        (Column("Step"), [f"{step.index}{'*' * step.partial}" for step, _ in rows]),
+        (Column("Step"), [step_label(step.index, step.partial) for step, _ in rows]),
         (Column("Phase"), each("phase")),
         (Column("Reqs", "count"), each("request_count")),
         (Column("Tokens", "count"), each("token_count")),
@@ -173,7 +135,8 @@ def iteration_table(steps: Sequence[Iteration], title: str) -> list[Block]:
         ),
     ]
     note = Text("* partial: cut by the start or end of the recording", "faint")
-    return [filled_table(title, columns), *[note] * any(step.partial for step in steps)]
+    table = filled_table(title, columns)
+    return [table, note] if any(step.partial for step in steps) else [table]
 
 
 def _top(result: Analysis, top: int | None) -> list[Block]:
@@ -222,14 +185,11 @@ def _profiler_facts(result: Analysis) -> list[tuple[str, str]]:
 
 def overview_facts(result: Analysis) -> list[tuple[str, str]]:
     name = accelerator_name(result.accelerator)
+    recording = (format_ns(result.window_ns), result.format, result.engine)
     coverage = {"none": ", no device work recorded", "partial": ", device timing is partial"}
     return [
         ("Accelerator", name + coverage.get(result.device_coverage, "")),
-        (
-            "Recording",
-            f"{format_ns(result.window_ns)}, {result.format}"
-            + f", {result.engine}" * bool(result.engine),
-        ),
+        ("Recording", ", ".join(filter(None, recording))),
         *step_facts(result),
         *_profiler_facts(result),
         *workload.throughput_facts(result.throughput),
@@ -249,10 +209,9 @@ def analysis(result: Analysis, top: int | None) -> list[Block]:
     blocks: list[Block] = [Facts(overview_facts(result))]
     blocks += workload.phase_table(result.phases, top) + workload.family_table(result.phases, top)
     if result.findings:
-        blocks.append(Heading("Findings"))
-    elif result.outlook:
-        blocks.append(Heading("No findings: nothing passes a threshold."))
-    blocks += _diagnosis(result, top) + split(result) + _device_facts(result)
+        blocks += [Heading("Findings"), *finding_blocks(result.findings, top)]
+    blocks += outlook_blocks(result.outlook) + caution_blocks(result.cautions)
+    blocks += split(result) + _device_facts(result)
     blocks += workload.pass_table(result.passes, per_step=bool(result.iterations))
     if _lists_iterations(result, top):
         steps = head(result.iterations, top, 2 * SCREEN_ROWS)

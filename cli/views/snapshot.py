@@ -8,8 +8,8 @@ from tracegraph.cli.printing import entry_title
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.views.common import counted, head, missing
 from tracegraph.cli.views.failures import failure_blocks, holder_table
+from tracegraph.cli.views.findings import finding_blocks
 from tracegraph.cli.views.memory import sparkline
-from tracegraph.cli.views.overview import finding_blocks
 from tracegraph.core.analyses.memory.results import Holder
 from tracegraph.core.analyses.snapshot.diff import DeviceDiff, OwnerChange, SnapshotDiff
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory, StackNode

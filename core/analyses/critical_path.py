@@ -1,31 +1,18 @@
 """The chain of host and device work that sets each iteration's length."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, factorize, median, percent, run_starts, sum_by, take
+from tracegraph.core.base.arrays import factorize, run_starts, sum_by
 from tracegraph.core.base.results import RANKED
-from tracegraph.core.base.units import format_ns
-from tracegraph.core.derived.gaps import busiest_device
 from tracegraph.core.derived.selection import Scope, Selection
-from tracegraph.core.derived.split import Activity
-from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.replay.graph.paths import PathCause, StepGraph, Stretches
 from tracegraph.core.replay.graph.structure import Edge
+from tracegraph.core.replay.outcome import CauseTime
+from tracegraph.core.replay.rank import path_causes, path_doubts
 from tracegraph.core.semantics.roles import Role
-
-# A device this busy should carry more of the path than this.
-BUSY_PCT, ON_DEVICE_PCT = 90, 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class CauseTime:
-    cause: str
-    time_ns: int
-    share_pct: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,27 +64,16 @@ class CriticalPath:
     notes: tuple[str, ...]  # reasons to doubt the path
 
 
-def cause_times(cause: Ints, time_ns: Ints) -> tuple[CauseTime, ...]:
-    totals = sum_by(cause, time_ns, len(PathCause)).tolist()
-    found = [
-        CauseTime(
-            cause=c.name.lower(), time_ns=totals[c], share_pct=percent(totals[c], sum(totals))
-        )
-        for c in PathCause
-    ]
-    return tuple(sorted((entry for entry in found if entry.time_ns), key=lambda e: -e.time_ns))
-
-
 def _name_times(names: tuple[str, ...], path: Stretches) -> tuple[NameTime, ...]:
     group, first = factorize(path.label.astype(np.int64) * len(PathCause) + path.cause)
     totals = sum_by(group, path.end - path.start, len(first)).tolist()
-    found = [
+    times = [
         NameTime(name=names[label], cause=PathCause(cause).name.lower(), time_ns=total)
         for label, cause, total in zip(
             path.label[first].tolist(), path.cause[first].tolist(), totals, strict=True
         )
     ]
-    return tuple(sorted(found, key=lambda entry: (-entry.time_ns, entry.name)))
+    return tuple(sorted(times, key=lambda entry: (-entry.time_ns, entry.name)))
 
 
 def merged_segments(names: tuple[str, ...], path: Stretches) -> tuple[Segment, ...]:
@@ -119,11 +95,11 @@ def _off_path(scope: Scope, path: Stretches) -> tuple[OffPath, ...]:
     on_path = sum_by(ran.row, ran.end - ran.start, len(trace))[work]
     total = sum_by(trace.name_id[work], trace.duration_ns[work], len(trace.names))
     off = total - sum_by(trace.name_id[work], on_path, len(trace.names))
-    found = [
+    hidden = [
         OffPath(name=trace.names[i], total_ns=int(total[i]), off_path_ns=int(off[i]))
         for i in np.flatnonzero(off > 0).tolist()
     ]
-    return tuple(sorted(found, key=lambda entry: (-entry.off_path_ns, entry.name)))
+    return tuple(sorted(hidden, key=lambda entry: (-entry.off_path_ns, entry.name)))
 
 
 def synchronisation(model: StepGraph) -> str:
@@ -131,32 +107,6 @@ def synchronisation(model: StepGraph) -> str:
     is_inferred = not recorded.all() or (model.graph.kind == Edge.POLL).any()
     kinds = {"recorded": recorded.any(), "inferred": is_inferred}
     return " and ".join(kind for kind, present in kinds.items() if present) or "none"
-
-
-def path_doubts(scope: Scope, path: Stretches) -> Iterator[str]:
-    """`path` is that of the complete iterations."""
-    device, (start, end) = busiest_device(scope), scope.windows(scope.complete)
-    if device is None:
-        return
-    trace, total = scope.trace, (end - start).sum()
-    busy_pct = percent(Activity.of(trace, device).busy.length_within(start, end).sum(), total)
-    is_work = take(trace.role, path.row, Role.OP) == Role.WORK
-    path_pct = percent((path.end - path.start)[is_work].sum(), total)
-    if busy_pct > BUSY_PCT and path_pct < ON_DEVICE_PCT:
-        yield (
-            f"the device is {busy_pct:.0f}% busy, but only {path_pct:.0f}% of the path runs on "
-            "it. The host "
-            "probably waits in a way that the trace does not show, so a faster kernel may "
-            "gain more than is predicted"
-        )
-    if (lead_in := lead_in_ns(trace, device) - int(start[0])) > 0:
-        yield (
-            f"the first {format_ns(lead_in)} wait for work that was cut from the file. "
-            "That time is unexplained, and no change shortens it"
-        )
-    if scope.earlier_work_ns:
-        own_ns = median(end - start) - scope.earlier_work_ns
-        yield f"shares are of a window with earlier work in it. The step takes {format_ns(own_ns)}"
 
 
 def critical_path(
@@ -177,7 +127,7 @@ def critical_path(
                 start_ns=int(model.start_ns[window]),
                 wall_ns=int(model.end_ns[window] - model.start_ns[window]),
                 partial=bool(steps.partial[window]),
-                by_cause=cause_times(own.cause, own.end - own.start),
+                by_cause=path_causes(own.cause, own.end - own.start),
                 by_name=_name_times(model.names, own),
                 segments=merged_segments(model.names, own) if segments else None,
             )
@@ -186,7 +136,7 @@ def critical_path(
     counts = np.bincount(model.graph.kind, minlength=len(Edge)).tolist()
     return CriticalPath(
         judged_ns=int((complete.end - complete.start).sum()),
-        by_cause=cause_times(complete.cause, complete.end - complete.start),
+        by_cause=path_causes(complete.cause, complete.end - complete.start),
         by_name=_name_times(model.names, complete),
         off_path=_off_path(scope, path),
         synchronisation=synchronisation(model),

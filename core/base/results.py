@@ -11,6 +11,8 @@ from tracegraph.core.base.arrays import Ints, sum_by
 
 # Field metadata: a list in order of importance, which an explicit --top cuts.
 RANKED = {"ranked": True}
+# Field metadata: for Python and the report alone.
+NOT_IN_JSON = {"hidden": True}
 
 # jq and JavaScript hold numbers as doubles.
 MAX_JSON_INT = 2**53
@@ -21,7 +23,8 @@ def _public_fields(kind: type) -> tuple[tuple[str, bool], ...] | None:
     """Each field's name, and whether `top` cuts it. None for what is not a dataclass."""
     if not is_dataclass(kind):
         return None
-    return tuple((f.name, "ranked" in f.metadata) for f in fields(kind) if f.name[0] != "_")
+    shown = (f for f in fields(kind) if f.name[0] != "_" and "hidden" not in f.metadata)
+    return tuple((f.name, "ranked" in f.metadata) for f in shown)
 
 
 def to_dict(result: Any, top: int | None = None) -> Any:

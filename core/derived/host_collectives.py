@@ -3,11 +3,12 @@
 import numpy as np
 
 from tracegraph.core.base.arrays import Ints, as_of_join, groups, is_any, take
+from tracegraph.core.base.intervals import Intervals, union
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host import Host
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import ONE_WAY
-from tracegraph.core.semantics.host import Purpose
+from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES, Purpose
 from tracegraph.core.semantics.roles import Role
 
 # A worker thread closes a collective's slice up to this long after it has woken the main thread...
@@ -18,6 +19,13 @@ SILENCE_NS = 200_000
 
 def host_collectives(trace: Trace) -> Ints:
     return np.flatnonzero(trace.purpose == Purpose.HOST_COLLECTIVE)
+
+
+def host_compute(trace: Trace) -> Intervals:
+    """The time in ops, other than those that start or wait for a collective."""
+    ops = trace.rows(Role.OP)
+    ops = ops[~is_any(trace.purpose[ops], COLLECTIVE_PURPOSES)]
+    return union(trace.start_ns[ops], trace.end_ns[ops])
 
 
 def blocked_from_ns(trace: Trace, rows: Ints) -> Ints:

@@ -1,151 +1,86 @@
-"""The overview: where a trace's time went, and what to do about it."""
+"""The one way to a diagnosis, for a trace and for a job: recognise, price, rank and word."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, overload
 
-import numpy as np
-
-from tracegraph.core.analyses.iterations import Iteration, StepSource, StepTime, iterations
-from tracegraph.core.analyses.kernels import all_kernel_rows
-from tracegraph.core.analyses.passes import PassRow, passes
-from tracegraph.core.analyses.phases import FamilyTime, PhaseRow, family_times, phases
-from tracegraph.core.analyses.throughput import Throughput, Workload, throughput
-from tracegraph.core.base.arrays import Bools, Ints, sum_by
-from tracegraph.core.base.results import time_by_name
-from tracegraph.core.derived.accelerator import infer_accelerator
-from tracegraph.core.derived.profiler_cost import ProfilerCost, profiler_cost
+from tracegraph.core.analyses.throughput import Workload
 from tracegraph.core.derived.selection import Scope, Selection
-from tracegraph.core.derived.split import DeviceSplit, coverage, window_split
-from tracegraph.core.diagnosis.cautions import Caution, cautions
-from tracegraph.core.diagnosis.evidence import Evidence, judged_scopes, typical_windows
-from tracegraph.core.diagnosis.outlook import Outlook, outlook
-from tracegraph.core.diagnosis.registry import Finding, findings
-from tracegraph.core.diagnosis.savings import Savings
+from tracegraph.core.diagnosis.commands import Commands
+from tracegraph.core.diagnosis.pricing import TracePrices
+from tracegraph.core.diagnosis.registry import candidates, edits_by_fix
+from tracegraph.core.diagnosis.trace import DEFAULT_TOP, Analysis, trace_analysis
+from tracegraph.core.job.traces import Answer, Loaded, Traces
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.accelerators import Accelerator
-from tracegraph.core.semantics.host import IDLE_WAIT
-from tracegraph.core.semantics.kernels import FAMILY_NAMES
-from tracegraph.core.semantics.roles import HOST_ROLES, Role
+from tracegraph.core.replay.edit import SWITCH_EDITS
 
-DEFAULT_TOP = 10
-IDLE_THREAD_SHARE = 0.5
+if TYPE_CHECKING:
+    from tracegraph.core.diagnosis.job import JobAnalysis, Rank
 
 
-@dataclass(frozen=True, kw_only=True)
-class TopKernel:
-    name: str
-    kind: str | None
-    count: int
-    total_ns: int
-    share_pct: float
+def _of_rank(
+    trace: Trace, in_job: bool, selection: Selection, top: int, workload: Workload | None
+) -> "tuple[Analysis, Rank | None]":
+    scope = Scope.of(trace, selection)
+    claimed = candidates(scope, in_job)
+    prices = TracePrices(trace, claimed)
+    if not in_job:
+        return trace_analysis(scope, claimed, prices, top, workload), None
+    from tracegraph.core.diagnosis.job import Rank
+    from tracegraph.core.replay.skeleton import skeleton
+
+    # Another rank's finding may ask for any switch, which then changes this rank too.
+    edits = {fix: edit for fix, edit in edits_by_fix(claimed).items() if not edit.is_only_switches}
+    graph = skeleton(scope, edits | {switch: switch for switch in SWITCH_EDITS})
+    claimed = [each.without_rows() for each in claimed if each.matters]
+    alone = trace_analysis(scope, claimed, prices, top, workload)
+    return alone, Rank(graph, claimed, Commands.of(trace))
 
 
-@dataclass(frozen=True, kw_only=True)
-class TopSlice:
-    name: str
-    count: int
-    self_ns: int
+def diagnose(
+    traces: Traces,
+    selection: Selection | None = None,
+    top: int | None = None,
+    workload: Workload | None = None,
+) -> "Answer[Analysis, JobAnalysis]":
+    """Each trace's analysis, and that of their job, whose replay then prices every finding."""
+    selection, top = selection or Selection(), DEFAULT_TOP if top is None else top
+    results = traces.map(partial(_of_rank, selection=selection, top=top, workload=workload))
+    analyses, ranks = [alone for alone, _ in results], [rank for _, rank in results if rank]
+    if not traces.form_a_job(rank.skeleton.rank for rank in ranks):
+        return Answer(analyses, None)
+    from tracegraph.core.diagnosis.job import job_analysis
+
+    job = job_analysis(ranks, analyses, selection, traces.arguments())
+    return Answer(job.traces, job)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Analysis:
-    format: str
-    world_size: int | None
-    start_unix_ns: str | None
-    window_ns: int
-    accelerator: Accelerator
-    device_coverage: str
-    devices: tuple[DeviceSplit, ...]
-    step_time: StepTime | None
-    iterations: tuple[Iteration, ...]
-    kernel_name_count: int
-    top_kernels: tuple[TopKernel, ...]
-    host_name_count: int | None  # the host's side is given when there is no device work
-    host_self_ns: int | None
-    top_host_slices: tuple[TopSlice, ...]
-    findings: tuple[Finding, ...]
-    outlook: Outlook | None  # where there is no finding
-    cautions: tuple[Caution, ...]
-    families: tuple[FamilyTime, ...]
-    step_source: StepSource | None = None
-    engine: str | None = None  # the inference server
-    phases: tuple[PhaseRow, ...] = ()
-    passes: tuple[PassRow, ...] = ()
-    throughput: Throughput | None = None
-    profiler_cost: ProfilerCost | None = None
-
-
-def _is_idle_wait(scope: Scope, rows: Ints, self_ns: Ints) -> Bools:
-    """Which slices are those in which a background thread sits with nothing to do."""
-    trace, lane = scope.trace, scope.trace.lane_id[rows]
-    # A wait that began before the recording has no name of its own: its caller just never moves.
-    never_moves = (trace.role[rows] == Role.PYTHON) & (
-        self_ns >= IDLE_THREAD_SHARE * trace.window_ns
-    )
-    is_idle: Bools = (lane != scope.host.main_lane) & (trace.named(IDLE_WAIT, rows) | never_moves)
-    return is_idle
-
-
-def _host_slices(scope: Scope) -> list[TopSlice]:
-    trace, rows = scope.trace, scope.rows(*HOST_ROLES)
-    self_ns = trace.stack(*HOST_ROLES).self_ns(len(trace))[rows]
-    is_busy = ~_is_idle_wait(scope, rows, self_ns)
-    rows, self_ns = rows[is_busy], self_ns[is_busy]
-    counts = dict(zip(trace.names, np.bincount(trace.name_id[rows]).tolist(), strict=False))
-    totals = time_by_name(trace.names, trace.name_id[rows], self_ns)
-    return [
-        TopSlice(name=entry.name, count=counts[entry.name], self_ns=entry.time_ns)
-        for entry in totals
-    ]
-
-
+@overload
 def analyze(
     trace: Trace,
+    selection: Selection | None = ...,
+    *,
+    top: int = ...,
+    workload: Workload | None = ...,
+) -> Analysis: ...
+@overload
+def analyze(
+    trace: Iterable[Trace],
+    selection: Selection | None = ...,
+    *,
+    top: int = ...,
+    workload: Workload | None = ...,
+) -> "JobAnalysis": ...
+def analyze(
+    trace: Trace | Iterable[Trace],
     selection: Selection | None = None,
     *,
     top: int = DEFAULT_TOP,
     workload: Workload | None = None,
-) -> Analysis:
-    """The split, the iterations, the `top` largest kernels (0 for all), and the findings."""
-    scope = Scope.of(trace, selection)
-    steps, kernels = iterations(trace, selection), all_kernel_rows(scope)
-    host = [] if trace.devices else _host_slices(scope)
-    judged = [
-        (Evidence(each, typical_windows(each)), Savings(each)) for each in judged_scopes(scope)
-    ]
-    found, (evidence, savings) = findings(*judged), judged[0]
-    by_family = sum_by(trace.family[scope.work], trace.duration_ns[scope.work], len(FAMILY_NAMES))
-    return Analysis(
-        format=trace.format,
-        world_size=trace.world_size,
-        start_unix_ns=None if trace.start_unix_ns is None else str(trace.start_unix_ns),
-        window_ns=scope.window_ns,
-        accelerator=infer_accelerator(trace, scope.devices[0].device if scope.devices else None),
-        device_coverage=coverage(trace),
-        devices=window_split(scope),
-        step_time=steps.step_time,
-        iterations=steps.iterations,
-        kernel_name_count=len(kernels),
-        top_kernels=tuple(
-            TopKernel(
-                name=row.name,
-                kind=row.kind,
-                count=row.count,
-                total_ns=row.total_ns,
-                share_pct=row.share_pct,
-            )
-            for row in kernels[: top or None]
-        ),
-        host_name_count=None if trace.devices else len(host),
-        host_self_ns=None if trace.devices else sum(entry.self_ns for entry in host),
-        top_host_slices=tuple(host[: top or None]),
-        findings=found,
-        outlook=None if found else outlook(evidence, savings),
-        cautions=cautions(evidence),
-        families=family_times(by_family),
-        step_source=steps.step_source,
-        engine=evidence.setting.engine,
-        phases=phases(scope),
-        passes=passes(scope),
-        throughput=throughput(scope, workload or Workload()),
-        profiler_cost=profiler_cost(scope),
-    )
+) -> "Analysis | JobAnalysis":
+    """Where the time went and what to do about it, for a trace or for the ranks of a job.
+
+    `top` is the number of kernels to list, or 0 for all. A job must be loaded with args="nccl".
+    """
+    answer = diagnose(Loaded(trace, not isinstance(trace, Trace)), selection, top, workload)
+    return answer.job or answer.traces[0]

@@ -8,15 +8,14 @@ from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.profiler_cost import profiler_cost
 from tracegraph.core.diagnosis.evidence import Evidence
-from tracegraph.core.diagnosis.rules.host import HOST_WORK
+from tracegraph.core.diagnosis.rules.host import HOST_SHARE, HOST_WORK
 from tracegraph.core.model.clocks import SKEW_NS, clock_offset_ns
 from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.semantics.roles import Role
 
-# The least share of the time for which the profiler's overhead or a capture is worth a word.
+# The profiler's overhead or a capture is worth a word from the share at which findings begin.
 LEAST_SHARE = 0.05
-# Stacks are worth a word if the host's time has this share.
-HOST_SHARE = 0.15
+# A smaller slowdown is within the noise of the few steps that are timed without the profiler.
 SLOWDOWN_PCT = 10
 
 
@@ -135,21 +134,21 @@ def _stacks(evidence: Evidence) -> Iterator[Caution]:
 
 
 def _slowed_by_the_profiler(evidence: Evidence) -> Iterator[Caution]:
-    found = profiler_cost(evidence.scope)
-    if found is None or found.slowdown_pct < SLOWDOWN_PCT:
+    cost = profiler_cost(evidence.scope)
+    if cost is None or cost.slowdown_pct < SLOWDOWN_PCT:
         return
     message = (
-        f"Without the profiler a step took {format_ns(found.unprofiled_ns)}, so it slowed the step "
-        f"by {found.slowdown_pct:.0f}%."
+        f"Without the profiler a step took {format_ns(cost.unprofiled_ns)}, so it slowed the step "
+        f"by {cost.slowdown_pct:.0f}%."
     )
     if evidence.device is not None:
         busy_ns = median(evidence.split("busy_ns"))
-        message += f" The device was then idle for about {max(100 - percent(busy_ns, found.unprofiled_ns), 0):.0f}%."
+        message += f" The device was then idle for about {max(100 - percent(busy_ns, cost.unprofiled_ns), 0):.0f}%."
     yield Caution(
         code="slowed_by_the_profiler",
         message=message,
         remedy=(
-            "Take host times as too high. To lower the cost, record with --no-shapes, and without "
+            "Real CPU times are lower than these. To lower the cost, record with --no-shapes, and without "
             "--stacks and --memory."
         ),
     )

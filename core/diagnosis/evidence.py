@@ -1,8 +1,7 @@
 """What the rules look at: some iterations of the busiest device, or of the main thread."""
 
-import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,70 +13,38 @@ from tracegraph.core.base.arrays import (
     lookup,
     median,
     no_rows,
-    percent,
     sum_by,
     without,
 )
 from tracegraph.core.base.intervals import union_lengths
-from tracegraph.core.base.results import NamedTime
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps, busiest_device
 from tracegraph.core.derived.host import BETWEEN_OPS
+from tracegraph.core.derived.host_collectives import host_collectives
 from tracegraph.core.derived.idle_totals import IdleTotals
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.derived.split import Activity, DeviceSplit
+from tracegraph.core.diagnosis.claim import Cost
 from tracegraph.core.diagnosis.setting import Setting
 from tracegraph.core.model.omissions import lead_in_ns
 from tracegraph.core.semantics.host import FRAMEWORK_WAIT
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.names import pattern_for
-from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.semantics.serving import WORKING_PHASES, Phase
 
-# An iteration is slow from this many times the median. Of two or three, the quickest is the measure.
+# An iteration is slow from this many times the median, which is well beyond the jitter of a step.
+# Of two or three, the quickest is the measure, and that may be a lucky one.
 SLOW_RATIO, SLOW_RATIO_OF_FEW, FEW_ITERATIONS = 1.5, 2, 3
-# An iteration bears a cost if it has this share of what the worst one has.
+# An iteration bears a cost if it has this share of what the worst one has. It is low, so that a
+# cost which merely varies is not taken for a rare one.
 BEARING_SHARE = 0.25
-SHOWN_ITERATIONS = 4
+# A server's phase is judged from this share of the time. A fix in a smaller one would win little.
 JUDGED_PHASE_SHARE = 0.15
 
 # Idle time that the recording, and not the program, is the cause of.
 RECORDING_CAUSES = (Cause.PROFILER, Cause.GRAPH_CAPTURE, Cause.UNKNOWN)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cost:
-    total_ns: int
-    judged_ns: int
-    step_count: int  # over which it is spread evenly; 0 if it is not
-    iterations: tuple[int, ...] | None = None  # that it is confined to
-
-    @property
-    def share_pct(self) -> float:
-        return percent(self.total_ns, self.judged_ns)
-
-    def part(self, time_ns: int) -> str:
-        """Some of the cost, in words."""
-        return (
-            f"{format_ns(time_ns / self.step_count)} a step"
-            if self.step_count
-            else format_ns(time_ns)
-        )
-
-    def __str__(self) -> str:
-        if self.iterations is None:
-            return f"{self.part(self.total_ns)} ({self.share_pct:.0f}%)"
-        return (
-            f"{format_ns(self.total_ns)} in {iterations_text(self.iterations)} "
-            f"({self.share_pct:.0f}% of all the time)"
-        )
-
-
-def iterations_text(numbers: Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:SHOWN_ITERATIONS]))
-    more = f" and {len(numbers) - SHOWN_ITERATIONS} more" if len(numbers) > SHOWN_ITERATIONS else ""
-    return f"iteration {shown}" if len(numbers) == 1 else f"iterations {shown}{more}"
 
 
 def usual_step_ns(scope: Scope, windows: Ints) -> Ints:
@@ -129,9 +96,15 @@ class Evidence:
         self.idle = IdleTotals.of(scope, self.device, windows)
         self.setting = Setting(self.trace, self.device)
 
+    @staticmethod
+    def of(scope: Scope) -> "Evidence":
+        """For the scope's typical iterations."""
+        key = ("evidence", scope.selection)
+        return scope.trace.memo(key, lambda: Evidence(scope, typical_windows(scope)))
+
     @property
     def phase(self) -> str | None:
-        """Of a server's steps, if it is the same for all and the trace has others."""
+        """The phase of these steps of a server, if all have one and the trace has others."""
         judged, present = (
             set(self.scope.steps.phase[at].tolist()) for at in (self.windows, slice(None))
         )
@@ -140,22 +113,34 @@ class Evidence:
 
     @cached_property
     def judged_ns(self) -> int:
-        """Without the wait for work that was cut from the file."""
+        """The windows' time, less the wait for work that was cut from the file."""
         lead_in = lead_in_ns(self.trace, self.device) if self.device else 0
         return int((self.end - np.clip(lead_in, self.start, self.end)).sum())
 
     @cached_property
     def slow(self) -> "Evidence | None":
-        """Of the other complete iterations."""
+        """Evidence for the slow iterations, if there are any."""
         others = without(self.scope.complete, self.windows)
         return Evidence(self.scope, others) if others.size else None
 
+    def owned(self, rows: Ints) -> Ints:
+        """Those of `rows` that belong to these iterations."""
+        return rows[np.isin(self.scope.steps.position[rows], self.windows)]
+
     @cached_property
     def work(self) -> Ints:
-        if self.device is None:
-            return no_rows()
-        rows = np.sort(self.device.rows)
-        return rows[np.isin(self.scope.steps.position[rows], self.windows)]
+        return no_rows() if self.device is None else self.owned(np.sort(self.device.rows))
+
+    @cached_property
+    def collectives(self) -> Ints:
+        """The rows of these iterations' collectives, on the device and on the host."""
+        on_device = self.work[self.trace.kind[self.work] == Kind.COMMUNICATION]
+        return np.append(on_device, self.owned(host_collectives(self.trace)))
+
+    def host_rows(self, *causes: Cause) -> tuple[Ints, Ints]:
+        """The host slices under which time is lost to these causes, and how much under each."""
+        pieces = self.idle.pieces(self.idle.by_gap(*causes) > 0, *causes)
+        return pieces.row[pieces.row >= 0], pieces.duration[pieces.row >= 0]
 
     @cached_property
     def kernels(self) -> list[KernelRow]:
@@ -220,7 +205,7 @@ class Evidence:
         )
 
     def pattern(self, kernels: Sequence[KernelRow]) -> str:
-        """By which `what-if` and `kernels --match` find these kernels, and nothing else."""
+        """A pattern for `what-if` and `kernels --match` that finds these kernels, and no others."""
         names = [kernel.name for kernel in kernels]
         rows = self.trace.rows(Role.WORK, Role.OP, Role.ANNOTATION)
         used = np.flatnonzero(np.bincount(self.trace.name_id[rows])).tolist()
@@ -229,20 +214,5 @@ class Evidence:
         )
 
 
-def top_names(cost: Cost, times: Sequence[NamedTime]) -> list[str]:
-    return [f"{cost.part(entry.time_ns)} in {entry.name}" for entry in times[:3]]
-
-
 def kernel_facts(rows: Sequence[KernelRow]) -> list[str]:
     return [f"{format_ns(row.total_ns)} in {row.count} x {row.name}" for row in rows[:3]]
-
-
-def command_line(scope: Scope, command: str, *options: str) -> str:
-    """The command on this trace, with this selection."""
-    words = ["tracegraph", command, scope.trace.path or "TRACE", *options]
-    for option in scope.selection.options():
-        if option[0] not in options:
-            words += option
-    for path in scope.trace.capture.given if scope.trace.capture else ():
-        words += ["--capture", path]
-    return shlex.join(words)

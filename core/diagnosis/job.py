@@ -1,25 +1,48 @@
-"""One summary of a whole job, for `analyze`."""
+"""A job's diagnosis: its ranks' claims, priced by its replay, and the spread across the ranks."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tracegraph.core.analyses.job.parallelism import Pipeline
-from tracegraph.core.analyses.job.ranks import RankRow, Ranks
+from tracegraph.core.analyses.job.ranks import RankRow, Ranks, job_ranks
 from tracegraph.core.analyses.job.straggler import Straggler
 from tracegraph.core.base.arrays import median
-from tracegraph.core.diagnosis.analyze import Analysis
-from tracegraph.core.diagnosis.registry import Finding
+from tracegraph.core.base.intervals import union
+from tracegraph.core.base.results import NOT_IN_JSON
+from tracegraph.core.base.units import format_ns
+from tracegraph.core.derived.selection import Selection
+from tracegraph.core.diagnosis.cautions import Caution
+from tracegraph.core.diagnosis.claim import COMMUNICATION
+from tracegraph.core.diagnosis.commands import Commands
+from tracegraph.core.diagnosis.findings import Finding, urgency, worth_naming
+from tracegraph.core.diagnosis.outlook import Outlook
+from tracegraph.core.diagnosis.pricing import LEAST_SAVING_SHARE, JobPrices
+from tracegraph.core.diagnosis.registry import Candidate
+from tracegraph.core.diagnosis.trace import Analysis
+from tracegraph.core.diagnosis.what_if import standard_edits
 from tracegraph.core.job.matching import Job
+from tracegraph.core.replay.job import JobReplay
+from tracegraph.core.replay.skeleton import Skeleton
 
 FIGURES = (
     *("wall", "compute", "exposed_communication", "exposed_memory", "idle"),
     *("data_loading", "collective", "waiting"),
 )
-# An outlier is this many median deviations from the median, and this share of a step.
+# An outlier is this many median deviations from the median. Where ranks are nearly equal that is
+# no distance at all, so it must also be this share of a step.
 OUTLIER_DEVIATIONS, OUTLIER_STEP_SHARE = 5, 0.05
+
+
+class Rank(NamedTuple):
+    """What the job's diagnosis needs of one trace."""
+
+    skeleton: Skeleton
+    claimed: Sequence[Candidate]
+    commands: Commands
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +68,15 @@ class JobFinding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobOverview:
+class JobCaution(Caution):
+    """A caution that several ranks may share, as it stands on the first."""
+
+    rank_count: int
+    first_rank: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobAnalysis:
     rank_count: int
     run_count: int
     world_size: int | None
@@ -57,6 +88,14 @@ class JobOverview:
     pipeline: Pipeline | None
     spreads: tuple[Spread, ...]
     findings: tuple[JobFinding, ...]
+    outlook: Outlook | None  # where there is no finding and no imbalance
+    cautions: tuple[JobCaution, ...]
+    notes: tuple[str, ...]  # reasons to doubt the replay
+    next_command: str  # that compares the ranks
+
+    traces: tuple[Analysis, ...] = field(metadata=NOT_IN_JSON, repr=False)
+    ranks: Ranks = field(metadata=NOT_IN_JSON, repr=False)
+    replay: JobReplay = field(metadata=NOT_IN_JSON, repr=False, compare=False)
 
 
 def _spread(figure: str, rows: Sequence[RankRow], wall_ns: int) -> Spread | None:
@@ -82,25 +121,104 @@ def _spread(figure: str, rows: Sequence[RankRow], wall_ns: int) -> Spread | None
     )
 
 
-def job_overview(job: Job, compared: Ranks, analyses: Sequence[Analysis]) -> JobOverview:
-    """`analyses` are those of the job's traces, in their order."""
-    summaries = job.ranks
-    wall = median([row.wall_ns for row in compared.ranks])
-    by_code = defaultdict(list)
-    for summary, analysis in zip(summaries, analyses, strict=True):
-        for finding in analysis.findings:
-            by_code[finding.code].append((summary.rank, finding))
-    findings = []
-    for found in by_code.values():
-        worst_rank, worst = max(found, key=lambda pair: pair[1].cost_ns)
-        findings.append(
-            JobFinding(
-                rank_count=len({rank for rank, _ in found}), worst_rank=worst_rank, finding=worst
+def _without_waiting(job: Job, trace: int, claimed: Sequence[Candidate]) -> Iterator[Candidate]:
+    """Waiting for a late rank is that rank's cost, so it is taken off claims on communication."""
+    first = np.searchsorted(job.trace, trace)
+    for candidate in claimed:
+        claim = candidate.claim
+        if not claim.blames & COMMUNICATION:
+            yield candidate
+            continue
+        own = first + np.flatnonzero(np.isin(job.ranks[trace].instances.row, claim.rows))
+        # A collective waits first and transfers last, so compute beside it hides the waiting first.
+        waiting_ns = np.clip(job.exposed_ns[own] - job.transfer_ns[own], 0, job.waiting_ns[own])
+        transfers_ns = job.end_ns[own] - job.transfer_ns[own]
+        waited_ns = min(union(transfers_ns - waiting_ns, transfers_ns).length, claim.cost.total_ns)
+        cost = replace(claim.cost, total_ns=claim.cost.total_ns - waited_ns)
+        is_known = waited_ns or (own.size and job.matched[own].all() and not job.missing_ranks)
+        # A slow step is reported whatever it costs, but not if it is mostly another rank's.
+        if candidate.threshold or cost.total_ns > waited_ns:
+            claim = replace(claim, cost=cost)
+            yield replace(candidate, claim=claim, waiting_ns=waited_ns if is_known else None)
+
+
+def _priced_by_job(
+    replay: JobReplay, ranks: Sequence[Rank], selection: Selection, commands: Commands
+) -> Iterator[tuple[Finding, ...]]:
+    """Each rank's findings. Only all ranks together tell a collective's transfer from waiting."""
+    prices = JobPrices(replay, selection, commands)
+    for trace, rank in enumerate(ranks):
+        kept = worth_naming(_without_waiting(replay.job, trace, rank.claimed), prices)
+        yield tuple(
+            each.worded(
+                commands if "collectives" in each.candidate.claim.command else rank.commands
             )
+            for each in kept
         )
-    spreads = (_spread(figure, compared.ranks, wall) for figure in FIGURES)
-    return JobOverview(
-        rank_count=len({summary.rank for summary in summaries}),
+
+
+def _shared_findings(by_rank: Sequence[tuple[int | None, Analysis]]) -> tuple[JobFinding, ...]:
+    alike = defaultdict(list)
+    for rank, analysis in by_rank:
+        seen: Counter[tuple[str, str | None]] = Counter()
+        for finding in analysis.findings:
+            seen[kind := (finding.code, finding.cause)] += 1
+            alike[kind, seen[kind]].append((rank, finding))
+    shared = []
+    for group in alike.values():
+        worst_rank, worst = max(group, key=lambda pair: pair[1].cost_ns)
+        shared.append(JobFinding(rank_count=len(dict(group)), worst_rank=worst_rank, finding=worst))
+    return tuple(sorted(shared, key=lambda e: urgency(e.finding.code, e.finding.at_stake_ns)))
+
+
+def _shared_cautions(by_rank: Sequence[tuple[int | None, Analysis]]) -> Iterator[JobCaution]:
+    alike = defaultdict(list)
+    for rank, analysis in by_rank:
+        for caution in analysis.cautions:
+            alike[caution.code].append((rank, caution))
+    for group in alike.values():
+        first_rank, first = group[0]
+        yield JobCaution(**vars(first), rank_count=len(dict(group)), first_rank=first_rank)
+
+
+def _outlook(replay: JobReplay, command: str) -> Outlook:
+    saved = {title: replay.run(edit).saved_ns for title, edit in standard_edits(replay).items()}
+    best, step_ns = max(saved, key=saved.__getitem__), median(replay.recorded_ns)
+    if replay.held_back_ns or saved[best] < LEAST_SAVING_SHARE * step_ns:
+        message = "No saving could be estimated for this job."
+        return Outlook(message=message, saving_ns=None, next_command=command)
+    message = f"The most is left to win with {best}: it would save {format_ns(saved[best])}."
+    return Outlook(message=message, saving_ns=saved[best], next_command=command)
+
+
+def job_analysis(
+    ranks: Sequence[Rank], alone: Sequence[Analysis], selection: Selection, inputs: Sequence[str]
+) -> JobAnalysis:
+    """`alone` has each rank's analysis by itself, which stands if there is no other rank."""
+    job, commands = (
+        Job([rank.skeleton for rank in ranks]),
+        replace(ranks[0].commands, inputs=inputs),
+    )
+    replay, analyses = JobReplay(job), list(alone)
+    compared, outlook = job_ranks(job, replay if len(ranks) > 1 else None), alone[0].outlook
+    if replay.rank_count > 1:
+        findings = list(_priced_by_job(replay, ranks, selection, commands))
+        is_sound = not (any(findings) or compared.imbalance)
+        outlook = _outlook(replay, commands.line(selection, "what-if")) if is_sound else None
+        elsewhere = Outlook(
+            message="This rank has no finding of its own. See the diagnosis of its job.",
+            saving_ns=None,
+            next_command=commands.line(selection, "analyze"),
+        )
+        analyses = [
+            replace(analysis, findings=own, outlook=None if own else outlook or elsewhere)
+            for analysis, own in zip(alone, findings, strict=True)
+        ]
+    by_rank = [(rank.rank, analysis) for rank, analysis in zip(job.ranks, analyses, strict=True)]
+    wall_ns = median([row.wall_ns for row in compared.ranks])
+    spreads = (_spread(figure, compared.ranks, wall_ns) for figure in FIGURES)
+    return JobAnalysis(
+        rank_count=replay.rank_count,
         run_count=max(job.runs) + 1,
         world_size=job.world_size,
         missing_ranks=job.missing_ranks,
@@ -110,5 +228,12 @@ def job_overview(job: Job, compared: Ranks, analyses: Sequence[Analysis]) -> Job
         reason=compared.reason,
         pipeline=compared.pipeline,
         spreads=tuple(spread for spread in spreads if spread),
-        findings=tuple(sorted(findings, key=lambda entry: -entry.finding.cost_ns)),
+        findings=_shared_findings(by_rank),
+        outlook=outlook,
+        cautions=tuple(_shared_cautions(by_rank)),
+        notes=tuple(replay.doubts()),
+        next_command=commands.line(selection, "ranks"),
+        traces=tuple(analyses),
+        ranks=compared,
+        replay=replay,
     )

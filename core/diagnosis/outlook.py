@@ -7,10 +7,11 @@ from tracegraph.core.analyses.kernels import kernel_rows
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.causes import Cause
-from tracegraph.core.diagnosis.evidence import RECORDING_CAUSES, Evidence, command_line
+from tracegraph.core.diagnosis.commands import Commands
+from tracegraph.core.diagnosis.evidence import RECORDING_CAUSES, Evidence
+from tracegraph.core.diagnosis.pricing import LEAST_SAVING_SHARE, TracePrices
 from tracegraph.core.diagnosis.rules.kernels import ASSUMED_SPEEDUP
-from tracegraph.core.diagnosis.savings import LEAST_SAVING_SHARE, Savings
-from tracegraph.core.replay.rank import Change
+from tracegraph.core.replay.edit import Edit, Speedup
 from tracegraph.core.semantics.names import shorten
 
 # Of the families, only the largest few are replayed.
@@ -26,65 +27,52 @@ class Outlook:
     next_command: str
 
 
-def _unreplayed(evidence: Evidence, message: str, command: str) -> Outlook:
-    return Outlook(
-        message=message, saving_ns=None, next_command=command_line(evidence.scope, command)
-    )
-
-
-def _of_the_host(evidence: Evidence) -> Outlook | None:
-    cost = evidence.cost(evidence.end - evidence.start)
-    names = evidence.idle.by_name(*Cause)
-    top = next((entry for entry in names if not evidence.is_blank(entry.name)), None)
-    if top is None:
-        return None
-    share = percent(top.time_ns, evidence.judged_ns)
-    message = (
-        f"The main thread spends the most time in {shorten(top.name, 70)}: "
-        f"{cost.part(top.time_ns)} ({share:.0f}%)."
-    )
-    return _unreplayed(evidence, message, "ops")
-
-
-def _of_an_idle_device(evidence: Evidence, busy: str) -> Outlook:
-    idle = evidence.idle
-    if 2 * idle.per_window(*RECORDING_CAUSES).sum() > idle.by_cause().sum():
-        return _unreplayed(
-            evidence, f"{busy}, and this recording cannot tell what would help.", "idle"
-        )
-    return _unreplayed(evidence, f"{busy}, and no single cause stands out.", "idle")
-
-
-def _options(evidence: Evidence) -> Iterator[tuple[Change, str]]:
+def _options(evidence: Evidence) -> Iterator[tuple[Edit, str]]:
     """Changes to try, each with where it wins and on what terms."""
     total_ns = evidence.trace.duration_ns[evidence.work].sum()
     for row in kernel_rows(evidence.scope, evidence.work, "family")[:REPLAYED_FAMILIES]:
         share = percent(row.total_ns, total_ns)
         where = f"in the family {row.name}, with {share:.0f}% of its work: twice as fast"
-        yield Change(speedups=((row.name, ASSUMED_SPEEDUP),)), where
-    yield Change(no_host_overhead=True), "on the host: without its overhead"
+        yield Edit(speedups=(Speedup(row.name, ASSUMED_SPEEDUP),)), where
+    yield Edit(no_host_overhead=True), "on the host: without its overhead"
 
 
-def outlook(evidence: Evidence, savings: Savings) -> Outlook | None:
+def outlook(evidence: Evidence, prices: TracePrices) -> Outlook | None:
+    idle, selection = evidence.idle, evidence.scope.selection
+
+    def unpriced(message: str, command: str) -> Outlook:
+        line = Commands.of(evidence.trace).line(selection, command)
+        return Outlook(message=message, saving_ns=None, next_command=line)
+
     if evidence.device is None:
-        return _of_the_host(evidence)
+        top = next(
+            (each for each in idle.by_name(*Cause) if not evidence.is_blank(each.name)), None
+        )
+        if top is None:
+            return None
+        time = evidence.cost(evidence.end - evidence.start).part(top.time_ns)
+        share = percent(top.time_ns, evidence.judged_ns)
+        where = f"{shorten(top.name, 70)}: {time} ({share:.0f}%)"
+        return unpriced(f"The main thread spends the most time in {where}.", "ops")
     busy_pct = percent(evidence.split("busy_ns").sum(), evidence.judged_ns)
     busy = f"The device is {min(busy_pct, 100):.0f}% busy"
     if busy_pct < BUSY_PCT:
-        return _of_an_idle_device(evidence, busy)
+        if 2 * idle.per_window(*RECORDING_CAUSES).sum() > idle.by_cause().sum():
+            return unpriced(f"{busy}, and this recording cannot tell what would help.", "idle")
+        return unpriced(f"{busy}, and no single cause stands out.", "idle")
     tried = [
-        (saving, where) for change, where in _options(evidence) if (saving := savings.of(change))
+        (price, where)
+        for edit, where in _options(evidence)
+        if (price := prices.of(edit, selection))
     ]
     if not tried:
-        return _unreplayed(evidence, f"{busy}. No saving could be estimated here.", "what-if")
-    saving, where = max(tried, key=lambda pair: pair[0].saved_ns)
-    if saving.saved_ns * len(evidence.windows) < LEAST_SAVING_SHARE * evidence.judged_ns:
-        return _unreplayed(
-            evidence, f"{busy}, and by the replay no single change would help.", "critical-path"
-        )
-    saved = format_ns(saving.saved_ns) + (" a step" if evidence.scope.iteration_count else "")
+        return unpriced(f"{busy}. No saving could be estimated here.", "what-if")
+    price, where = max(tried, key=lambda pair: pair[0].saved_ns)
+    if price.saved_ns * len(evidence.windows) < LEAST_SAVING_SHARE * evidence.judged_ns:
+        return unpriced(f"{busy}, and by the replay no single change would help.", "critical-path")
+    saved = format_ns(price.saved_ns) + (" a step" if evidence.scope.iteration_count else "")
     return Outlook(
         message=f"{busy}. The most is left to win {where}, it would save {saved}.",
-        saving_ns=saving.saved_ns,
-        next_command=saving.command,
+        saving_ns=price.saved_ns,
+        next_command=price.command,
     )

@@ -1,10 +1,15 @@
-"""Every rule, and the findings that earn their place."""
+"""Every rule, and what they claim of a trace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from tracegraph.core.diagnosis.evidence import Evidence, command_line
+from tracegraph.core.base.arrays import no_rows
+from tracegraph.core.base.results import time_by_name
+from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.diagnosis.claim import COMMUNICATION, Claim
+from tracegraph.core.diagnosis.evidence import Evidence, judged_scopes
+from tracegraph.core.diagnosis.place import Place, place_of
+from tracegraph.core.diagnosis.rule import Rule
 from tracegraph.core.diagnosis.rules import (
     communication,
     copies,
@@ -16,7 +21,8 @@ from tracegraph.core.diagnosis.rules import (
     training,
     waits,
 )
-from tracegraph.core.diagnosis.savings import LEAST_SAVING_SHARE, Savings
+from tracegraph.core.replay.edit import Edit
+from tracegraph.core.semantics.roles import Role
 
 # Of two claims on the same cause, the earlier rule's is the more exact.
 RULES = (
@@ -48,94 +54,85 @@ RULES = (
     steps.step_outlier,
     memory.memory_leak,
 )
-# The more exact claim stands for another if it wins this share of what that one would.
-STANDS_FOR_SHARE = 0.6
+# In a job, a rank that is just under a rule's threshold gets the fix too, or it would hold up the
+# ranks that are over it. So its claims are gathered from this share of the threshold on.
+NEAR_THRESHOLD = 0.5
+NAMED_KERNELS = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Candidate:
+    """A claim, with all else that it takes to make a finding of it without the trace."""
+
+    claim: Claim
+    rule: str
     code: str
-    message: str
-    cost_ns: int  # over all the judged time
-    share_pct: float
-    evidence: tuple[str, ...]
-    remedy: str
-    next_command: str
-    saving_ns: int | None  # in a step, by the replay
-    saving_command: str | None  # the `what-if` that predicts it
-    iterations: tuple[int, ...] | None  # that it is confined to
-    phase: str | None = None  # of a server's steps, which its cost and share are of
+    threshold: float
+    selection: Selection  # that it was judged under
+    phase: str | None
+    place: Place | None
+    kernels: tuple[str, ...]  # the names that hold most of its rows' cost
+    waiting_ns: int | None = None  # in a job, what was taken off its cost as waiting for others
+
+    @property
+    def matters(self) -> bool:
+        cost = self.claim.cost
+        return not self.threshold or cost.total_ns >= max(self.threshold * cost.judged_ns, 1)
+
+    @property
+    def fix(self) -> Edit:
+        """Its edit by name, which stands for each rank's own."""
+        return Edit(fixes=(self.rule,), fix_phase=self.selection.phase)
+
+    def is_named(self, name: str) -> bool:
+        if any(each.name == name for each in RULES):
+            return name == self.rule
+        return name in (self.code, self.claim.cause)
+
+    def without_rows(self) -> "Candidate":
+        """As it travels to the job, which needs only the rows of collectives."""
+        claim = self.claim
+        rows = claim.rows if claim.blames & COMMUNICATION else no_rows()
+        edit = claim.edit if claim.edit is None or not claim.edit.durations else self.fix
+        return replace(self, claim=replace(claim, rows=rows, row_ns=None, edit=edit))
 
 
-class _Candidate(NamedTuple):
-    finding: Finding
-    blames: frozenset[str]
-    at_stake_ns: int  # over all the judged time: what the fix saves, else the cost
-
-    def stands_for(self, later: "_Candidate") -> bool:
-        own, other = self.finding, later.finding
-        if other.code == steps.step_outlier.code and own.iterations is not None:
-            return set(other.iterations or ()) <= set(own.iterations)
-        if own.code == serving.eager_decode.code and other.code == serving.scheduler_gap.code:
-            return False  # one is the idle time inside a step, and the other that between steps
-        if own.code == serving.eager_decode.code and other.code == host.launch_bound.code:
-            return True  # with the scheduler's gap, it is the same time under a better name
-        return (
-            bool(self.blames & later.blames)
-            and self.at_stake_ns >= STANDS_FOR_SHARE * later.at_stake_ns
+def _candidates(rule: Rule, evidence: Evidence, least_share: float) -> Iterator[Candidate]:
+    trace = evidence.trace
+    for claim in rule.detect(evidence, max(least_share * evidence.judged_ns, 1)):
+        if least_share and claim.cost.total_ns < max(least_share * claim.cost.judged_ns, 1):
+            continue
+        rows = claim.rows
+        row_ns = trace.duration_ns[rows] if claim.row_ns is None else claim.row_ns
+        is_work = trace.role[rows] == Role.WORK
+        kernels = time_by_name(trace.names, trace.name_id[rows[is_work]], row_ns[is_work])
+        yield Candidate(
+            claim=replace(claim, cause=claim.cause or rule.cause),
+            rule=rule.name,
+            code=rule.code,
+            threshold=rule.threshold,
+            selection=evidence.scope.selection,
+            phase=evidence.phase,
+            place=place_of(trace, rows, row_ns),
+            kernels=tuple(entry.name for entry in kernels[:NAMED_KERNELS]),
         )
 
 
-def _candidates(evidence: Evidence, savings: Savings) -> Iterator[_Candidate]:
-    count = len(evidence.windows)
-    for rule in RULES:
-        least_ns = max(rule.threshold * evidence.judged_ns, 1)
-        for claim in rule.detect(evidence, least_ns):
-            cost = claim.cost
-            if rule.threshold and cost.total_ns < max(rule.threshold * cost.judged_ns, 1):
-                continue
-            saving = savings.of(claim.fix) if claim.fix and cost.iterations is None else None
-            at_stake_ns = saving.saved_ns * count if saving else cost.total_ns
-            if saving and at_stake_ns < LEAST_SAVING_SHARE * evidence.judged_ns:
-                continue
-            finding = Finding(
-                code=rule.code,
-                message=claim.message,
-                cost_ns=cost.total_ns,
-                share_pct=cost.share_pct,
-                evidence=tuple(claim.facts),
-                remedy=claim.remedy,
-                next_command=command_line(evidence.scope, *claim.command),
-                saving_ns=saving.saved_ns if saving else None,
-                saving_command=saving.command if saving else None,
-                iterations=cost.iterations,
-            )
-            # A fix may also remove what other findings are about, which is no credit to this one.
-            yield _Candidate(finding, claim.blames, min(at_stake_ns, cost.total_ns))
-
-
-def _kept(evidence: Evidence, savings: Savings) -> list[_Candidate]:
-    kept: list[_Candidate] = []
-    for candidate in _candidates(evidence, savings):
-        if not any(earlier.stands_for(candidate) for earlier in kept):
-            kept.append(candidate)
-    return kept
-
-
-def _in_phase(candidate: _Candidate, phase: str | None) -> _Candidate:
-    finding = candidate.finding
-    message = f"In {phase} steps: {finding.message}" if phase else finding.message
-    return candidate._replace(finding=replace(finding, phase=phase, message=message))
-
-
-def findings(*judged: tuple[Evidence, Savings]) -> tuple[Finding, ...]:
-    """One for each cause, the most time at stake first. A server's phases are judged apart."""
-    found = [
-        _in_phase(candidate, evidence.phase)
-        for evidence, savings in judged
-        for candidate in _kept(evidence, savings)
+def candidates(scope: Scope, in_job: bool) -> list[Candidate]:
+    """What the rules claim, in their order. A server's phases are judged apart."""
+    share = NEAR_THRESHOLD if in_job else 1
+    return [
+        candidate
+        for evidence in map(Evidence.of, judged_scopes(scope))
+        for rule in RULES
+        for candidate in _candidates(rule, evidence, share * rule.threshold)
     ]
-    found.sort(key=lambda each: (each.finding.code != memory.out_of_memory.code, -each.at_stake_ns))
-    # What several phases share is said once, for the phase in which it costs most.
-    phase_of = {each.finding.code: each.finding.phase for each in reversed(found)}
-    return tuple(c.finding for c in found if c.finding.phase == phase_of[c.finding.code])
+
+
+def edits_by_fix(claimed: Iterable[Candidate]) -> dict[Edit, Edit]:
+    """What each named fix comes to on this trace."""
+    edits: dict[Edit, Edit] = {}
+    for each in claimed:
+        if each.claim.edit is not None:
+            edits[each.fix] = edits.get(each.fix, Edit()).including(each.claim.edit)
+    return edits

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tracegraph.core.analyses.memory.results import Holder
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory
 from tracegraph.core.base.units import format_bytes, plural
-from tracegraph.core.diagnosis.registry import Finding
+from tracegraph.core.diagnosis.findings import Finding
 from tracegraph.core.diagnosis.rules.memory import failure_facts, failure_message
 
 TOP_OWNERS = 5
@@ -79,15 +79,12 @@ def _findings(memory: SnapshotMemory, path: str) -> Iterator[Finding]:
         options = ["--device", device] * (len(memory.devices) > 1)
         return Finding(
             code=code,
+            cause=code if code == "out_of_memory" else None,
             message=message,
-            cost_ns=0,
-            share_pct=0,
             evidence=tuple(facts),
             remedy=remedy,
             next_command=shlex.join(["tracegraph", "memory", path, *options]),
-            saving_ns=None,
-            saving_command=None,
-            iterations=None,
+            topic="memory",
         )
 
     for each in memory.devices:

@@ -1,32 +1,36 @@
-"""Predict the step time after a change."""
+"""Predict the step time of a trace or a job after a change."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
-from tracegraph.core.analyses.critical_path import (
-    CauseTime,
-    cause_times,
-    path_doubts,
-    synchronisation,
-)
+from tracegraph.core.analyses.critical_path import synchronisation
+from tracegraph.core.analyses.job.straggler import find_straggler
 from tracegraph.core.base.arrays import median, percent, sum_by
 from tracegraph.core.base.errors import UsageError, compile_pattern
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.units import format_ns
-from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.selection import Scope, Selection
+from tracegraph.core.diagnosis.registry import candidates
+from tracegraph.core.job.matching import Job
+from tracegraph.core.job.traces import Answer, Loaded, Traces
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.replay.rank import Change, Replay, matching_rows
+from tracegraph.core.replay.edit import SWITCH_EDITS, Edit, Speedup
+from tracegraph.core.replay.excerpt import Excerpt, typical_run
+from tracegraph.core.replay.job import JobReplay
+from tracegraph.core.replay.outcome import CauseTime, Outcome, RankTime, Replay
+from tracegraph.core.replay.skeleton import Skeleton, skeleton
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Kind, Role
+
+SHOWN_RANKS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """Medians per iteration. The mean also shows work that only some iterations have."""
+    """Medians over the steps. The mean also shows work that only some of them have."""
 
     change: str
     predicted_ns: int
@@ -34,7 +38,8 @@ class Scenario:
     saved_ns: int
     saved_pct: float
     bottleneck: str | None  # the largest cause on the new critical path
-    by_cause: tuple[CauseTime, ...]  # of that path, over the complete iterations
+    by_cause: tuple[CauseTime, ...]  # of that path
+    path_ranks: tuple[RankTime, ...]  # in a job, the ranks with the most of it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +51,15 @@ class Match:
 
 @dataclass(frozen=True, kw_only=True)
 class WhatIf:
-    """Estimates. `predicted_ns` and `bottleneck` are None for the table of standard changes."""
+    """Estimates. A job's step is as long as on its slowest rank."""
 
+    change: str | None  # None for the table of standard changes
+    rank_count: int
+    iteration_count: int
     recorded_ns: int
     recorded_mean_ns: int
-    predicted_ns: int | None
+    predicted_ns: int | None  # without a change None, or for a job its plain replay
     bottleneck: str | None
-    iteration_count: int
     synchronisation: str
     matches: tuple[Match, ...]
     scenarios: tuple[Scenario, ...] = field(metadata=RANKED)
@@ -69,124 +76,229 @@ def parse_speedup(text: str) -> tuple[str, float]:
     raise UsageError(f"--speedup takes a pattern and a positive factor, as 'gemm=2', not {text!r}")
 
 
-def _scenario(replay: Replay, change: Change, title: str | None = None) -> Scenario:
-    outcome = replay.run(change)
-    saved, causes = replay.saved_ns(outcome), cause_times(*replay.path_causes(outcome))
-    return Scenario(
-        change=title or str(change),
-        predicted_ns=median(outcome.walls_ns),
-        predicted_mean_ns=int(outcome.walls_ns.mean()),
-        saved_ns=saved,
-        saved_pct=percent(saved, median(replay.recorded_walls_ns)),
-        bottleneck=causes[0].cause if causes else None,
-        by_cause=causes,
+def _listed(values: Any) -> tuple[Any, ...]:
+    return (values,) if isinstance(values, str | int) else tuple(values)
+
+
+def asked_edit(
+    speedup: Mapping[str, float] | Iterable[tuple[str, float]],
+    remove: str | Iterable[str],
+    fix: str | Iterable[str],
+    python_frames: bool,
+    fix_rank: int | Iterable[int] = (),
+    on_rank: int | Iterable[int] = (),
+    network: float | None = None,
+    **switches: Any,
+) -> Edit:
+    """From the arguments of `what_if` and `job_what_if`, which are the command's options."""
+    given = speedup.items() if isinstance(speedup, Mapping) else speedup
+    speedups = [Speedup(*parse_speedup(f"{pattern}={factor}")) for pattern, factor in given]
+    speedups += map(Speedup, _listed(remove))
+    return Edit(
+        speedups=tuple(each._replace(python_frames=python_frames) for each in speedups),
+        fixes=tuple(dict.fromkeys(_listed(fix))),
+        fix_ranks=tuple(sorted(_listed(fix_rank))),
+        on_ranks=tuple(sorted(_listed(on_rank))),
+        network=1 if network is None else network,
+        **switches,
     )
 
 
-def _communicates(replay: Replay) -> bool:
-    on_device = (replay.trace.kind == Kind.COMMUNICATION).any()
-    return bool(on_device) or replay.has_host_time(Cause.HOST_COMMUNICATION)
-
-
-def _standard_scenarios(replay: Replay) -> dict[Change, Scenario]:
-    """The best first."""
-    trace, work = replay.trace, replay.scope.complete_work
-    changes = [Change(no_host_overhead=True), Change(compute_factor=2)]
-    if replay.has_host_time(Cause.DATA_LOADING):
-        changes.append(Change(no_data_loading=True))
-    if _communicates(replay):
-        changes.append(Change(no_communication=True))
-    found = {change: _scenario(replay, change) for change in changes}
-    if (compute := work[trace.kind[work] == Kind.COMPUTE]).size:
-        totals = sum_by(trace.name_id[compute], trace.duration_ns[compute], len(trace.names))
-        name = trace.names[int(totals.argmax())]
-        change = Change(speedups=((f"^{re.escape(name)}$", 2),))
-        found[change] = _scenario(replay, change, f"2x as fast: {shorten(name, 200)}")
-    return dict(sorted(found.items(), key=lambda pair: pair[1].predicted_ns))
-
-
-def _notes(replay: Replay, asked: Change, scenarios: Mapping[Change, Scenario]) -> Iterator[str]:
-    scope = replay.scope
-    if asked.no_data_loading and not replay.has_host_time(Cause.DATA_LOADING):
-        yield "the trace shows no data loading"
-    if asked.no_communication and not _communicates(replay):
-        yield "the trace has no communication"
-    for change, scenario in scenarios.items():
-        if replay.is_too_good(change, scenario.predicted_ns):
-            yield (
-                f'"{scenario.change}" is below the {format_ns(replay.compute_ns)} of recorded compute: '
-                "it needs streams to overlap at full speed, which is unlikely"
-            )
-    if replay.held_back_ns:
-        yield (
-            f"for {format_ns(replay.held_back_ns)} the runtime holds the host back until the device "
-            "catches up. The replay takes that for work, so a faster device gains more than is shown"
-        )
-    yield from path_doubts(scope, replay.model.recorded_path(replay.windows))
-
-
-def find_match(trace: Trace, pattern: str, python_frames: bool) -> Match:
-    roles = trace.role[matching_rows(trace, pattern, python_frames)]
-    if not roles.size and matching_rows(trace, pattern, python_frames=True).size:
+def _match(trace: Trace, speedup: Speedup) -> Match:
+    roles = trace.role[speedup.rows(trace)]
+    if not roles.size and speedup._replace(python_frames=True).rows(trace).size:
         raise UsageError(
-            f"{pattern!r} matches only Python frames. To change those, add --python-frames."
+            f"{speedup.pattern!r} matches only Python frames. To change those, add --python-frames."
         )
     return Match(
-        pattern=pattern,
+        pattern=speedup.pattern,
         work_count=int((roles == Role.WORK).sum()),
         host_slice_count=int((roles <= Role.RUNTIME).sum()),
     )
 
 
-def require_match(match: Match) -> None:
-    if not match.work_count + match.host_slice_count:
-        raise UsageError(
-            f"{match.pattern!r} matches no kernel or op. `tracegraph kernels` and `ops` list them."
+def _total_matches(results: Iterable[WhatIf]) -> Iterator[Match]:
+    """A pattern may be absent from some ranks, as a stage's ops are, but not from all."""
+    for matches in zip(*(result.matches for result in results if result.matches), strict=True):
+        pattern, work_count = matches[0].pattern, sum(match.work_count for match in matches)
+        host_count = sum(match.host_slice_count for match in matches)
+        if not work_count + host_count:
+            raise UsageError(
+                f"{pattern!r} matches no kernel or op. `tracegraph kernels` and `ops` list them."
+            )
+        yield Match(pattern=pattern, work_count=work_count, host_slice_count=host_count)
+
+
+def _named_edits(trace: Trace, in_job: bool, selection: Selection | None) -> dict[str, Edit]:
+    """The edit that each name for `--fix` stands for here: that of the largest phase with it."""
+    claimed = [each for each in candidates(Scope.of(trace, selection), in_job) if each.claim.edit]
+    edits: dict[str, Edit] = {}
+    for name in {n for each in claimed for n in (each.rule, each.code, each.claim.cause) if n}:
+        named = [each for each in claimed if each.is_named(name)]
+        for each in named:
+            if each.claim.edit and each.selection == named[0].selection:
+                edits[name] = edits.get(name, Edit()).including(each.claim.edit)
+    return edits
+
+
+def _named_switches(trace: Trace, in_job: bool, selection: Selection | None) -> dict[str, Edit]:
+    edits = _named_edits(trace, in_job, selection)
+    return {name: Edit(**edit.switches) for name, edit in edits.items()}
+
+
+def _with_switches(edit: Edit, by_rank: Sequence[Mapping[str, Edit]]) -> Edit:
+    """A fix that is a switch on one rank is made on all, as a change to their program would be."""
+    known = sorted({name for switches in by_rank for name in switches})
+    for name in edit.fixes:
+        if name not in known:
+            others = f"Those that do are: {', '.join(known)}" if known else "None here has one."
+            raise UsageError(f"--fix {name}: no such finding has a fix to replay. {others}")
+        for switches in by_rank:
+            edit = edit.including(switches.get(name, Edit()))
+    return edit
+
+
+def _largest_kernel(scope: Scope) -> dict[str, Edit]:
+    trace, work = scope.trace, scope.complete_work
+    if not (compute := work[trace.kind[work] == Kind.COMPUTE]).size:
+        return {}
+    totals = sum_by(trace.name_id[compute], trace.duration_ns[compute], len(trace.names))
+    name = trace.names[int(totals.argmax())]
+    return {
+        f"2x as fast: {shorten(name, 200)}": Edit(speedups=(Speedup(f"^{re.escape(name)}$", 2),))
+    }
+
+
+def standard_edits(replay: Replay) -> dict[str, Edit]:
+    """The changes that are worth trying on any trace or job, by their titles."""
+    edits = [Edit(no_host_overhead=True), Edit(compute_factor=2)]
+    if replay.loads_data:
+        edits.append(Edit(no_data_loading=True))
+    if replay.communicates:
+        edits.append(Edit(no_communication=True))
+    if isinstance(replay, JobReplay):
+        edits += [Edit(balance=True), Edit(network=2)]
+    return {str(edit): edit for edit in edits}
+
+
+def _scenario(replay: Replay, title: str, outcome: Outcome) -> Scenario:
+    causes, ranks = replay.path(outcome)
+    return Scenario(
+        change=title,
+        predicted_ns=median(outcome.predicted_ns),
+        predicted_mean_ns=int(outcome.predicted_ns.mean()),
+        saved_ns=outcome.saved_ns,
+        saved_pct=percent(outcome.saved_ns, median(outcome.recorded_ns)),
+        bottleneck=causes[0].cause if causes else None,
+        by_cause=causes,
+        path_ranks=ranks[:SHOWN_RANKS],
+    )
+
+
+def _predicted(
+    replay: Replay, edits: Mapping[str, Edit], asked: Edit, matches: Iterable[Match], syncs: str
+) -> WhatIf:
+    """`edits` has what is replayed, by title: what was `asked`, or else the standard changes."""
+    scenarios, notes = [], []
+    if asked.no_data_loading and not replay.loads_data:
+        notes.append("the trace shows no data loading")
+    if asked.no_communication and not replay.communicates:
+        notes.append("the trace has no communication")
+    for title, edit in edits.items():
+        scenarios.append(_scenario(replay, title, outcome := replay.run(edit)))
+        if replay.is_too_good(edit, outcome):
+            notes.append(
+                f'"{title}" is below the {format_ns(replay.compute_ns)} of recorded compute: '
+                "it needs streams to overlap at full speed, which is unlikely"
+            )
+    if replay.held_back_ns:
+        notes.append(
+            f"for {format_ns(replay.held_back_ns)} the runtime holds the host back until the device "
+            "catches up. The replay takes that for work, so a faster device gains more than is shown"
         )
-
-
-def asked_change(
-    speedup: Mapping[str, float] | Iterable[tuple[str, float]],
-    remove: str | Iterable[str],
-    python_frames: bool,
-    **switches: Any,
-) -> Change:
-    """From the arguments of `what_if`."""
-    given = speedup.items() if isinstance(speedup, Mapping) else speedup
-    speedups = [parse_speedup(f"{pattern}={factor}") for pattern, factor in given]
-    speedups += [
-        (pattern, math.inf) for pattern in ([remove] if isinstance(remove, str) else remove)
-    ]
-    return Change(
-        speedups=tuple(speedups), python_frames=python_frames and bool(speedups), **switches
-    )
-
-
-def predict(trace: Trace, selection: Selection | None, change: Change) -> WhatIf:
-    """A pattern that matches nothing changes nothing."""
-    matches = tuple(
-        find_match(trace, pattern, change.python_frames) for pattern, _ in change.speedups
-    )
-    replay, asked = Replay(Scope.of(trace, selection)), change != Change()
-    by_change = {change: _scenario(replay, change)} if asked else _standard_scenarios(replay)
-    scenarios = tuple(by_change.values())
+    only = None if asked == Edit() else scenarios[0]
+    recorded_ns = outcome.recorded_ns if only else replay.recorded_ns
     return WhatIf(
-        recorded_ns=median(replay.recorded_walls_ns),
-        recorded_mean_ns=int(replay.recorded_walls_ns.mean()),
-        predicted_ns=scenarios[0].predicted_ns if asked else None,
-        bottleneck=scenarios[0].bottleneck if asked else None,
-        iteration_count=replay.scope.iteration_count,
-        synchronisation=synchronisation(replay.model),
-        matches=matches,
-        scenarios=scenarios,
-        notes=tuple(_notes(replay, change, by_change)),
+        change=only.change if only else None,
+        rank_count=replay.rank_count,
+        iteration_count=len(recorded_ns) if replay.is_marked else 0,
+        recorded_ns=median(recorded_ns),
+        recorded_mean_ns=int(recorded_ns.mean()),
+        predicted_ns=only.predicted_ns if only else None,
+        bottleneck=only.bottleneck if only else None,
+        synchronisation=syncs,
+        matches=tuple(matches),
+        scenarios=tuple(sorted(scenarios, key=lambda scenario: -scenario.saved_ns)),
+        notes=(*notes, *replay.doubts()),
     )
+
+
+class _Rank(NamedTuple):
+    alone: WhatIf
+    skeleton: Skeleton | None
+    largest_kernel: dict[str, Edit]
+
+
+def _of_rank(
+    trace: Trace, in_job: bool, selection: Selection | None, asked: Edit, edit: Edit
+) -> _Rank:
+    """`edit` is what was `asked`, with the switches that its fixes come to."""
+    scope, own = Scope.of(trace, selection), replace(edit.within_rank, fixes=())
+    named = _named_edits(trace, in_job, selection) if edit.fixes else {}
+    for name in edit.fixes:
+        own = own.including(named.get(name, Edit()))
+    is_changed = not edit.on_ranks or trace.rank in edit.on_ranks
+    part = asked.within_rank if is_changed else Edit()
+    excerpt, kernel = Excerpt(typical_run(scope) if part.fixes else scope), _largest_kernel(scope)
+    replay = excerpt.replay
+    edits = standard_edits(replay) | kernel if part == Edit() else {str(part): excerpt.fitted(own)}
+    matches = [_match(trace, speedup) for speedup in part.speedups]
+    alone = _predicted(replay, edits, part, matches, synchronisation(replay.model))
+    if not in_job:
+        return _Rank(alone, None, kernel)
+    wanted = {edit.within_rank: own}
+    if asked == Edit():
+        wanted = {each: each for each in (*SWITCH_EDITS, *kernel.values())}
+    return _Rank(alone, skeleton(scope, wanted, is_scaled=edit != edit.within_rank), kernel)
+
+
+def _of_job(ranks: Sequence[_Rank], asked: Edit, edit: Edit, matches: Sequence[Match]) -> WhatIf:
+    replay, first = JobReplay(Job([rank.skeleton for rank in ranks if rank.skeleton])), ranks[0]
+    if asked != Edit():
+        return _predicted(replay, {str(asked): edit}, asked, matches, first.alone.synchronisation)
+    edits = standard_edits(replay)
+    if all(rank.largest_kernel == first.largest_kernel for rank in ranks):
+        edits |= first.largest_kernel
+    if late := find_straggler(replay).straggler:
+        fix = Edit(fix_ranks=tuple(sorted((late.rank, *late.tied_ranks))))
+        edits[str(fix)] = fix
+    result = _predicted(replay, edits, asked, matches, first.alone.synchronisation)
+    return replace(result, predicted_ns=median(replay.unchanged.predicted_ns))
+
+
+def predict(traces: Traces, selection: Selection | None, asked: Edit) -> Answer[WhatIf, WhatIf]:
+    """For each trace by itself, and for their job. Without a change, the standard ones."""
+    edit = asked
+    if asked.fixes:
+        edit = _with_switches(asked, traces.map(partial(_named_switches, selection=selection)))
+    ranks = traces.map(partial(_of_rank, selection=selection, asked=asked, edit=edit))
+    alone = [rank.alone for rank in ranks]
+    matches = list(_total_matches(alone))
+    if traces.form_a_job(rank.skeleton.rank for rank in ranks if rank.skeleton):
+        return Answer(alone, _of_job(ranks, asked, edit, matches))
+    if asked != asked.within_rank:
+        raise UsageError(
+            "--fix-rank, --balance, --network and --on-rank need the traces of several ranks. "
+            "Give the job's directory."
+        )
+    return Answer(alone, None)
 
 
 def what_if(
     trace: Trace,
     selection: Selection | None = None,
     *,
+    fix: str | Iterable[str] = (),
     speedup: Mapping[str, float] | Iterable[tuple[str, float]] = (),
     remove: str | Iterable[str] = (),
     no_host_overhead: bool = False,
@@ -196,16 +308,53 @@ def what_if(
     python_frames: bool = False,
 ) -> WhatIf:
     """Predict the step time under the given changes together, or else under each standard one."""
-    change = asked_change(
+    asked = asked_edit(
         speedup,
         remove,
+        fix,
         python_frames,
         no_host_overhead=no_host_overhead,
         no_data_loading=no_data_loading,
         no_communication=no_communication,
         no_host_syncs=no_host_syncs,
     )
-    result = predict(trace, selection, change)
-    for match in result.matches:
-        require_match(match)
-    return result
+    return predict(Loaded([trace], are_one_job=False), selection, asked).traces[0]
+
+
+def job_what_if(
+    traces: Iterable[Trace],
+    selection: Selection | None = None,
+    *,
+    fix_rank: int | Iterable[int] = (),
+    balance: bool = False,
+    network: float | None = None,
+    on_rank: int | Iterable[int] = (),
+    fix: str | Iterable[str] = (),
+    speedup: Mapping[str, float] | Iterable[tuple[str, float]] = (),
+    remove: str | Iterable[str] = (),
+    no_host_overhead: bool = False,
+    no_data_loading: bool = False,
+    no_communication: bool = False,
+    no_host_syncs: bool = False,
+    python_frames: bool = False,
+) -> WhatIf:
+    """`what_if` for all the ranks of a job together. They must be loaded with args="nccl"."""
+    asked = asked_edit(
+        speedup,
+        remove,
+        fix,
+        python_frames,
+        fix_rank,
+        on_rank,
+        network,
+        balance=balance,
+        no_host_overhead=no_host_overhead,
+        no_data_loading=no_data_loading,
+        no_communication=no_communication,
+        no_host_syncs=no_host_syncs,
+    )
+    # A fix takes two passes over the traces, and a generator gives only one.
+    listed = traces if isinstance(traces, Trace) else list(traces)
+    job = predict(Loaded(listed), selection, asked).job
+    assert job is not None
+    return job

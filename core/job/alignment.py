@@ -27,7 +27,7 @@ class Clock:
             zero,
             zero == trace.start_unix_ns,
             earliest,
-            summarise(trace, selection, with_graph=False),
+            summarise(trace, selection),
         )
 
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, factorize, is_any, take
-from tracegraph.core.base.intervals import union
+from tracegraph.core.base.arrays import Bools, Ints, factorize, take
 from tracegraph.core.base.symbols import intern
-from tracegraph.core.derived.host_collectives import blocked_from_ns, host_collectives
+from tracegraph.core.derived.host_collectives import blocked_from_ns, host_collectives, host_compute
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.derived.split import Activity
 from tracegraph.core.job.peers import (
@@ -27,9 +26,8 @@ from tracegraph.core.model.meaning import collective_context
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import Operation
 from tracegraph.core.semantics.dtypes import dtype_of
-from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES
 from tracegraph.core.semantics.names import simplify
-from tracegraph.core.semantics.roles import Kind, Role
+from tracegraph.core.semantics.roles import Kind
 
 _ARGS = (
     *("process_group_name", "process_group_description", "process_group_ranks"),
@@ -60,6 +58,7 @@ class Collective(NamedTuple):
 class Instances:
     """In the order in which they were issued."""
 
+    row: Ints  # in the trace
     collectives: tuple[Collective, ...]
     collective: Ints  # into `collectives`
     device: Ints  # a number for each device of the trace
@@ -131,9 +130,7 @@ def _exposed(scope: Scope, rows: Ints) -> Ints:
     covered = np.zeros(len(rows), np.int64)
     beside = [(np.isin(rows, d.rows), Activity.of(trace, d).compute) for d in scope.devices]
     if trace.on_host[rows].any():
-        ops = trace.rows(Role.OP)
-        ops = ops[~is_any(trace.purpose[ops], COLLECTIVE_PURPOSES)]
-        beside.append((trace.on_host[rows], union(trace.start_ns[ops], trace.end_ns[ops])))
+        beside.append((trace.on_host[rows], host_compute(trace)))
     for at, busy in beside:
         covered[at] = busy.length_within(trace.start_ns[rows[at]], trace.end_ns[rows[at]])
     return trace.duration_ns[rows] - covered
@@ -179,14 +176,14 @@ def described_collectives(scope: Scope) -> tuple[Ints, list[Collective], Ints]:
     return rows, collectives, number[variant]
 
 
-def instances(scope: Scope) -> tuple[Ints, Instances]:
-    """The collectives' rows, and their table."""
+def instances(scope: Scope) -> Instances:
     trace = scope.trace
     trace.require_args("nccl")
     rows, collectives, collective = described_collectives(scope)
     call, holder = _call(trace, rows), collective_context(trace, rows)[0]
     members = [collectives[index].members for index in collective.tolist()]
-    return rows, Instances(
+    return Instances(
+        row=rows,
         collectives=tuple(collectives),
         collective=collective,
         device=np.unique([lane.device or "" for lane in trace.lanes], return_inverse=True)[1][

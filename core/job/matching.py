@@ -4,7 +4,7 @@ A collective ends on all ranks together. So the rank on which it is shortest cam
 duration is the transfer, and the rest of every other rank's is waiting. No clock is compared.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,12 +19,10 @@ from tracegraph.core.base.arrays import (
     factorize,
     no_rows,
 )
-from tracegraph.core.derived.selection import Selection
 from tracegraph.core.job.clock_offsets import align_clocks
 from tracegraph.core.job.process_groups import infer_groups, infer_peers, names_its_members
-from tracegraph.core.job.summary import RankSummary, summarise
+from tracegraph.core.job.summary import RankSummary
 from tracegraph.core.job.table import InstanceTable
-from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import EQUAL_SIZES, ONE_WAY
 
 
@@ -89,13 +87,6 @@ class Job(InstanceTable):
         self.clocks = align_clocks(self, self.member_row, self.member_meeting)
         self.transfer_ns, self.waiting_ns = self._split_durations()
 
-    @staticmethod
-    def of(
-        traces: Trace | Iterable[Trace], selection: Selection | None, with_graph: bool = True
-    ) -> "Job":
-        listed = [traces] if isinstance(traces, Trace) else traces
-        return Job([summarise(trace, selection, with_graph) for trace in listed])
-
     def _match_collectives(self) -> tuple[Ints, Bools, Bools]:
         if not len(self.trace):
             return no_rows(), np.zeros(0, bool), np.zeros(0, bool)
@@ -146,9 +137,9 @@ class Job(InstanceTable):
     @cached_property
     def matching(self) -> Matching:
         used = self._by_sequence[self.matched]
-        methods = ["sequence"] * bool(used.any()) + ["order"] * (not used.all())
+        methods = [name for name, rows in (("sequence", used), ("order", ~used)) if rows.any()]
         unmatched, unknown = int((~self.matched).sum()), int((~self.is_known).sum())
-        reasons = [f"the group or peer of {unknown:,} is unknown"] * bool(unknown)
+        reasons = [f"the group or peer of {unknown:,} is unknown"] if unknown else []
         if unmatched > unknown:
             reasons.append(
                 f"for {unmatched - unknown:,}, the other ranks are missing, or their number, size "
@@ -170,18 +161,20 @@ class Job(InstanceTable):
             note=note,
         )
 
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        """Why a replay of the job may be wrong."""
-        unmatched, missing = self.matching.unmatched_count, len(self.missing_ranks)
-        notes = [
-            f"{unmatched:,} of {len(self.matched):,} collectives cannot be matched, so they keep "
-            "their recorded time, with its waiting" * bool(unmatched),
-            f"{missing:,} of {self.world_size or 0:,} ranks are missing, so waiting for them counts "
-            "as transfer" * bool(missing),
-            "the traces have no collectives, so each rank stands alone" * (not len(self.trace)),
-        ]
-        return tuple(filter(None, notes))
+    def doubts(self) -> Iterator[str]:
+        """The reasons why a replay of the job may be wrong."""
+        if unmatched := self.matching.unmatched_count:
+            yield (
+                f"{unmatched:,} of {len(self.matched):,} collectives cannot be matched, so they "
+                "keep their recorded time, with its waiting"
+            )
+        if missing := len(self.missing_ranks):
+            yield (
+                f"{missing:,} of {self.world_size:,} ranks are missing, so waiting for them counts "
+                "as transfer"
+            )
+        if not len(self.trace):
+            yield "the traces have no collectives, so each rank stands alone"
 
     @cached_property
     def clock_offsets_ns(self) -> list[int | None]:

@@ -1,6 +1,6 @@
 """All that the job-wide analyses need of one rank. Only this travels from where it is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import Activity
 from tracegraph.core.job.instances import Instances, clock_zero_ns, instances
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.replay.rank import Change
-from tracegraph.core.replay.skeleton import Skeleton, skeleton
 
 _NOT_THE_HOST = (
     Cause.DATA_LOADING,
@@ -48,17 +46,12 @@ class RankSummary:
     complete_iterations: frozenset[int]
     instances: Instances
     zero_ns: int  # the trace's time 0, on the clock of the instances
-    skeleton: Skeleton | None
     # `times.host_ns` in each complete iteration; without a device, the time between ops.
     exposed_host_ns: Ints
 
 
-def summarise(
-    trace: Trace,
-    selection: Selection | None = None,
-    with_graph: bool = True,
-    change: Change | None = None,
-) -> RankSummary:
+def summarise(trace: Trace, selection: Selection | None, all_phases: bool = False) -> RankSummary:
+    """With `all_phases` it has the collectives of a server's other phases too, as a replay needs."""
     scope = Scope.of(trace, selection)
     start, end = scope.windows(scope.complete)
     device, count = busiest_device(scope), len(start)
@@ -84,7 +77,7 @@ def summarise(
         host_ns=int(host),
     )
     complete = frozenset(scope.steps.index[scope.complete].tolist())
-    rows, table = instances(scope)
+    listed = Scope.of(trace, replace(scope.selection, phase=None)) if all_phases else scope
     of_the_host = (
         [cause for cause in Cause if cause not in _NOT_THE_HOST] if device else [Cause.PYTHON]
     )
@@ -94,10 +87,7 @@ def summarise(
         world_size=trace.world_size,
         times=times,
         complete_iterations=complete,
-        instances=table,
+        instances=instances(listed),
         zero_ns=clock_zero_ns(trace),
-        skeleton=skeleton(scope, rows, None if change == Change() else change)
-        if with_graph
-        else None,
         exposed_host_ns=totals.per_window(*of_the_host),
     )

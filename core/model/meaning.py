@@ -59,7 +59,7 @@ def with_communication(trace: Trace, added: Sequence[str], excluded: Sequence[st
     for pattern in excluded:
         rows = trace.select(compile_pattern(pattern, "--not-communication"), Role.WORK)
         kind[rows] = np.where(trace.copy_direction[rows] > 0, Kind.MEMORY, Kind.COMPUTE)
-    return _with_kinds(trace, kind)
+    return _with_kinds(trace, kind).updated(kind_patterns=(added, excluded))
 
 
 def _with_kinds(trace: Trace, kind: Ints) -> Trace:

@@ -1,7 +1,7 @@
 """The stored columns of a trace, and the links between its rows."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, Self, TypeVar, cast
@@ -127,6 +127,8 @@ class Recording:
     loaded_args: ArgRequest
     shares_its_file: bool = False  # with other ranks or recordings
     capture: CaptureMatch | None = None
+    # What the user asked to count as communication, and what not.
+    kind_patterns: tuple[Sequence[str], Sequence[str]] | None = None
     resumed_ns: tuple[int, ...] = ()  # where it joins recordings: when each later one begins
 
     def __post_init__(self) -> None:

@@ -1,227 +1,180 @@
-"""One dependency graph for a whole job: the ranks' skeletons, joined at their communication."""
+"""The replay of a whole job."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import (
-    INT_MIN,
-    Bools,
-    Floats,
-    Ints,
-    blocks,
-    distinct_count,
-    factorize,
-    groups,
-    run_ends,
-)
+from tracegraph.core.base.arrays import Bools, Floats, groups, median, percent
+from tracegraph.core.base.errors import UsageError
 from tracegraph.core.job.matching import Job
-from tracegraph.core.replay.meetings import join_ranks
-from tracegraph.core.replay.skeleton import Part, Skeleton
+from tracegraph.core.job.presence import ranges_text
+from tracegraph.core.replay.edit import Edit
+from tracegraph.core.replay.job_graph import JobGraph
+from tracegraph.core.replay.outcome import (
+    NEVER,
+    CauseTime,
+    Outcome,
+    RankTime,
+    Replay,
+    cause_times,
+    earliest_times,
+)
+from tracegraph.core.replay.peers import Peers, Scaling
+from tracegraph.core.replay.skeleton import Part, Paths
 
 # On a path, beside the parts of a rank's own time.
 TRANSFER, LATE_START = len(Part), len(Part) + 1
 PATH_PARTS = (*(part.name.lower() for part in Part), "transfer", "late_start")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Edit:
-    """What a replay changes."""
+class JobReplay(Replay):
+    """The job's ranks must be skeletons, made for each edit that changes them within."""
 
-    scale: Floats | None = None  # a row for each window of each trace, a column for each `Part`
-    earlier_ns: Ints | None = None  # by how much each trace starts earlier
-    transfer_scale: Floats | float = 1  # for each instance
+    def __init__(self, job: Job) -> None:
+        self.job, self.graph = job, (graph := JobGraph(job))
+        self.peers = Peers(graph)
+        self.rank_count = len(set(job.numbers.tolist()))
+        self.is_marked = job.ranks[0].times.iteration_count > 0
+        self.recorded_ns = graph.step_ns(graph.recorded_wall_ns)
+        self.compute_ns = median(graph.step_ns(graph.column("compute_ns")))
+        self.held_back_ns = max(rank.held_back_ns for rank in graph.skeletons)
+        self.loads_data = bool(graph.totals_ns[graph.judged, Part.DATA_LOADING].any())
+        self.communicates = len(job.trace) > 0
 
+    def _traces_of(self, ranks: Sequence[int], option: str) -> Bools:
+        present = set(self.job.numbers.tolist())
+        if absent := sorted(set(ranks) - present):
+            known = ranges_text(sorted(present - {-1})) or "unknown"
+            raise UsageError(
+                f"{option}: there is no rank {ranges_text(absent)}. The ranks are: {known}"
+            )
+        return np.isin(self.job.numbers, ranks)
 
-class Outcome(NamedTuple):
-    parts_ns: Floats  # of each edge, by `PATH_PARTS`
-    weight_ns: Ints
-    time_ns: Ints
-    wall_ns: Ints  # of each window of each trace
+    def _scaling(self, edit: Edit, is_changed: Bools) -> Scaling:
+        graph, peers = self.graph, self.peers
+        scale, earlier_ns = np.ones(graph.totals_ns.shape), 0 * graph.origin
+        if edit.fix_ranks:
+            if self.rank_count == 1:
+                raise UsageError("--fix-rank needs other ranks, to take as the peers")
+            scale, earlier_ns = peers.fix(
+                self._traces_of(edit.fix_ranks, "--fix-rank") & is_changed
+            )
+        if edit.balance:
+            scale[:, Part.COMPUTE] *= peers.balance(scale[:, Part.COMPUTE])
+        scale[:, Part.COMPUTE] /= edit.compute_factor
+        scale[~is_changed[graph.window_trace]] = 1
+        return Scaling(scale, earlier_ns)
 
+    def _own_edges(self, paths: Sequence[Paths], scale: Floats) -> tuple[Floats, Bools]:
+        """For the ranks' own edges: the parts of the longest path so scaled, and which are cut."""
+        graph = self.graph
+        edge = np.concatenate([p.edge + at for p, at in zip(paths, graph.first_edge, strict=True)])
+        parts_ns = np.concatenate([p.parts_ns for p in paths]) * scale[graph.edge_window[edge]]
+        length_ns, longest_ns = parts_ns.sum(1), np.full(graph.own_count, -1.0)
+        np.maximum.at(longest_ns, edge, length_ns)
+        is_longest = length_ns == longest_ns[edge]
+        own_ns = np.zeros((graph.own_count, len(Part)))
+        own_ns[edge[is_longest]] = parts_ns[is_longest]
+        return own_ns, longest_ns < 0
 
-def _topological_order(source: Ints, target: Ints, time_ns: Ints) -> Ints:
-    """Each node's place. A cycle, which only a wrong match can make, opens at its earliest node."""
-    by_source = np.argsort(source, kind="stable")
-    begin = np.searchsorted(source[by_source], np.arange(len(time_ns) + 1)).tolist()
-    follower, unmet = (
-        target[by_source].tolist(),
-        np.bincount(target, minlength=len(time_ns)).tolist(),
-    )
-    place, count = [-1] * len(time_ns), 0
-    for seed in [0, *np.argsort(time_ns, kind="stable").tolist()]:
-        ready = [seed]
-        while ready:
-            if place[node := ready.pop()] >= 0:
-                continue
-            place[node], count = count, count + 1
-            for after in follower[begin[node] : begin[node + 1]]:
-                unmet[after] -= 1
-                if not unmet[after]:
-                    ready.append(after)
-    return np.array(place, np.int64)
+    def _transfer_scale(self, paths: Sequence[Paths], network: Floats) -> Floats:
+        """For each link. A transfer is as quick as its slowest member allows."""
+        job, slowest = self.job, np.zeros(len(self.job.trace))
+        wanted = np.concatenate([p.transfer_scale for p in paths]) / network[job.trace]
+        np.maximum.at(slowest, job.instance, wanted)
+        return slowest[job.instance[self.graph.links.row]]
 
+    def _judged_steps(self, edit: Edit) -> Bools:
+        """Where only some ranks are fixed, the steps of those that they are connected to."""
+        graph = self.graph
+        if edit.fix_ranks and edit == Edit(fix_ranks=edit.fix_ranks):
+            return graph.step_ns(np.isin(self.job.numbers, edit.fix_ranks)[graph.window_trace]) > 0
+        return np.ones(graph.step_count, bool)
 
-class JobGraph:
-    """Node 0 is the origin. Windows are numbered through all the traces, in their order.
-
-    A step is one iteration of one set of connected ranks, and is as long as on its slowest rank.
-    """
-
-    def __init__(self, job: Job, changed: Bools | None = None) -> None:
-        """`changed` marks the traces that take part as a what-if changed them."""
-        self.job = job
-        self.skeletons: list[Skeleton] = [r.skeleton for r in job.ranks if r.skeleton is not None]
-        self._lay_out()
-        self._join(np.zeros(len(job.ranks), bool) if changed is None else changed)
-        self.judged, self.step = self._steps()
-        self.step_count = int(self.step.max()) + 1
-        # 0 without markers, where each trace is one window.
-        self.iteration_count = self.step_count if job.ranks[0].times.iteration_count else 0
-
-    def _column(self, name: str) -> Ints:
-        return np.concatenate([getattr(own, name) for own in self.skeletons])
-
-    def _lay_out(self) -> None:
-        job, skeletons = self.job, self.skeletons
-        nodes, windows = (
-            np.array([len(getattr(s, name)) for s in skeletons]) for name in ("time_ns", "closing")
-        )
-        self.origin, self.first_window = 1 + np.cumsum(nodes) - nodes, np.cumsum(windows) - windows
-        self.window_trace = np.repeat(np.arange(len(windows)), windows)
-        self.closing = self._column("closing") + self.origin[self.window_trace]
-        self.opening = self.origin + [own.opening for own in skeletons]
-        self.recorded_wall_ns, self.iteration = self._column("wall_ns"), self._column("iteration")
-        self.totals_ns, self.amounts = self._column("totals_ns"), self._column("amounts")
-        zero, component = (
-            np.array([r.zero_ns for r in job.ranks]) - job.clocks.offset_ns,
-            job.clocks.component,
-        )
-        earliest = zero.copy()
-        np.minimum.at(earliest, component, zero)
-        self.start_ns = zero - earliest[component]
-        self._time_ns = np.append(0, self._column("time_ns") + np.repeat(self.start_ns, nodes))
-        self._window = np.append(0, self._column("window") + np.repeat(self.first_window, nodes))
-
-    def _join(self, changed: Bools) -> None:
-        job, time_ns = self.job, self._time_ns
-        nodes = np.concatenate([own.collective_nodes for own in self.skeletons], axis=1)
-        nodes = np.where(nodes >= 0, nodes + self.origin[job.trace], -1)
-        links, met_ns = join_ranks(job, nodes, time_ns)
-        chosen = [
-            own.changed if is_changed and own.changed else own.recorded
-            for own, is_changed in zip(self.skeletons, changed, strict=True)
+    def run(self, edit: Edit) -> Outcome:
+        graph, links = self.graph, self.graph.links
+        is_changed = self._traces_of(edit.on_ranks, "--on-rank") | (not edit.on_ranks)
+        key = replace(edit.within_rank, compute_factor=1)
+        paths = [
+            rank.edited.get(key, rank.recorded) if changed else rank.recorded
+            for rank, changed in zip(graph.skeletons, is_changed.tolist(), strict=True)
         ]
-        source, target, own_ns = map(np.concatenate, zip(*chosen, strict=True))
-        shift = np.repeat(self.origin, [len(own.source) for own in chosen])
-        edges = len(source), len(links.source), len(self.origin)
-        is_own, is_link, is_start = (np.repeat(np.arange(3), edges) == kind for kind in range(3))
-        source = np.concatenate([source + shift, links.source, 0 * self.origin])
-        target = np.concatenate([target + shift, links.target, self.origin])
-        parts_ns = np.zeros((len(source), len(PATH_PARTS)))
-        parts_ns[is_own, : len(Part)] = own_ns
-        parts_ns[is_link, TRANSFER], parts_ns[is_start, LATE_START] = (
-            links.transfer_ns,
-            self.start_ns,
-        )
-        residual, row, window = (np.zeros(len(source), np.int64) for _ in range(3))
-        residual[is_link], row[is_link] = links.residual_ns, links.row
-        window[~is_link], window[is_link] = (
-            self._window[target[~is_link]],
-            self._window[nodes[2, links.row]],
-        )
-        self.time_ns = np.append(time_ns, met_ns)
-        place = _topological_order(source, target, self.time_ns)
-        kept = np.flatnonzero(place[source] < place[target])
-        kept = kept[np.argsort(place[target[kept]], kind="stable")]
-        self.source, self.target, self.edge_window = source[kept], target[kept], window[kept]
-        self._parts_ns, self._residual_ns, self._row = parts_ns[kept], residual[kept], row[kept]
-        self._is_start = is_start[kept]
+        scale, earlier_ns = self._scaling(edit, is_changed)
+        own, linking = slice(graph.own_count), slice(graph.own_count, -len(graph.origin))
+        parts_ns = np.zeros((len(graph.edge_window), len(PATH_PARTS)))
+        parts_ns[own, : len(Part)], is_cut = self._own_edges(paths, scale)
+        network = np.where(is_changed, edit.network, 1)
+        parts_ns[linking, TRANSFER] = links.transfer_ns * self._transfer_scale(paths, network)
+        parts_ns[linking.stop :, LATE_START] = graph.start_ns - earlier_ns
+        weight_ns = np.rint(parts_ns.sum(1)).astype(np.int64)
+        weight_ns[linking] += links.residual_ns
+        weight_ns[np.flatnonzero(is_cut)] = NEVER
 
-    def _steps(self) -> tuple[Ints, Ints]:
-        """The windows that are complete on all connected traces, and the step of each."""
-        component = self.job.clocks.component
-        windows = np.concatenate(
-            [s.complete + at for s, at in zip(self.skeletons, self.first_window, strict=True)]
-        )
-        trace = self.window_trace[windows]
-        members = np.bincount(component)[component[trace]]
-        step, _ = factorize(component[trace], self.iteration[windows])
-        is_common = distinct_count(step, trace) == members
-        has_common = np.bincount(component[trace], is_common)[component[trace]] > 0
-        judged = is_common | ~has_common
-        return windows[judged], factorize(step[judged])[0]
-
-    def _times(self, weight_ns: Ints) -> Ints:
-        unreached = INT_MIN // 2
-        start = np.where(
-            np.bincount(self.target, minlength=len(self.time_ns)) > 0, unreached, self.time_ns
-        )
-        time = start.tolist()
-        for block in blocks(len(weight_ns)):
-            columns = (self.source[block], self.target[block], weight_ns[block])
-            for source, target, weight in zip(
-                *(column.tolist() for column in columns), strict=True
-            ):
-                if (reached := time[source] + weight) > time[target]:
-                    time[target] = reached
-        return np.array(time, np.int64)
-
-    def replay(self, edit: Edit) -> Outcome:
-        parts_ns = self._parts_ns.copy()
-        if edit.scale is not None:
-            parts_ns[:, : len(Part)] *= edit.scale[self.edge_window]
-        if edit.earlier_ns is not None:
-            trace = self.window_trace[self.edge_window[self._is_start]]
-            parts_ns[self._is_start, LATE_START] -= edit.earlier_ns[trace]
-        if len(self.job.trace):
-            parts_ns[:, TRANSFER] *= np.broadcast_to(edit.transfer_scale, len(self.job.trace))[
-                self._row
-            ]
-        weight_ns = np.rint(parts_ns.sum(1)).astype(np.int64) + self._residual_ns
-        time_ns = self._times(weight_ns)
-        gain = self.time_ns - time_ns
-        closes = gain[self.closing]
+        weight_ns, start_ns = weight_ns[graph.order], graph.time_ns.copy()
+        start_ns[graph.target] = NEVER
+        time_ns = earliest_times(graph.source, graph.target, weight_ns, start_ns)
+        gain = graph.time_ns - time_ns
+        closes = gain[graph.closing]
         opens = np.roll(closes, 1)
-        opens[self.first_window] = gain[self.opening]
+        opens[graph.first_window] = gain[graph.opening]
+        wall_ns, steps = (
+            np.maximum(graph.recorded_wall_ns - closes + opens, 0),
+            self._judged_steps(edit),
+        )
         return Outcome(
-            parts_ns, weight_ns, time_ns, np.maximum(self.recorded_wall_ns - closes + opens, 0)
+            recorded_ns=self.recorded_ns[steps],
+            predicted_ns=graph.step_ns(wall_ns)[steps],
+            start_ns=time_ns[graph.closing] - wall_ns,
+            wall_ns=wall_ns,
+            time_ns=time_ns,
+            weight_ns=weight_ns,
+            parts_ns=parts_ns,
         )
 
-    @cached_property
-    def unchanged(self) -> Outcome:
-        return self.replay(Edit())
+    def in_phase(self, outcome: Outcome, phase: int) -> Outcome | None:
+        """The outcome for the steps that have this phase on every rank, if there are any."""
+        is_alike = self.graph.step_ns(self.graph.column("phase") != phase) == 0
+        if not is_alike.any():
+            return None
+        return outcome._replace(
+            recorded_ns=outcome.recorded_ns[is_alike], predicted_ns=outcome.predicted_ns[is_alike]
+        )
 
-    def step_ns(self, wall_ns: Ints) -> Ints:
-        longest = np.zeros(self.step_count, np.int64)
-        np.maximum.at(longest, self.step, wall_ns[self.judged])
-        return longest
-
-    def steps_with(self, traces: Ints) -> Ints:
-        return np.unique(self.step[np.isin(self.window_trace[self.judged], traces)])
-
-    def _paths(self, outcome: Outcome) -> Iterator[tuple[int, float]]:
+    def _path_edges(self, outcome: Outcome) -> Iterator[tuple[int, float]]:
         """Back from the end of each step on its slowest rank: each edge, and its share in the step."""
-        _, weight_ns, time_ns, wall_ns = outcome
-        tight = np.flatnonzero(time_ns[self.source] + weight_ns == time_ns[self.target])
-        tight = tight[run_ends(self.target[tight])]
-        deciding = np.full(len(time_ns), -1)
-        deciding[self.target[tight]] = tight
-        for _, at in groups(self.step):
-            window = self.judged[at[wall_ns[self.judged[at]].argmax()]]
-            node = self.closing[window]
-            start = time_ns[node] - wall_ns[window]
+        graph, time_ns = self.graph, outcome.time_ns
+        deciding = outcome.deciding_edges(graph.source, graph.target)
+        for _, at in groups(graph.step):
+            window = graph.judged[at[outcome.wall_ns[graph.judged[at]].argmax()]]
+            node, start = graph.closing[window], outcome.start_ns[window]
             while time_ns[node] > start and (edge := int(deciding[node])) >= 0:
-                yield edge, min((time_ns[node] - start) / max(weight_ns[edge], 1), 1)
-                node = self.source[edge]
+                yield edge, min((time_ns[node] - start) / max(outcome.weight_ns[edge], 1), 1)
+                node = graph.source[edge]
 
     def path_ns(self, outcome: Outcome) -> Floats:
         """The steps' critical paths: a row for each window, and a column for each of `PATH_PARTS`."""
-        found = np.zeros((len(self.closing), len(PATH_PARTS)))
-        edge, share = np.array([*self._paths(outcome)]).reshape(-1, 2).T
-        edges = edge.astype(np.int64)
-        np.add.at(found, self.edge_window[edges], outcome.parts_ns[edges] * share[:, None])
-        return found
+        graph, path_ns = self.graph, np.zeros((len(self.graph.closing), len(PATH_PARTS)))
+        edge, share = np.array([*self._path_edges(outcome)]).reshape(-1, 2).T
+        edges = graph.order[edge.astype(np.int64)]
+        np.add.at(path_ns, graph.edge_window[edges], outcome.parts_ns[edges] * share[:, None])
+        return path_ns
+
+    def path(self, outcome: Outcome) -> tuple[tuple[CauseTime, ...], tuple[RankTime, ...]]:
+        graph, (numbers, rank) = self.graph, np.unique(self.job.numbers, return_inverse=True)
+        parts_ns = np.zeros((len(numbers), len(PATH_PARTS)))
+        np.add.at(parts_ns, rank[graph.window_trace], self.path_ns(outcome) / graph.step_count)
+        time_ns = parts_ns.sum(1)
+        on_path = np.argsort(-time_ns, kind="stable")[: np.count_nonzero(time_ns >= 1)]
+        return cause_times(PATH_PARTS, parts_ns.sum(0)), tuple(
+            RankTime(
+                rank=None if numbers[at] < 0 else int(numbers[at]),
+                time_ns=round(time_ns[at]),
+                share_pct=percent(time_ns[at], time_ns.sum()),
+                by_cause=cause_times(PATH_PARTS, parts_ns[at]),
+            )
+            for at in on_path.tolist()
+        )
+
+    def doubts(self) -> Iterator[str]:
+        return self.job.doubts()

@@ -1,17 +1,26 @@
-"""What it would take for ranks to run like their peers, as edits of the job's graph.
+"""What it would take for ranks to run like their peers, as a scaling of their time.
 
 A rank's peers are the connected ranks of its pipeline stage, or all of them if it is alone there.
 """
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tracegraph.core.base.arrays import Bools, Floats, Ints, factorize, groups
 from tracegraph.core.job.stages import find_stages
-from tracegraph.core.replay.job import Edit, JobGraph
+from tracegraph.core.replay.job_graph import JobGraph
 from tracegraph.core.replay.skeleton import Part
+
+# The columns of `Peers.figures` after the parts.
+EXPOSED_HOST, AMOUNTS = len(Part), slice(len(Part) + 1, None)
+
+
+class Scaling(NamedTuple):
+    scale: Floats  # a row for each window of each trace, a column for each `Part`
+    earlier_ns: Ints  # by how much each trace starts earlier
 
 
 def _ratio(wanted: Floats | Ints, own: Floats | Ints) -> Floats:
@@ -30,10 +39,8 @@ class Peers:
         """For each window: its parts, the host's time that the device waited for, and its amounts."""
         graph = self.graph
         exposed = np.zeros(len(graph.closing))
-        for rank, own, first in zip(
-            graph.job.ranks, graph.skeletons, graph.first_window, strict=True
-        ):
-            exposed[first + own.complete] = rank.exposed_host_ns
+        for rank, first in zip(graph.skeletons, graph.first_window, strict=True):
+            exposed[first + rank.complete] = rank.exposed_host_ns
         return np.column_stack([graph.totals_ns, exposed, graph.amounts])
 
     def _usual(self, values: Floats, key: Ints, is_left_out: Bools) -> Floats:
@@ -57,38 +64,40 @@ class Peers:
         first = factorize(self.role, graph.iteration[graph.first_window])[0]
         return figures, self._usual(graph.time_ns[graph.opening].astype(float), first, odd)
 
-    def like(self, usual: Floats, opening_ns: Floats, chosen: Bools) -> Edit:
+    def _like(self, usual: Floats, opening_ns: Floats, chosen: Bools) -> Scaling:
         """The chosen traces spend no more on any part than is usual, and start no later."""
         graph, own, size = self.graph, self.figures, len(Part)
         scale = np.minimum(_ratio(usual[:, :size], own[:, :size]), 1)
         # Extra host time may lie in just the stretch that the device waits for.
-        extra = np.minimum(*((own - usual)[:, column] for column in (Part.HOST, size))).clip(0)
-        scale[:, Part.HOST] = np.minimum(
-            scale[:, Part.HOST], _ratio(own[:, size] - extra, own[:, size])
-        )
+        excess, exposed = own - usual, own[:, EXPOSED_HOST]
+        extra = np.minimum(excess[:, Part.HOST], excess[:, EXPOSED_HOST]).clip(0)
+        scale[:, Part.HOST] = np.minimum(scale[:, Part.HOST], _ratio(exposed - extra, exposed))
         scale[~chosen[graph.window_trace]] = 1
         late_ns = np.maximum(graph.time_ns[graph.opening] - opening_ns, 0) * chosen
-        return Edit(scale=scale, earlier_ns=np.rint(late_ns).astype(np.int64))
+        return Scaling(scale, np.rint(late_ns).astype(np.int64))
 
     def is_whole_stage(self, chosen: Bools) -> bool:
         return not (np.isin(self.role, self.role[chosen]) & ~chosen).any()
 
-    def fix(self, chosen: Bools) -> Edit:
+    def fix(self, chosen: Bools) -> Scaling:
+        """The chosen traces run like their peers. If all are chosen, like the median one."""
+        if chosen.all():
+            return self._like(*self.usual(~chosen), chosen)
         if not self.is_whole_stage(chosen):
-            return self.like(*self.usual(chosen), chosen)
+            return self._like(*self.usual(chosen), chosen)
         # Stages differ in what they load and copy, so only the work of their layers is compared.
         usual, opening_ns = self.usual(chosen, across_stages=True)
         usual[:, [Part.MEMORY, Part.OTHER]] = self.figures[:, [Part.MEMORY, Part.OTHER]]
-        return self.like(usual, opening_ns, chosen)
+        return self._like(usual, opening_ns, chosen)
 
     def per_step(self, values: Floats) -> Floats:
         """From a row for each window to one for each trace: the median over its judged windows."""
         graph = self.graph
-        found = np.zeros((len(self.role), *values.shape[1:]))
+        medians = np.zeros((len(self.role), *values.shape[1:]))
         for trace, at in groups(graph.window_trace[graph.judged]):
             ordered = np.sort(values[graph.judged[at]], axis=0)
-            found[trace] = (ordered[(len(at) - 1) // 2] + ordered[len(at) // 2]) / 2
-        return found
+            medians[trace] = (ordered[(len(at) - 1) // 2] + ordered[len(at) // 2]) / 2
+        return medians
 
     def stages(self) -> Iterator[Ints]:
         """The traces of each stage, in order."""

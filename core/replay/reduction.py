@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints
+from tracegraph.core.base.arrays import Bools, Ints, join
 
 # So that the result stays linear, a node is kept too if more kept nodes than this lead to it...
 MAX_SOURCES = 12
@@ -79,3 +79,50 @@ def longest_paths(
     data = b"".join(path[2].to_bytes(width * _LANE_BYTES, "little") for path in paths)
     sums = np.frombuffer(data, "<i8").reshape(-1, width)[:, :-1]
     return np.column_stack([np.array([path[:2] for path in paths], np.int64).reshape(-1, 2), sums])
+
+
+class Reduction:
+    """A graph's kept nodes, and an edge for each pair of them that a path joins directly.
+
+    Each of `measures` lists the columns of `parts_ns` by whose sum a path can be the longest.
+    """
+
+    def __init__(
+        self,
+        source: Ints,
+        target: Ints,
+        is_kept: Bools,
+        parts_ns: Ints,
+        measures: Sequence[Sequence[int]],
+    ) -> None:
+        self._graph, self.is_kept = (source, target), is_kept
+        paths, count = self._paths(parts_ns, measures, np.ones(len(source), bool), True)
+        self.source, self.target = paths[:count, :2].T
+        self.recorded = self._by_edge(paths)
+
+    def edited(
+        self, parts_ns: Ints, measures: Sequence[Sequence[int]], is_present: Bools
+    ) -> tuple[Ints, Ints]:
+        """The longest paths under other weights: the edge of each, and its parts."""
+        return self._by_edge(self._paths(parts_ns, measures, is_present, False)[0])
+
+    def _paths(
+        self,
+        parts_ns: Ints,
+        measures: Sequence[Sequence[int]],
+        is_present: Bools,
+        may_keep_more: bool,
+    ) -> tuple[Ints, int]:
+        """The first measure's paths and their number, then those that differ by the others."""
+        source, target = (nodes[is_present] for nodes in self._graph)
+        source, target, own = without_chains(source, target, parts_ns[is_present], self.is_kept)
+        ends, kept = (source.tolist(), target.tolist()), self.is_kept
+        first = longest_paths(*ends, own, own[:, measures[0]].sum(1), kept, may_keep_more)
+        others = (longest_paths(*ends, own, own[:, m].sum(1), kept, False) for m in measures[1:])
+        differing = [paths[(paths != first).any(1)] for paths in others]
+        return np.concatenate([first, *differing]), len(first)
+
+    def _by_edge(self, paths: Ints) -> tuple[Ints, Ints]:
+        size = len(self.is_kept)
+        edge = join(self.source * size + self.target, paths[:, 0] * size + paths[:, 1])
+        return edge, paths[:, 2:].copy()

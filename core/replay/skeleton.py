@@ -1,6 +1,7 @@
 """One rank's dependency graph, reduced to the stretches between its communication."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -12,11 +13,13 @@ from tracegraph.core.base.intervals import union
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host_collectives import host_collectives
 from tracegraph.core.derived.selection import Scope
+from tracegraph.core.job.summary import RankSummary, summarise
 from tracegraph.core.model.server_steps import forward_passes
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.edit import Edit
 from tracegraph.core.replay.graph.structure import Edge
-from tracegraph.core.replay.rank import Change, Replay, row_scales
-from tracegraph.core.replay.reduction import longest_paths, without_chains
+from tracegraph.core.replay.rank import RankReplay
+from tracegraph.core.replay.reduction import Reduction
 from tracegraph.core.semantics.host import Purpose
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.semantics.serving import batch_of
@@ -33,39 +36,46 @@ class Part(IntEnum):
 
 
 # A fix can move the longest path from the host to the device or back, so all three are kept.
-_PATHS = (list(Part), [Part.COMPUTE, Part.MEMORY], [Part.DATA_LOADING, Part.HOST])
+_MEASURES = (list(Part), [Part.COMPUTE, Part.MEMORY], [Part.DATA_LOADING, Part.HOST])
 _WAITS = (Cause.SYNC, Cause.HOST_COMMUNICATION, Cause.PROFILER)
 
 
-class Stretches(NamedTuple):
-    """Edges between kept nodes."""
+class Paths(NamedTuple):
+    """The longest ways along a skeleton's edges. An edge has several, or none if it is cut."""
 
-    source: Ints
-    target: Ints
+    edge: Ints
     parts_ns: Ints  # a column for each `Part`
+    transfer_scale: Floats  # what is left of each collective's transfer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Skeleton:
-    """Node 0 is the trace's start. The collectives' own time is left out, for the job to put in."""
+class Skeleton(RankSummary):
+    """A summary with its graph. Node 0 is the trace's start.
+
+    The collectives' own time is left out, for the job to put in.
+    """
 
     time_ns: Ints
-    window: Ints  # of each node
-    recorded: Stretches
-    changed: Stretches | None  # under a what-if's change
-    transfer_scale: Floats | None  # what that change leaves of each collective's transfer
+    window: Ints  # of each node. The time of an edge lies in its target's window.
+    source: Ints
+    target: Ints
+    recorded: Paths
+    edited: Mapping[Edit, Paths]  # under the edits that it was made for
     collective_nodes: Ints  # 3 rows, for each instance: its start, when it blocks, its end; or -1
     opening: int  # the node that opens the first window
     closing: Ints  # the node that closes each window
     iteration: Ints  # each window's marker number, or -1
+    phase: Ints
     complete: Ints  # the windows to judge
     wall_ns: Ints
+    compute_ns: Ints
+    held_back_ns: int
     totals_ns: Ints  # a row for each window, and a column for each `Part`, on the path or not
     # A row for each window: the number of kernels or ops, and their inputs' elements.
     amounts: Floats
 
 
-def _collective_nodes(replay: Replay, rows: Ints) -> Ints:
+def _collective_nodes(replay: RankReplay, rows: Ints) -> Ints:
     graph, trace = replay.graph, replay.trace
     work = lookup(graph.work, rows)
     nodes = np.array(
@@ -76,9 +86,9 @@ def _collective_nodes(replay: Replay, rows: Ints) -> Ints:
     return nodes
 
 
-def _stretch_parts(replay: Replay, rows: Ints, nodes: Ints) -> Ints:
+def _stretch_parts(replay: RankReplay, rows: Ints, nodes: Ints) -> Ints:
     """The `Part` of each stretch of each edge, or -1 for the time of these collectives."""
-    trace, graph, stretches = replay.trace, replay.graph, replay.parts
+    trace, graph, stretches = replay.trace, replay.graph, replay.stretches
     cause, on_thread = replay.host_cause, replay.on_thread
     kind = take(trace.kind, stretches.row, Kind.NONE)
     is_op = on_thread & (cause == Cause.HOST_OP) & (not trace.devices)
@@ -99,7 +109,7 @@ def _stretch_parts(replay: Replay, rows: Ints, nodes: Ints) -> Ints:
     return part
 
 
-def _node_windows(replay: Replay) -> Ints:
+def _node_windows(replay: RankReplay) -> Ints:
     """Work counts for the iteration that owns it, and a thread's time for the marker it is in."""
     graph, model = replay.graph, replay.model
     last = len(model.end_ns) - 1
@@ -142,10 +152,10 @@ def _amounts(trace: Trace, position: Ints, size: int) -> Floats:
     return amounts
 
 
-class _Reducer:
+class _ClosedGraph:
     """The graph, with one more node for each window, that all which closes the window leads to."""
 
-    def __init__(self, replay: Replay, rows: Ints) -> None:
+    def __init__(self, replay: RankReplay, rows: Ints) -> None:
         self.replay, graph, model = replay, replay.graph, replay.model
         self.nodes = _collective_nodes(replay, rows)
         self.part = _stretch_parts(replay, rows, self.nodes)
@@ -154,78 +164,69 @@ class _Reducer:
         if not model.steps.is_marked:
             closer = np.setdiff1d(closer, graph.source)  # the rest lead to these
             window = 0 * closer
+        # A window closes no earlier than the one before it.
+        closer = np.concatenate([closer, [0], self.closing[:-1]])
+        window = np.append(window, np.arange(len(self.closing)))
         order = np.argsort(window, kind="stable")
         self.source = np.append(graph.source, closer[order])
         self.target = np.append(graph.target, self.closing[window[order]])
         last = model.last_nodes(graph.time_ns)
         self.time_ns = np.append(graph.time_ns, np.maximum.accumulate(graph.time_ns[last]))
         self.opening = int(graph.marker_start[0]) if len(graph.marker_start) else 0
+        self.window = np.append(_node_windows(replay), np.arange(len(last)))
+        # A job scales a rank's time step by step, so a path must not run through several.
+        crossing = self.source[self.window[self.source] != self.window[self.target]]
         self.is_kept = np.zeros(len(self.time_ns), bool)
-        for kept in (0, graph.marker_start, last, self.closing, self.nodes[self.nodes >= 0]):
+        collectives = self.nodes[self.nodes >= 0]
+        for kept in (0, graph.marker_start, last, self.closing, collectives, crossing):
             self.is_kept[kept] = True
+        self.recorded_ns = self.edge_parts(replay.stretches.end - replay.stretches.start)
 
-    def edge_parts(self, scale: Floats | int) -> Ints:
-        stretches, own = self.replay.parts, self.part >= 0
-        left = np.rint((stretches.end - stretches.start) * scale).astype(np.int64)
-        cell = stretches.edge[own] * len(Part) + self.part[own]
-        return sum_by(cell, left[own], len(self.source) * len(Part)).reshape(-1, len(Part))
+    def edge_parts(self, stretch_ns: Ints) -> Ints:
+        own = self.part >= 0
+        cell = self.replay.stretches.edge[own] * len(Part) + self.part[own]
+        return sum_by(cell, stretch_ns[own], len(self.source) * len(Part)).reshape(-1, len(Part))
 
-    def paths(self, parts_ns: Ints, edges: Ints, may_keep_more: bool) -> Ints:
-        *ends, own = without_chains(
-            self.source[edges], self.target[edges], parts_ns[edges], self.is_kept
+
+def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) -> Skeleton:
+    """`edits` maps each edit that the job may replay to what it comes to on this rank.
+
+    `is_scaled` says that the job will scale parts of the rank's time as well.
+    """
+    summary = summarise(scope.trace, scope.selection, all_phases=True)
+    replay, rows = RankReplay(scope), summary.instances.row
+    graph, size = _ClosedGraph(replay, rows), len(replay.model.end_ns)
+    reduction = Reduction(graph.source, graph.target, graph.is_kept, graph.recorded_ns, _MEASURES)
+    number, edited = np.cumsum(reduction.is_kept) - 1, {}
+    for key, edit in edits.items():
+        left_ns, is_cut = replay.edited(edit)
+        parts_ns, paths = graph.edge_parts(left_ns), reduction.recorded
+        if is_cut.any() or (parts_ns != graph.recorded_ns).any():
+            is_present = np.append(~is_cut, np.ones(len(parts_ns) - len(is_cut), bool))
+            paths = reduction.edited(parts_ns, _MEASURES[: None if is_scaled else 1], is_present)
+        transfer_scale = (
+            np.zeros(len(rows)) if edit.no_communication else edit.row_scales(scope.trace)[rows]
         )
-        source, target = (nodes.tolist() for nodes in ends)
-        found = [
-            longest_paths(
-                source, target, own, own[:, counted].sum(1), self.is_kept, may_keep_more and not at
-            )
-            for at, counted in enumerate(_PATHS)
-        ]
-        is_new = [(b != found[0]).any(1) for b in found[1:]]
-        return np.concatenate(
-            [found[0], *(b[new] for b, new in zip(found[1:], is_new, strict=True))]
-        )
-
-    def stretches(self, paths: Ints, number: Ints) -> Stretches:
-        """`number` is each kept node's place among those."""
-        (source, target), closing = number[paths[:, :2].T], number[self.closing]
-        in_turn = np.zeros((len(closing), len(Part)), np.int64)
-        return Stretches(
-            np.concatenate([source, [0], closing[:-1]]),
-            np.append(target, closing),
-            np.concatenate([paths[:, 2:], in_turn]),
-        )
-
-
-def skeleton(scope: Scope, rows: Ints, change: Change | None = None) -> Skeleton:
-    """`rows` are the collectives."""
-    replay = Replay(scope)
-    reducer, graph, size = _Reducer(replay, rows), replay.graph, len(replay.model.end_ns)
-    parts_ns, edges = reducer.edge_parts(1), np.arange(len(reducer.source))
-    recorded, changed, transfer_scale = reducer.paths(parts_ns, edges, True), None, None
-    number = np.cumsum(reducer.is_kept) - 1
-    if change is not None:
-        if change.no_host_syncs:
-            edges = np.setdiff1d(edges, np.flatnonzero(is_any(graph.kind, (Edge.SYNC, Edge.POLL))))
-        changed = reducer.stretches(
-            reducer.paths(reducer.edge_parts(replay.scales(change)), edges, False), number
-        )
-        transfer_scale = row_scales(scope.trace, change)[rows] * (not change.no_communication)
-    window = np.append(_node_windows(replay), np.arange(size))
+        edited[key] = Paths(*paths, transfer_scale)
     return Skeleton(
-        time_ns=reducer.time_ns[reducer.is_kept],
-        window=window[reducer.is_kept],
-        recorded=reducer.stretches(recorded, number),
-        changed=changed,
-        transfer_scale=transfer_scale,
-        collective_nodes=take(number, reducer.nodes),
-        opening=int(number[reducer.opening]),
-        closing=number[reducer.closing],
+        **vars(summary),
+        time_ns=graph.time_ns[reduction.is_kept],
+        window=graph.window[reduction.is_kept],
+        source=number[reduction.source],
+        target=number[reduction.target],
+        recorded=Paths(*reduction.recorded, np.ones(len(rows))),
+        edited=edited,
+        collective_nodes=take(number, graph.nodes),
+        opening=int(number[graph.opening]),
+        closing=number[graph.closing],
         iteration=scope.steps.index,
+        phase=scope.steps.phase,
         complete=scope.complete,
         wall_ns=replay.model.end_ns - replay.model.start_ns,
+        compute_ns=replay.window_compute_ns,
+        held_back_ns=replay.held_back_ns,
         totals_ns=np.column_stack(
-            [sum_by(window[reducer.target], part, size) for part in parts_ns.T]
+            [sum_by(graph.window[graph.target], part, size) for part in graph.recorded_ns.T]
         ),
         amounts=_amounts(scope.trace, scope.steps.position, size),
     )

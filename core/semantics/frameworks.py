@@ -45,6 +45,10 @@ FSDP_ROOT = "the root"
 # A kernel that updates many parameters at once.
 BATCHED_UPDATE = r"multi_tensor|^triton_|(?i:fused)"
 INDUCTOR_KERNEL = r"^triton_(poi|red|per|tem|for)_"
+# The ops that read a device's value on the host, by the cause that they stand for.
+SYNCING_OPS = {"sync_item": r"^aten::_local_scalar_dense$", "sync_nonzero": r"^aten::nonzero$"}
+COPY_OP = r"^aten::copy_$"
+DYNAMO_COMPILE = "compile_inner"
 # DataLoader's iterators, by whether they have worker processes.
 LOADER_WITH_WORKERS, LOADER_WITHOUT_WORKERS = (
     "_MultiProcessingDataLoaderIter",

@@ -112,6 +112,17 @@ def is_user_frame(name: str) -> bool:
     return match is not None and re.split(r"[/\\]|\.py$", match[1])[0] not in _FRAMEWORK
 
 
+def frame_parts(name: str) -> tuple[str, int, str]:
+    """The file, line and function of a frame of user code, such as "net.py(12): forward"."""
+    file, line, function = re.split(r"(?<=\.py)\((\d+)\): ", name, maxsplit=1)
+    return file, int(line), function
+
+
+def module_class(name: str) -> str:
+    """The class in a frame such as "nn.Module: Block_3"."""
+    return re.sub(r"_\d+$", "", name.removeprefix(MODULE_PREFIX))
+
+
 def repeated_blocks(paths: list[str]) -> list[str | None]:
     """For each module path, the outermost repeated module around it that has modules inside."""
     parents = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}

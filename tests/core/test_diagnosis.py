@@ -17,7 +17,7 @@ from tests.support import (
     public,
 )
 from tracegraph import analyze
-from tracegraph.core.diagnosis import savings
+from tracegraph.core.replay import excerpt
 
 V100 = H100 | {"name": "Tesla V100-SXM2-32GB", "computeMajor": 7, "numSms": 80}
 MI300X = H100 | {"name": "AMD Instinct MI300X", "numSms": 304}
@@ -234,7 +234,7 @@ def host_far_ahead():
     "built", [train(4000, steps=30), host_far_ahead()], ids=["loader", "ahead"]
 )
 def test_a_long_trace_is_replayed_in_a_few_typical_iterations(cli, tmp_path, monkeypatch, built):
-    monkeypatch.setattr(savings, "MAX_ROWS", 10)
+    monkeypatch.setattr(excerpt, "MAX_ROWS", 10)
     found = cli("analyze", built.write(tmp_path / "t.json"), "--json").trace["findings"][0]
     result = cli(*shlex.split(found["saving_command"])[1:], "--json").trace
     assert (result["iteration_count"], result["scenarios"][0]["saved_ns"]) == (

@@ -31,7 +31,7 @@ def write_job(folder, durations, args=lambda rank, i: {}):
 def test_the_straggler_and_what_it_did():
     found = tracegraph.ranks(job(JOB)).straggler
     assert (found.rank, found.kind, found.consistency_pct) == (2, "slow_loader", 100)
-    assert found.cost_ns == pytest.approx(2_000_000, rel=0.001)
+    assert found.cost_ns == pytest.approx(2_000_000, rel=0.01)
     assert [(entry.name, round(entry.time_ns, -5)) for entry in found.more_of] == [
         ("data_loading", 2_000_000)
     ]

@@ -8,8 +8,7 @@ from fixtures.job_simulator import FAULTS, simulate
 from tests.job_support import data_parallel, load_job
 from tests.support import FIXTURES, HEALTHY, JOB, SHARED, shared
 from tracegraph import TracegraphError, job_critical_path, job_what_if, ranks
-from tracegraph.core.replay import job as graph
-from tracegraph.core.replay import reduction
+from tracegraph.core.replay import job_graph, reduction
 
 PAIRS = FIXTURES / "recorded/jobs"
 
@@ -35,7 +34,11 @@ def test_the_cost_is_what_the_replay_saves(slow_third):
         ({"fix_rank": 2}, 6007),
         ({"fix_rank": 0}, 10_007),
         ({"fix_rank": [2, 3]}, 5007),
+        ({"fix_rank": [0, 1, 2, 3]}, 5007),
         ({"balance": True}, 6257),
+        ({"balance": True, "on_rank": 0}, 10_007),
+        ({"balance": True, "on_rank": 2}, 6257),
+        ({"fix_rank": [2, 3], "on_rank": 3}, 10_007),
         ({"network": 2}, 9507),
         ({"network": 0.5}, 11_007),
         ({"network": 2, "on_rank": 2}, 10_007),
@@ -222,7 +225,11 @@ def test_a_pattern_need_only_match_on_some_ranks(cli):
     ("arguments", "message"),
     [
         ([JOB, "--fix-rank", 9], "there is no rank 9"),
-        ([JOB, "--fix-rank", "0-3"], "needs other ranks"),
+        (
+            [JOB, "--fix", "absent"],
+            "Those that do are: data_loading, exposed_communication, loader",
+        ),
+        ([HEALTHY, "--fix", "data_loading"], "None here has one"),
         ([JOB, "--network", 0], "positive factor"),
         ([JOB, "--network", "nan"], "positive factor"),
         ([JOB, "--on-rank", 1], "give one too"),
@@ -264,4 +271,9 @@ def test_reduction_keeps_the_longest_paths(seed):
 
 def test_a_cycle_opens_at_its_earliest_node():
     source, target = np.array([0, 1, 2, 3]), np.array([1, 2, 3, 2])
-    assert graph._topological_order(source, target, np.array([0, 1, 2, 3])).tolist() == [0, 1, 2, 3]
+    assert job_graph._topological_order(source, target, np.array([0, 1, 2, 3])).tolist() == [
+        0,
+        1,
+        2,
+        3,
+    ]

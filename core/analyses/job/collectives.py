@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from tracegraph.core.base.symbols import Symbols, intern
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.job.instances import Collective
 from tracegraph.core.job.matching import Job, Matching
+from tracegraph.core.job.summary import RankSummary, summarise
+from tracegraph.core.job.traces import Loaded, Traces
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.collectives import Operation
 
@@ -152,6 +155,14 @@ def job_collectives(job: Job) -> Collectives:
     )
 
 
+def _summary(trace: Trace, in_job: bool, selection: Selection | None) -> RankSummary:
+    return summarise(trace, selection)
+
+
+def list_collectives(traces: Traces, selection: Selection | None) -> Collectives:
+    return job_collectives(Job(traces.map(partial(_summary, selection=selection))))
+
+
 def collectives(traces: Trace | Iterable[Trace], selection: Selection | None = None) -> Collectives:
     """For one rank or a whole job. The traces must be loaded with args="nccl"."""
-    return job_collectives(Job.of(traces, selection, with_graph=False))
+    return list_collectives(Loaded(traces), selection)

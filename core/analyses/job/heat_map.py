@@ -7,7 +7,6 @@ import numpy as np
 
 from tracegraph.core.analyses.iterations import Iteration
 from tracegraph.core.base.arrays import Ints, run_starts
-from tracegraph.core.diagnosis.analyze import Analysis
 
 MAX_ROWS, MAX_COLUMNS = 256, 128
 FIGURES = ("wall", "host", "compute", "exposed_communication", "idle")
@@ -40,19 +39,19 @@ def _value(step: Iteration, figure: str) -> int:
     return max((int(getattr(device, f"{figure}_ns")) for device in step.devices), default=-1)
 
 
-def heat_map(labels: Sequence[str], analyses: Sequence[Analysis]) -> HeatMap | None:
-    indexes = sorted({step.index for analysis in analyses for step in analysis.iterations})
+def heat_map(labels: Sequence[str], by_trace: Sequence[Sequence[Iteration]]) -> HeatMap | None:
+    indexes = sorted({step.index for steps in by_trace for step in steps})
     if not indexes:
         return None
     row_of, rows = _bins(labels, MAX_ROWS)
     column_of, columns = _bins(list(map(str, indexes)), MAX_COLUMNS)
     place = dict(zip(indexes, column_of.tolist(), strict=True))
     grids = np.full((len(rows), len(columns), len(FIGURES)), -1)
-    for row, analysis in zip(row_of.tolist(), analyses, strict=True):
-        for step in analysis.iterations:
+    for row, steps in zip(row_of.tolist(), by_trace, strict=True):
+        for step in steps:
             cell = grids[row, place[step.index]]
             np.maximum(cell, [_value(step, figure) for figure in FIGURES], out=cell)
-    found = {
+    figures_ns = {
         figure: grids[:, :, i].tolist()
         for i, figure in enumerate(FIGURES)
         if grids[:, :, i].max() > 0
@@ -62,5 +61,5 @@ def heat_map(labels: Sequence[str], analyses: Sequence[Analysis]) -> HeatMap | N
         columns=columns,
         row_of_trace=row_of.tolist(),
         first_iterations=np.array(indexes)[run_starts(column_of)].tolist(),
-        figures_ns=found,
+        figures_ns=figures_ns,
     )

@@ -119,13 +119,13 @@ def parallelism(job: Job, stage: Ints) -> tuple[Parallelism, ...]:
     by_kind = defaultdict(list)
     for _, at in groups(group[rows]):
         by_kind[_looks_like(job, rows[at], stage, is_early)].append(rows[at])
-    found = []
+    kinds = []
     for kind, members in by_kind.items():
         own = np.concatenate(members)
         sizes = {job.collectives[job.collective[each[0]]].group_size for each in members}
         exposed = job.per_step_ns(own, job.exposed_ns)[np.unique(job.trace[own])]
         has_groups = kind != "unknown" and None not in sizes
-        found.append(
+        kinds.append(
             Parallelism(
                 kind=kind,
                 group_count=len(members) if has_groups else None,
@@ -133,4 +133,4 @@ def parallelism(job: Job, stage: Ints) -> tuple[Parallelism, ...]:
                 exposed_communication_ns=int(exposed.mean()),
             )
         )
-    return tuple(sorted(found, key=lambda entry: -entry.exposed_communication_ns))
+    return tuple(sorted(kinds, key=lambda entry: -entry.exposed_communication_ns))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from tracegraph.core.analyses.job.parallelism import (
     pipeline,
 )
 from tracegraph.core.analyses.job.straggler import ONLY_ONE_RANK, Straggler, find_straggler
-from tracegraph.core.derived.selection import Selection
+from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.job.matching import Job, Matching
-from tracegraph.core.job.summary import RankTimes
+from tracegraph.core.job.summary import RankSummary, RankTimes, summarise
+from tracegraph.core.job.traces import Loaded, Traces
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.replay.job import JobGraph
-from tracegraph.core.replay.peers import Peers
+from tracegraph.core.replay.job import JobReplay
+from tracegraph.core.replay.skeleton import skeleton
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,8 @@ class Ranks:
     ranks: tuple[RankRow, ...]
 
 
-def job_ranks(job: Job) -> Ranks:
+def job_ranks(job: Job, replay: JobReplay | None) -> Ranks:
+    """A trace by itself holds nobody up, and needs no replay."""
     judged, size = job.judged, len(job.ranks)
     count = (np.bincount(job.trace[judged], minlength=size) // job.step_counts).tolist()
     total, waiting = (
@@ -66,8 +69,8 @@ def job_ranks(job: Job) -> Ranks:
         )
         for i, rank in enumerate(job.ranks)
     ]
-    peers = Peers(JobGraph(job)) if size > 1 else None
-    straggler, imbalance, reason = find_straggler(peers) if peers else ONLY_ONE_RANK
+    peers = replay.peers if replay else None
+    straggler, imbalance, reason = find_straggler(replay) if replay else ONLY_ONE_RANK
     return Ranks(
         world_size=job.world_size,
         missing_ranks=job.missing_ranks,
@@ -81,6 +84,15 @@ def job_ranks(job: Job) -> Ranks:
     )
 
 
+def _summary(trace: Trace, in_job: bool, selection: Selection | None) -> RankSummary:
+    return skeleton(Scope.of(trace, selection), {}) if in_job else summarise(trace, selection)
+
+
+def compare_ranks(traces: Traces, selection: Selection | None) -> Ranks:
+    job = Job(traces.map(partial(_summary, selection=selection)))
+    return job_ranks(job, JobReplay(job) if len(job.ranks) > 1 else None)
+
+
 def ranks(traces: Trace | Iterable[Trace], selection: Selection | None = None) -> Ranks:
     """Compare a job's ranks. The traces must be loaded with args="nccl"."""
-    return job_ranks(Job.of(traces, selection))
+    return compare_ranks(Loaded(traces), selection)

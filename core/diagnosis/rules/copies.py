@@ -1,31 +1,37 @@
 """Copies that hold the step up."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tracegraph.core.analyses.kernels import kernel_rows
-from tracegraph.core.base.arrays import Ints
-from tracegraph.core.diagnosis.evidence import Cost, Evidence, kernel_facts
-from tracegraph.core.diagnosis.rule import Claim, rule
-from tracegraph.core.replay.rank import Change
+from tracegraph.core.base.arrays import Bools, Ints
+from tracegraph.core.diagnosis.claim import Claim, Cost
+from tracegraph.core.diagnosis.evidence import Evidence, kernel_facts
+from tracegraph.core.diagnosis.rule import rule
+from tracegraph.core.model.trace import Trace
+from tracegraph.core.replay.edit import Edit, Speedup
+from tracegraph.core.semantics.copies import Direction
+from tracegraph.core.semantics.frameworks import COPY_OP
 from tracegraph.core.semantics.roles import Kind
 
 
 def _claim(evidence: Evidence, work: Ints, cost: Cost, message: str, remedy: str) -> Claim:
-    rows = kernel_rows(evidence.scope, work)
-    pattern = evidence.pattern(rows[:10])
+    kernels = kernel_rows(evidence.scope, work)
+    pattern = evidence.pattern(kernels[:10])
     return Claim(
         cost=cost,
         message=message,
-        facts=kernel_facts(rows),
         remedy=remedy,
+        rows=work,
+        edit=Edit(speedups=(Speedup(pattern),)),
+        facts=kernel_facts(kernels),
         command=["kernels", "--match", pattern],
-        fix=Change(speedups=((pattern, math.inf),)),
     )
 
 
+# Copies within the device are part of most models, so only a large share is a fault.
 @rule(threshold=0.20)
 def exposed_memory(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if evidence.device is None:
@@ -35,19 +41,32 @@ def exposed_memory(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     cost = evidence.cost(np.maximum(evidence.split("exposed_memory_ns") - pageable_ns, 0))
     copies = work[(trace.kind[work] == Kind.MEMORY) & ~trace.pageable[work]]
     if cost.total_ns >= least_ns and copies.size:
-        message = f"Copies and memsets run {cost} with no kernel beside them."
+        message = "Copies and memsets run {cost} with no kernel beside them."
         remedy = "Copy less, or start the copies earlier so that they overlap with compute."
         yield _claim(evidence, copies, cost, message, remedy)
 
 
+def is_tensor_upload(trace: Trace, copies: Ints) -> Bools:
+    """Which of these copies take a PyTorch tensor from the host to the device."""
+    op = trace.op[copies]
+    is_upload: Bools = (trace.copy_direction[copies] == Direction.HtoD) & (op >= 0)
+    return is_upload & trace.named(COPY_OP, op)
+
+
+# The fix is one argument, so the least saving that is worth naming will do.
 @rule(threshold=0.02)
 def pageable_copy(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
-    copies = evidence.work[evidence.trace.pageable[evidence.work]]
+    trace = evidence.trace
+    copies = evidence.work[trace.pageable[evidence.work]]
     cost = evidence.cost(evidence.busy_ns(copies))
-    if cost.total_ns >= least_ns:
-        remedy = "Pin the host memory, and copy asynchronously on a stream of its own."
-        if evidence.setting.tunes_pytorch:
-            remedy = "Pin the host memory (pin_memory=True) and copy with non_blocking=True."
-        yield _claim(
-            evidence, copies, cost, f"Copies through pageable host memory take {cost}.", remedy
-        )
+    if cost.total_ns < least_ns:
+        return
+    remedy = "Pin the host memory, and copy asynchronously on a stream of its own."
+    if evidence.setting.tunes_pytorch:
+        remedy = "Pin the host memory (pin_memory=True) and copy with non_blocking=True."
+    claim = _claim(
+        evidence, copies, cost, "Copies through pageable host memory take {cost}.", remedy
+    )
+    time_ns = trace.duration_ns[copies]
+    are_uploads = 2 * time_ns[is_tensor_upload(trace, copies)].sum() > time_ns.sum()
+    yield replace(claim, cause="blocking_to" if are_uploads else None)

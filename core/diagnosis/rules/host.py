@@ -4,20 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, median, sum_by, take
+from tracegraph.core.base.arrays import Ints, distinct, median, sum_by, take
 from tracegraph.core.base.results import time_by_name
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.gaps import DeviceGaps, enclosing_frame
 from tracegraph.core.derived.profiler_cost import profiler_cost
-from tracegraph.core.diagnosis.evidence import Evidence, top_names
-from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.claim import THE_HOST, Claim
+from tracegraph.core.diagnosis.evidence import Evidence
+from tracegraph.core.diagnosis.rule import rule
+from tracegraph.core.diagnosis.rules.copies import is_tensor_upload
+from tracegraph.core.diagnosis.rules.waits import WAIT_SHARE
 from tracegraph.core.diagnosis.setting import Setting
 from tracegraph.core.model.clocks import USUAL_LATENCY_NS
-from tracegraph.core.replay.rank import Change
+from tracegraph.core.replay.edit import Edit
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
-from tracegraph.core.semantics.frameworks import TENSORFLOW, XLA
+from tracegraph.core.semantics.frameworks import SYNCING_OPS, TENSORFLOW, XLA
 from tracegraph.core.semantics.host import FRAMEWORK_WAIT
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Role
@@ -26,7 +29,10 @@ from tracegraph.core.semantics.roles import Role
 SHORT_GAP_NS = 1_000_000
 HOST_WORK = (Cause.HOST_OP, Cause.PYTHON, Cause.LAUNCH_OVERHEAD)
 _MEASURED = " The profiler's own cost, which was measured, is not counted."
-THE_HOST = frozenset({"(the host)"})
+# An eager step always idles a little between kernels, and the profiler adds to that.
+HOST_SHARE = 0.15
+# A graph saves a few microseconds a launch, which fewer launches a step do not make worth it.
+MANY_LAUNCHES = 20
 
 
 def _gaps_are_short(evidence: Evidence) -> bool:
@@ -64,31 +70,37 @@ def _launch_remedy(setting: Setting) -> str:
 
 def _less_the_profiler(evidence: Evidence, idle_ns: Ints) -> Ints:
     """What is left of the host's share in each window once the profiler's measured cost is off."""
-    found = profiler_cost(evidence.scope)
-    return (idle_ns - max(found.profiled_ns - found.unprofiled_ns, 0)).clip(0) if found else idle_ns
+    cost = profiler_cost(evidence.scope)
+    return (idle_ns - max(cost.profiled_ns - cost.unprofiled_ns, 0)).clip(0) if cost else idle_ns
 
 
-@rule(threshold=0.15)
+@rule(threshold=HOST_SHARE)
 def launch_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     cost = evidence.cost(_less_the_profiler(evidence, evidence.idle.per_window(*HOST_WORK)))
     if evidence.device is None or cost.total_ns < least_ns or not _gaps_are_short(evidence):
         return
-    measured = profiler_cost(evidence.scope)
-    typical = format_ns(median(evidence.trace.duration_ns[evidence.work]))
+    measured, setting, work = profiler_cost(evidence.scope), evidence.setting, evidence.work
+    could_be_a_graph = setting.has_graphs and not setting.uses_graphs and cost.iterations is None
+    launches_many = len(work) >= MANY_LAUNCHES * len(evidence.windows)
     yield Claim(
         cost=cost,
         message=(
-            f"The device is idle {cost} because the host cannot launch its kernels (median "
-            f"{typical}) fast enough.{_MEASURED if measured else ''}"
+            "The device is idle {cost} because the host cannot launch its kernels (median "
+            "{typical}) fast enough.{note}"
         ),
-        facts=[
-            f"{plural(len(evidence.work), 'kernel')} and copies",
-            *top_names(cost, evidence.idle.by_name(*HOST_WORK)),
-        ],
-        remedy=_launch_remedy(evidence.setting),
+        terms={
+            "typical": format_ns(median(evidence.trace.duration_ns[work])),
+            "note": _MEASURED if measured else "",
+        },
+        remedy=_launch_remedy(setting),
+        cause="eager_launches" if could_be_a_graph and launches_many else None,
+        rows=work,
+        row_ns=np.ones_like(work),  # a launch costs the same whatever its kernel takes
+        facts=[f"{plural(len(work), 'kernel')} and copies"],
+        largest=evidence.idle.by_name(*HOST_WORK),
         command=["launches"],
         # The replay would also take away the profiler's share.
-        fix=None if measured and measured.slowdown_pct > 0 else Change(no_host_overhead=True),
+        edit=None if measured and measured.slowdown_pct > 0 else Edit(no_host_overhead=True),
         blames=THE_HOST,
     )
 
@@ -101,7 +113,7 @@ def _at_the_edges(evidence: Evidence, by_gap: Ints) -> bool:
     return not evidence.scope.iteration_count and 2 * by_gap[is_edge].sum() > by_gap.sum()
 
 
-@rule(threshold=0.15)
+@rule(threshold=HOST_SHARE)
 def host_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     idle, trace, setting = evidence.idle, evidence.trace, evidence.setting
     cost = evidence.cost(idle.per_window(*HOST_WORK))
@@ -115,11 +127,11 @@ def host_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         "Move that code out of the step: into the background, onto the device, or behind work "
         "that is already queued."
     )
-    fix: Change | None = Change(no_host_overhead=True)
+    edit: Edit | None = Edit(no_host_overhead=True)
     if frame := enclosing_frame(trace, pieces):
         doing = f"the host works, mostly in {shorten(frame, 90)}"
     elif 2 * blank_ns >= pieces.duration.sum():
-        doing, fix = "the host does something that the trace does not show", None
+        doing, edit = "the host does something that the trace does not show", None
         remedy = "Record what the host does between ops, to see which code it is."
         if names and FRAMEWORK_WAIT.search(names[0].name):
             doing = f"the host waits in {shorten(names[0].name, 60)}, for no recorded work"
@@ -140,18 +152,21 @@ def host_bound(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
                 "See what these ops do on the host. On its first call an op may tune or compile "
                 "itself, so record a later step too."
             )
-    message = f"The device is idle {cost} while {doing}."
+    message = "The device is idle {cost} while {doing}."
     if _at_the_edges(evidence, by_gap):
-        fix = None
+        edit = None
         message += " Most of that is before its first work or after its last."
         remedy = "If that is set-up or clean-up, record only the steady state, and mark its steps."
     yield Claim(
         cost=cost,
         message=message,
-        facts=top_names(cost, names),
+        terms={"doing": doing},
         remedy=remedy,
+        rows=pieces.row[pieces.row >= 0],
+        row_ns=pieces.duration[pieces.row >= 0],
+        largest=names,
         command=["idle"],
-        fix=fix,
+        edit=edit,
         blames=THE_HOST,
     )
 
@@ -185,7 +200,18 @@ def _sync_remedy(setting: Setting, call: int) -> str:
     return f"Keep values on the device, and read them{reads} or synchronise only every few steps."
 
 
-@rule(threshold=0.05)
+def _sync_cause(evidence: Evidence, calls: Ints, lost_ns: Ints) -> str | None:
+    """The kind of op whose blocking calls lose most of the time, if it is a known one."""
+    trace, work = evidence.trace, evidence.work
+    ops = {name: trace.select(pattern, Role.OP) for name, pattern in SYNCING_OPS.items()}
+    ops["blocking_to"] = trace.op[work[is_tensor_upload(trace, work)]]
+    for name, rows in ops.items():
+        if rows.size and 2 * lost_ns[trace.lie_in(calls, distinct(rows))].sum() > lost_ns.sum():
+            return name
+    return None
+
+
+@rule(threshold=WAIT_SHARE)
 def sync_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     """The host waits until the device runs dry, so the device then waits for the host."""
     if evidence.device is None:
@@ -208,22 +234,25 @@ def sync_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     cost = evidence.cost(evidence.in_gaps(lost))
     if cost.total_ns < least_ns:
         return
-    calls = np.union1d(calls[lost[gap] > 0], idle.pieces((synced > 0) & (lost > 0), Cause.SYNC).row)
+    pieces, stalled = idle.pieces((synced > 0) & (lost > 0), Cause.SYNC), lost[gap] > 0
+    calls = np.append(calls[stalled], pieces.row)
+    lost_ns = np.append(np.minimum(waited, lost[gap])[stalled], pieces.duration)
     from tracegraph.core.analyses.launches import blocking_rows
 
-    rows = blocking_rows(trace, calls)
+    rows = blocking_rows(trace, distinct(calls))
     yield Claim(
         cost=cost,
-        message=(
-            f"The device runs dry for {cost} at blocking calls, mostly "
-            f"{rows[0].op or rows[0].name}."
-        ),
+        message="The device runs dry for {cost} at blocking calls, mostly {name}.",
+        terms={"name": rows[0].op or rows[0].name},
+        cause=_sync_cause(evidence, calls, lost_ns),
+        rows=calls,
+        row_ns=lost_ns,
         facts=[
             f"{row.count} x {row.name} from {row.op or 'no op'} at {row.source or 'an unknown line'}"
             for row in rows[:3]
         ],
         remedy=_sync_remedy(evidence.setting, int(calls[trace.duration_ns[calls].argmax()])),
         command=["launches"],
-        fix=Change(no_host_syncs=True),
+        edit=Edit(no_host_syncs=True),
         blames=THE_HOST,
     )

@@ -1,32 +1,35 @@
 """The device itself: slow kernels, and queued work that does not run."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tracegraph.core.analyses.kernels import KernelRow
 from tracegraph.core.analyses.roofline.shortfall import largest_shortfall
-from tracegraph.core.base.arrays import Ints, percent
+from tracegraph.core.base.arrays import Ints, no_rows, percent
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
-from tracegraph.core.diagnosis.evidence import Cost, Evidence, kernel_facts
-from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.claim import Claim
+from tracegraph.core.diagnosis.evidence import Evidence, kernel_facts
+from tracegraph.core.diagnosis.rule import rule
 from tracegraph.core.diagnosis.setting import Setting
 from tracegraph.core.model.clocks import MAX_LATENCY_NS
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.replay.rank import Change
+from tracegraph.core.replay.edit import Edit, Speedup
 from tracegraph.core.semantics.kernels import FUSABLE_FAMILIES, FUSED_KERNEL, LAYOUT_KERNEL
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.precision import is_matrix_vector
 
 # What a tuned, fused or tensor-core kernel is taken to gain, for the replay.
-ASSUMED_SPEEDUP = 2
+ASSUMED_SPEEDUP, TWICE_AS_FAST = 2, "these kernels run twice as fast"
 # Fusion needs this share of the time to be in kernels that have another to be fused with.
 PAIRED_SHARE = 0.3
 # Changes of layout get a remedy of their own from this share of that time.
 LAYOUT_SHARE = 0.2
 
 
+# The trace gives no cause for it, so only a share that no launch latency explains is named.
 @rule(threshold=0.10)
 def device_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     by_gap = evidence.idle.by_gap(Cause.KERNEL_GAP)
@@ -36,7 +39,7 @@ def device_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         yield Claim(
             cost=cost,
             message=(
-                f"The device shows no work for {cost} although work is queued. The trace does not "
+                "The device shows no work for {cost} although work is queued. The trace does not "
                 "say why."
             ),
             facts=[
@@ -51,18 +54,19 @@ def device_stall(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         )
 
 
-def _faster(
-    evidence: Evidence, rows: Sequence[KernelRow], cost: Cost, message: str, remedy: str
-) -> Claim:
-    pattern = evidence.pattern(rows)
+def _faster(evidence: Evidence, kernels: Sequence[KernelRow], message: str, remedy: str) -> Claim:
+    pattern, work = evidence.pattern(kernels), evidence.work_named(kernels)
     return Claim(
-        cost=cost,
+        cost=evidence.cost(evidence.busy_ns(work)),
         message=message,
-        facts=kernel_facts(rows),
+        terms={"name": shorten(kernels[0].name, 70)},
         remedy=remedy,
+        rows=work,
+        edit=Edit(speedups=(Speedup(pattern, ASSUMED_SPEEDUP),)),
+        assumption=TWICE_AS_FAST,
+        facts=kernel_facts(kernels),
         command=["kernels", "--match", pattern],
-        fix=Change(speedups=((pattern, ASSUMED_SPEEDUP),)),
-        blames=frozenset(row.name for row in rows),
+        blames=frozenset(kernel.name for kernel in kernels),
     )
 
 
@@ -75,18 +79,20 @@ def _tensor_core_remedy(setting: Setting) -> str:
     return f"Use autocast with {types}{tf32}. Keep sizes multiples of 8."
 
 
+# Twice the speed then saves 5% of a step.
 @rule(threshold=0.10)
 def no_tensor_cores(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     rows = [r for r in evidence.kernels if r.tensor_cores is False and not is_matrix_vector(r.name)]
-    if (
-        sum(row.total_ns for row in rows) >= least_ns
-        and (evidence.setting.nvidia_generation or 7) >= 7
-    ):
-        cost = evidence.cost(evidence.busy_ns(evidence.work_named(rows)))
-        message = f"Matrix kernels that use no tensor cores take {cost}."
-        yield _faster(evidence, rows, cost, message, _tensor_core_remedy(evidence.setting))
+    setting, plain_ns = evidence.setting, sum(row.total_ns for row in rows)
+    if plain_ns >= least_ns and (setting.nvidia_generation or 7) >= 7:
+        message = "Matrix kernels that use no tensor cores take {cost}."
+        claim = _faster(evidence, rows, message, _tensor_core_remedy(setting))
+        # A few fp32 ops in a 16-bit model are no sign that autocast is off.
+        is_fp32 = plain_ns > sum(row.total_ns for row in evidence.kernels if row.tensor_cores)
+        yield replace(claim, cause="no_autocast" if is_fp32 and setting.tunes_pytorch else None)
 
 
+# Some kernel always leads, so it must hold much of the step to stand out.
 @rule(threshold=0.40)
 def dominant_kernel(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     rows = [row for row in evidence.kernels if row.kind == "compute"]
@@ -98,15 +104,8 @@ def dominant_kernel(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         or rows[0].total_ns < least_ns
     ):
         return
-    cost = evidence.cost(evidence.busy_ns(evidence.work_named(rows[:1])))
-    message = f"One kernel takes {cost}: {shorten(rows[0].name, 70)}"
-    yield _faster(
-        evidence,
-        rows[:1],
-        cost,
-        message,
-        "Tune or replace this kernel first: no other can win as much.",
-    )
+    remedy = "Tune or replace this kernel first: no other can win as much."
+    yield _faster(evidence, rows[:1], "One kernel takes {cost}: {name}", remedy)
 
 
 def _could_be_fused(trace: Trace, work: Ints) -> bool:
@@ -118,6 +117,7 @@ def _could_be_fused(trace: Trace, work: Ints) -> bool:
     return bool(paired_ns >= PAIRED_SHARE * time.sum() and 2 * compiled_ns <= time.sum())
 
 
+# A sound eager model has many such kernels too.
 @rule(threshold=0.35)
 def unfused_kernels(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     rows = [
@@ -141,44 +141,47 @@ def unfused_kernels(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     time = evidence.trace.duration_ns[work]
     if time[evidence.trace.named(LAYOUT_KERNEL, work)].sum() >= LAYOUT_SHARE * time.sum():
         remedy += " Many change the layout for convolutions, so keep tensors channels-last."
+    families = sorted({row.family or "" for row in rows})
     yield Claim(
         cost=cost,
-        message=f"Elementwise and copy kernels take {cost}, which is {share:.0f}% of device work.",
-        facts=kernel_facts(rows),
+        message="Elementwise and copy kernels take {cost}, which is {share:.0f}% of device work.",
+        terms={"share": share},
         remedy=remedy,
+        rows=work,
+        edit=Edit(speedups=tuple(Speedup(family, ASSUMED_SPEEDUP) for family in families)),
+        assumption=TWICE_AS_FAST,
+        facts=kernel_facts(rows),
         command=["kernels", "--sequences"],
-        fix=Change(
-            speedups=tuple(
-                (family, ASSUMED_SPEEDUP) for family in sorted({row.family or "" for row in rows})
-            )
-        ),
     )
 
 
+# No kernel reaches its roof, so the cost is a generous one and must be large.
 @rule(threshold=0.10)
 def below_roofline(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     # No op can be worth more than all the compute, and the model is not free.
     if evidence.trace.duration_ns[evidence.work].sum() < least_ns:
         return
-    found = largest_shortfall(evidence.scope, evidence.work)
-    if found is None or found.recoverable_ns < least_ns:
+    op = largest_shortfall(evidence.scope, evidence.work)
+    if op is None or op.recoverable_ns < least_ns:
         return
-    steps = len(evidence.windows) if evidence.scope.iteration_count else 0
-    cost = Cost(total_ns=found.recoverable_ns, judged_ns=evidence.judged_ns, step_count=steps)
-    rows = [row for row in evidence.kernels if row.name == found.kernel]
+    rows = [row for row in evidence.kernels if row.name == op.kernel]
+    edit, remedy = None, "Check its layout, alignment and precision"
     # The op's other kernels and this kernel's other calls must both be few, for it to stand for the op.
-    is_its_kernel = rows and 0.8 * found.time_ns <= rows[0].total_ns <= 1.25 * found.time_ns
-    speedup = round(100 / max(found.attainable_pct, 1), 1)
+    if rows and 0.8 * op.time_ns <= rows[0].total_ns <= 1.25 * op.time_ns:
+        factor = round(100 / max(op.attainable_pct, 1), 1)
+        edit = Edit(speedups=(Speedup(evidence.pattern(rows), factor),))
     yield Claim(
-        cost=cost,
+        cost=evidence.steady_cost(op.recoverable_ns),
         message=(
-            f"{found.name} reaches {found.attainable_pct:.2g}% of its {found.bound} roof; at the "
-            f"roof it would take {cost} less."
+            "{op.name} reaches {op.attainable_pct:.2g}% of its {op.bound} roof; at the roof it "
+            "would take {cost} less."
         ),
-        facts=[f"{format_ns(found.time_ns)} in {found.count} x {found.name} on {found.shape}"],
-        remedy="Check its layout, alignment and precision"
-        + (", or fuse it with its neighbours." if found.bound == "memory" else "."),
+        terms={"op": op},
+        remedy=remedy + (", or fuse it with its neighbours." if op.bound == "memory" else "."),
+        rows=evidence.work_named(rows) if edit else no_rows(),
+        edit=edit,
+        assumption="its kernel reaches the roof",
+        facts=[f"{format_ns(op.time_ns)} in {op.count} x {op.name} on {op.shape}"],
         command=["roofline"],
-        fix=Change(speedups=((evidence.pattern(rows), speedup),)) if is_its_kernel else None,
         blames=frozenset(row.name for row in rows),
     )

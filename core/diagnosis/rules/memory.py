@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tracegraph.core.base.units import format_bytes, plural
-from tracegraph.core.diagnosis.evidence import Cost, Evidence
-from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.claim import Claim
+from tracegraph.core.diagnosis.evidence import Evidence
+from tracegraph.core.diagnosis.rule import cause, rule
 from tracegraph.core.semantics.roles import Role
 from tracegraph.core.semantics.tensors import OUT_OF_MEMORY
 
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
 
 
 def failure_message(allocator: str, failures: Sequence["Failure"]) -> str:
-    """Of the last one, since a program that catches a failure goes on."""
+    """A sentence on the last failure, since a program that catches a failure goes on."""
     last = failures[-1]
     place = f" in {where}" if (where := last.owner or last.op) else ""
-    count = f", the last of {len(failures):,} failures" * (len(failures) > 1)
-    went_on = " The program went on allocating." * bool(last.later_allocation_count)
+    count = f", the last of {len(failures):,} failures" if len(failures) > 1 else ""
+    went_on = " The program went on allocating." if last.later_allocation_count else ""
     return (
         f"A request for {format_bytes(last.requested_bytes)} failed on {allocator}{place}{count}. "
         f"{last.explanation}{went_on}"
@@ -31,7 +32,7 @@ def failure_facts(failure: "Failure") -> list[str]:
     return [f"verdict: {failure.verdict}", *known]
 
 
-@rule(threshold=0)
+@cause(threshold=0)
 def out_of_memory(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     """It costs no time, but comes first: the job may have died of it."""
     if OUT_OF_MEMORY not in evidence.trace.names:
@@ -42,8 +43,9 @@ def out_of_memory(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     for ledger in ledgers(evidence.trace, evidence.scope.selection.device):
         if failures := find_failures(ledger, evidence.scope):
             yield Claim(
-                cost=Cost(total_ns=0, judged_ns=evidence.judged_ns, step_count=0),
-                message=failure_message(ledger.allocator, failures),
+                cost=evidence.steady_cost(0),
+                message="{failure}",
+                terms={"failure": failure_message(ledger.allocator, failures)},
                 facts=failure_facts(failures[-1]),
                 remedy=failures[-1].remedy,
                 command=["memory"],
@@ -65,11 +67,9 @@ def memory_leak(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
                 "list without .detach()."
             )
         yield Claim(
-            cost=Cost(total_ns=0, judged_ns=evidence.judged_ns, step_count=0),
-            message=(
-                f"Memory on {growth.allocator} grows by {format_bytes(growth.per_iteration_bytes)} "
-                "every iteration."
-            ),
+            cost=evidence.steady_cost(0),
+            message="Memory on {allocator} grows by {size} every iteration.",
+            terms={"allocator": growth.allocator, "size": format_bytes(growth.per_iteration_bytes)},
             facts=[f"over {plural(growth.iteration_count, 'iteration')}"],
             remedy=remedy,
             command=["memory"],

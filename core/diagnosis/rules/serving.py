@@ -11,11 +11,13 @@ from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.context import op_parent
 from tracegraph.core.derived.gaps import DeviceGaps
-from tracegraph.core.diagnosis.evidence import Cost, Evidence
-from tracegraph.core.diagnosis.rule import Claim, rule
-from tracegraph.core.diagnosis.rules.host import HOST_WORK, THE_HOST
+from tracegraph.core.diagnosis.claim import THE_HOST, Claim, Cost
+from tracegraph.core.diagnosis.evidence import Evidence
+from tracegraph.core.diagnosis.rule import cause, rule
+from tracegraph.core.diagnosis.rules.host import HOST_WORK
+from tracegraph.core.diagnosis.rules.waits import WAIT_SHARE
 from tracegraph.core.model.clocks import SKEW_NS
-from tracegraph.core.replay.rank import Change
+from tracegraph.core.replay.edit import Edit
 from tracegraph.core.semantics.kernels import CAST_KERNEL, CAST_OP, FAMILY_NAMES, MATRIX_FAMILIES
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Role
@@ -105,7 +107,7 @@ def _overlaps(evidence: Evidence) -> bool:
     return bool(2 * runs_ahead[evidence.windows].sum() > len(evidence.windows))
 
 
-@rule(threshold=0.05)
+@rule(threshold=WAIT_SHARE)
 def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if evidence.device is None or not evidence.scope.is_serving or not evidence.work.size:
         return
@@ -114,23 +116,27 @@ def scheduler_gap(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if cost.total_ns < least_ns:
         return
     facts, stages = _stage_facts(evidence, between, cost)
+    overlaps = _overlaps(evidence)
     yield Claim(
         cost=cost,
         message=(
-            f"The device drains between steps, and waits {cost} for the host to prepare the "
-            f"next.{stages}"
+            "The device drains between steps, and waits {cost} for the host to prepare the "
+            "next.{stages}"
         ),
+        terms={"stages": stages},
+        remedy=_ALREADY_OVERLAPPED if overlaps else _OVERLAP[evidence.setting.engine],
+        cause=None if overlaps else "scheduler_gap",
         facts=facts,
-        remedy=_ALREADY_OVERLAPPED if _overlaps(evidence) else _OVERLAP[evidence.setting.engine],
         command=["idle"],
-        fix=Change(no_host_overhead=True)
+        edit=Edit(no_host_overhead=True)
         if cost.total_ns >= MOST_OF_THE_HOST * by_gap.sum()
         else None,
         blames=THE_HOST,
     )
 
 
-@rule(threshold=0.10)
+# Graphs cost memory and start-up time, so a server may do without them on purpose.
+@cause(threshold=0.10)
 def eager_decode(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     scope, setting = evidence.scope, evidence.setting
     if evidence.device is None or not setting.has_graphs or not scope.is_serving:
@@ -153,16 +159,14 @@ def eager_decode(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     launches = median(scope.steps.launched_count[evidence.windows[is_eager]])
     yield Claim(
         cost=cost,
-        message=(
-            f"Decode runs without {setting.graph_name}s, and the device idles {cost} between its "
-            "kernels."
-        ),
+        message="Decode runs without {graph}s, and the device idles {cost} between its kernels.",
+        terms={"graph": setting.graph_name},
         facts=[
             f"{plural(int(is_eager.sum()), 'eager step')}, of {launches:,} kernels and copies each"
         ],
         remedy=remedy,
         command=["launches"],
-        fix=Change(no_host_overhead=True),
+        edit=Edit(no_host_overhead=True),
         blames=THE_HOST,
     )
 
@@ -176,7 +180,8 @@ def _padded_sizes(evidence: Evidence, replayed: Ints) -> Ints:
     return sizes[evidence.windows]
 
 
-@rule(threshold=0.10)
+# Its cost is only an upper bound, so it must be large.
+@cause(threshold=0.10)
 def padded_batch(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, work = evidence.trace, evidence.work
     replayed = work[trace.graph_replay[work] >= 0]
@@ -195,17 +200,18 @@ def padded_batch(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     yield Claim(
         cost=cost,
         message=(
-            f"A batch of {real[worst]} is padded to a graph of {padded[worst]}{if_all}. That "
-            "costs at most "
-            f"{cost}, and less where kernels are bound by reading the weights."
+            "A batch of {real} is padded to a graph of {padded}{if_all}. That costs at most "
+            "{cost}, and less where kernels are bound by reading the weights."
         ),
+        terms={"real": real[worst], "padded": padded[worst], "if_all": if_all},
         facts=[f"{np.count_nonzero(unused)} of {plural(len(unused), 'step')} are padded"],
         remedy=f"Add a size near {real[worst]} to {_GRAPH_SIZES[evidence.setting.engine]}.",
         command=["roofline"],
     )
 
 
-@rule(threshold=0.02)
+# The work is needless, so the least saving that is worth naming will do.
+@cause(threshold=0.02)
 def repeated_cast(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, work = evidence.trace, evidence.work
     if not evidence.setting.is_server or not work.size:
@@ -234,10 +240,9 @@ def repeated_cast(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     cost = evidence.cost(evidence.busy_ns(casts))
     yield Claim(
         cost=cost,
-        message=(
-            f"The same cast runs in every layer, {counts[name]} times for {cost}: "
-            f"{shorten(trace.names[name], 60)}"
-        ),
+        message="The same cast runs in every layer, {count} times for {cost}: {name}",
+        terms={"count": counts[name], "name": shorten(trace.names[name], 60)},
+        rows=casts,
         facts=[f"median {format_ns(median(trace.duration_ns[casts]))} each"],
         remedy=(
             "If it casts a weight or a table, store that in the type that its kernel needs. If it "

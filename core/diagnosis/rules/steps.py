@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, groups, median
+from tracegraph.core.base.arrays import Ints, groups, median, no_rows
 from tracegraph.core.base.results import time_by_name
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host import BETWEEN_OPS
+from tracegraph.core.diagnosis.claim import COMMUNICATION, Claim
 from tracegraph.core.diagnosis.evidence import RECORDING_CAUSES, Evidence, usual_step_ns
-from tracegraph.core.diagnosis.rule import Claim, rule
+from tracegraph.core.diagnosis.rule import rule
 from tracegraph.core.diagnosis.rules.host import HOST_WORK
 from tracegraph.core.semantics.names import shorten
 from tracegraph.core.semantics.roles import Kind
@@ -21,7 +22,8 @@ _PARTS_OF_SPLIT = {
     "exposed_communication_ns": Kind.COMMUNICATION,
     "exposed_memory_ns": Kind.MEMORY,
 }
-# What is named must be this share of the extra time.
+_COMMUNICATION = ("exposed_communication_ns", Cause.HOST_COMMUNICATION)
+# What is named must be this share of the extra time, or it would be one of many.
 NAMED_SHARE = 0.3
 
 
@@ -59,10 +61,10 @@ def _explanation(
     """What was extra, and the remedy. `extra` has each name's extra time, the largest first."""
     is_named = bool(extra) and extra[0][0] >= NAMED_SHARE * extra_ns
     name = shorten(extra[0][1], 70) if is_named else None
-    if part == "exposed_communication_ns" or part == Cause.HOST_COMMUNICATION:
+    if part in _COMMUNICATION:
         return (
             f"communication, in {name}" if name else "communication",
-            "Look for a rank that was late there, with `tracegraph ranks`.",
+            "See whether its collectives moved more data, or shared the network.",
         )
     if not isinstance(part, Cause):
         return (
@@ -80,6 +82,7 @@ def _explanation(
     )
 
 
+# `SLOW_RATIO` has already chosen the iterations.
 @rule(threshold=0)
 def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     """One claim for each part that makes some iterations slow."""
@@ -94,10 +97,8 @@ def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         part = parts[index]
         if part in RECORDING_CAUSES:
             continue
-        usual, own = (
-            _per_step(evidence, part),
-            _per_step(Evidence(evidence.scope, slow.windows[at]), part),
-        )
+        these = Evidence(evidence.scope, slow.windows[at])
+        usual, own = _per_step(evidence, part), _per_step(these, part)
         extra = sorted(((ns - usual.get(name, 0), name) for name, ns in own.items()), reverse=True)
         cost = evidence.confined_cost(int((wall - usual_ns)[at].sum()), slow.windows[at])
         what, remedy = _explanation(part, extra, cost.total_ns / len(at))
@@ -107,10 +108,19 @@ def step_outlier(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         yield Claim(
             cost=cost,
             message=(
-                f"Iteration {number} takes {format_ns(wall[worst])}, "
-                f"{wall[worst] / usual_ns[worst]:.1f} "
-                f"times the usual {format_ns(usual_ns[worst])}{others}. The extra is {what}."
+                "Iteration {number} takes {wall}, {ratio:.1f} times the usual {usual}{others}. "
+                "The extra is {what}."
             ),
+            terms={
+                "number": number,
+                "wall": format_ns(wall[worst]),
+                "ratio": wall[worst] / usual_ns[worst],
+                "usual": format_ns(usual_ns[worst]),
+                "others": others,
+                "what": what,
+            },
+            rows=these.collectives if part in _COMMUNICATION else no_rows(),
+            blames=COMMUNICATION if part in _COMMUNICATION else frozenset(),
             facts=[f"{format_ns(ns)} more in {name}" for ns, name in extra[:3] if ns > 0],
             remedy=remedy,
             command=[

@@ -12,9 +12,11 @@ from tracegraph.core.base.symbols import intern
 from tracegraph.core.base.units import format_bytes, format_ns, plural
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host_collectives import host_collectives
-from tracegraph.core.diagnosis.evidence import Evidence, top_names
-from tracegraph.core.diagnosis.rule import Claim, rule
-from tracegraph.core.diagnosis.rules.communication import COMMUNICATION, exposed_ns
+from tracegraph.core.diagnosis.claim import COMMUNICATION, Claim
+from tracegraph.core.diagnosis.evidence import Evidence
+from tracegraph.core.diagnosis.rule import cause, rule
+from tracegraph.core.diagnosis.rules.communication import exposed_ns
+from tracegraph.core.diagnosis.rules.waits import WAIT_SHARE
 from tracegraph.core.semantics.collectives import POINT_TO_POINT, Operation
 from tracegraph.core.semantics.frameworks import (
     BATCHED_UPDATE,
@@ -25,20 +27,19 @@ from tracegraph.core.semantics.frameworks import (
     fsdp_unit,
 )
 from tracegraph.core.semantics.host import COLLECTIVE_PURPOSES, Pass
+from tracegraph.core.semantics.markers import OPTIMIZER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
 
 # So many collectives a step, each below this size, are bound by latency and could be bucketed.
 MANY_COLLECTIVES, SMALL_BYTES = 100, 1 << 20
 # Where no size is recorded, a collective this short is small.
 SMALL_NS = 50_000
+# One break a step is often the loss or a log line, and splits no layer.
 MIN_BREAKS = 2
 # A step with this many distinct compiled frames, none inside another, is broken up too.
 MANY_FRAMES = 4
+# A batched optimizer needs a few dozen kernels at most, whatever the model.
 MANY_UPDATE_LAUNCHES = 100
-
-
-def _judged(evidence: Evidence, rows: Ints) -> Ints:
-    return rows[np.isin(evidence.scope.steps.position[rows], evidence.windows)]
 
 
 def _per_window(evidence: Evidence, rows: Ints, time_ns: Ints) -> Ints:
@@ -46,7 +47,7 @@ def _per_window(evidence: Evidence, rows: Ints, time_ns: Ints) -> Ints:
     return sum_by(window[window >= 0], time_ns[window >= 0], len(evidence.windows))
 
 
-@rule(threshold=0.05)
+@cause(threshold=WAIT_SHARE)
 def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, steps = evidence.trace, len(evidence.windows)
     if not evidence.setting.trains or np.count_nonzero(trace.collective) < MANY_COLLECTIVES * steps:
@@ -65,7 +66,7 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     lost = _per_window(evidence, on_device, exposed_ns(evidence, on_device))
     # The host's time to issue them, or to wait for them, counts where it holds the step up.
     calls = trace.enclosing(np.flatnonzero(is_any(trace.purpose, COLLECTIVE_PURPOSES))) >= 0
-    share = len(small) / len(_judged(evidence, rows))
+    share = len(small) / len(evidence.owned(rows))
     for pieces, window in evidence.idle.by_window():
         held = take(calls, pieces.row, False) | (pieces.cause == Cause.HOST_COMMUNICATION)
         lost = lost + (share * sum_by(window[held], pieces.duration[held], steps)).astype(np.int64)
@@ -98,10 +99,9 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         )
     yield Claim(
         cost=cost,
-        message=(
-            f"A step runs {len(small) // steps:,} small collectives ({typical}), which hold it up "
-            f"for {cost}."
-        ),
+        message="A step runs {count:,} small collectives ({typical}), which hold it up for {cost}.",
+        terms={"count": len(small) // steps, "typical": typical},
+        rows=small,
         facts=[
             f"mostly {operation.name.lower()}, of {format_ns(median(trace.duration_ns[small]))} each"
         ],
@@ -111,15 +111,17 @@ def small_collectives(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     )
 
 
-@rule(threshold=0.05)
+@rule(threshold=WAIT_SHARE)
 def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     """FSDP gathers a unit's parameters just before it needs them, unless it prefetches."""
-    trace, work = evidence.trace, evidence.work
+    trace = evidence.trace
     units = trace.select(FSDP_UNIT, Role.ANNOTATION, Role.OP)
     if not units.size:
         return
     around = trace.enclosing(units)
-    rows = work[trace.collective[work] == Operation.ALL_GATHER]
+    collectives = evidence.collectives
+    gathers = collectives[trace.collective[collectives] == Operation.ALL_GATHER]
+    rows = gathers[~trace.on_host[gathers]]
     unit, time_ns = take(around, trace.launch[rows]), exposed_ns(evidence, rows)
     if evidence.device is None:
         # On the CPU the main thread waits inside the unit's own range, in no op.
@@ -127,8 +129,6 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             np.ones(len(evidence.windows), bool), Cause.PYTHON, Cause.HOST_COMMUNICATION
         )
         rows = pieces.row[pieces.row >= 0]
-        gathers = host_collectives(trace)
-        gathers = gathers[trace.collective[gathers] == Operation.ALL_GATHER]
         running = union(trace.start_ns[gathers], trace.end_ns[gathers])
         time_ns = running.length_within(pieces.start, pieces.end)[pieces.row >= 0]
         unit = around[rows]
@@ -149,7 +149,8 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             "Prefetch further ahead (set_modules_to_forward_prefetch, or forward_prefetch=True), "
             "or use a larger batch."
         )
-    if by_unit and by_unit[0].name == FSDP_ROOT and 2 * by_unit[0].time_ns > cost.total_ns:
+    is_root = by_unit and by_unit[0].name == FSDP_ROOT and 2 * by_unit[0].time_ns > cost.total_ns
+    if is_root:
         remedy = (
             "Nothing runs before the root unit's all-gather. Move its large modules into units of "
             "their own, or call unshard() ahead of the step."
@@ -157,14 +158,18 @@ def exposed_all_gather(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     most = f", most for {', '.join(entry.name for entry in by_unit[:3])}" if by_unit else ""
     yield Claim(
         cost=cost,
-        message=f"FSDP waits {cost} for all-gathers with no compute beside them{most}.",
-        facts=top_names(cost, by_unit),
-        remedy=f"Check for a late rank first, with `tracegraph ranks`. {remedy}",
+        message="FSDP waits {cost} for all-gathers with no compute beside them{most}.",
+        terms={"most": most},
+        remedy=remedy,
+        cause=None if is_root else "fsdp_prefetch",
+        rows=gathers,
+        largest=by_unit,
         command=["collectives"],
         blames=COMMUNICATION,
     )
 
 
+# What the breaks cost in lost fusion is not in the trace, so no share is asked for.
 @rule(threshold=0)
 def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     """After a break, the rest of the function runs as another region inside the first."""
@@ -172,7 +177,7 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     regions = trace.select(COMPILED_REGION, Role.OP, Role.ANNOTATION)
     if not evidence.scope.iteration_count or not regions.size or evidence.setting.is_server:
         return
-    around, regions = trace.enclosing(regions), _judged(evidence, regions)
+    around, regions = trace.enclosing(regions), evidence.owned(regions)
     resumed = np.count_nonzero(take(around, trace.parent[regions]) >= 0)
     frames = {trace.names[i].partition("/")[0] for i in np.unique(trace.name_id[regions]).tolist()}
     if resumed < MIN_BREAKS * steps and len(frames) < MANY_FRAMES:
@@ -182,7 +187,7 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if evidence.device is None:
         from tracegraph.core.analyses.ops import op_self_ns
 
-        rows = _judged(evidence, trace.rows(Role.OP))
+        rows = evidence.owned(trace.rows(Role.OP))
         caller, time_ns = rows, op_self_ns(trace)[rows]
     else:
         rows = evidence.work[trace.kind[evidence.work] == Kind.COMPUTE]
@@ -200,13 +205,20 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
             "If these functions are compiled one by one, compile the code around them too. If one "
             "torch.compile covers them all, a break split it: see TORCH_LOGS=graph_breaks."
         )
-    what = "op time" if evidence.device is None else "kernel time"
     yield Claim(
         cost=cost,
         message=(
-            f"A step enters {len(regions) // steps} compiled regions, and {compiled_pct:.0f}% of "
-            f"the model's {what} is compiled. The rest takes {cost}."
+            "A step enters {count} compiled regions, and {share:.0f}% of the model's {what} time "
+            "is compiled. The rest takes {cost}."
         ),
+        terms={
+            "count": len(regions) // steps,
+            "share": compiled_pct,
+            "what": "kernel" if evidence.device else "op",
+        },
+        cause="graph_breaks" if resumed >= MIN_BREAKS * steps else None,
+        rows=rows[eager],
+        row_ns=time_ns[eager],
         facts=[
             f"{resumed // steps} regions a step resume after a break",
             f"{plural(len(frames), 'compiled frame')}",
@@ -216,7 +228,7 @@ def graph_breaks(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     )
 
 
-@rule(threshold=0.05)
+@rule(threshold=WAIT_SHARE)
 def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     trace, scope = evidence.trace, evidence.scope
     times = pass_times(scope) if evidence.device and evidence.setting.tunes_pytorch else None
@@ -226,15 +238,22 @@ def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     singles = np.count_nonzero(~trace.named(BATCHED_UPDATE, work))
     if singles < MANY_UPDATE_LAUNCHES * len(evidence.windows) or 2 * singles < len(work):
         return
+    # That pass also clips and clears the gradients.
+    in_step = trace.lie_in(
+        trace.launch[work], trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    )
     at = lookup(scope.complete, evidence.windows)
     idle_ns = times.idle_ns[Pass.OPTIMIZER, at]
     cost = evidence.cost(times.device_ns[Pass.OPTIMIZER, at] + idle_ns)
     yield Claim(
         cost=cost,
         message=(
-            f"The optimizer launches {len(work) // len(at):,} kernels a step, parameter by "
-            f"parameter, and takes {cost}."
+            "The optimizer launches {count:,} kernels a step, parameter by parameter, and takes "
+            "{cost}."
         ),
+        terms={"count": len(work) // len(at)},
+        cause="optimizer_per_parameter" if 2 * in_step.sum() > len(work) else None,
+        rows=work,
         facts=[f"{cost.part(int(idle_ns.sum()))} of that the device is idle"],
         remedy=(
             "Pass foreach=True or fused=True to the optimizer, and clear gradients with "

@@ -1,0 +1,64 @@
+"""Where the user would edit: the function, module class and op that hold most of a cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracegraph.core.base.arrays import Ints, factorize, no_rows, sum_by, take
+from tracegraph.core.derived.context import outermost_op, source_lines
+from tracegraph.core.model.trace import Trace
+from tracegraph.core.semantics.host import MODULE_PREFIX, frame_parts, module_class
+from tracegraph.core.semantics.roles import Role
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    module: str | None = None
+    op: str | None = None
+
+
+def _main_op(trace: Trace, rows: Ints, row_ns: Ints) -> str | None:
+    op = outermost_op(trace)[rows]
+    held_ns = sum_by(trace.name_id[op[op >= 0]], row_ns[op >= 0], len(trace.names))
+    return trace.names[int(held_ns.argmax())] if 2 * held_ns.max() > row_ns.sum() else None
+
+
+def _main_frame(trace: Trace, rows: Ints, row_ns: Ints) -> int:
+    """A call of the innermost function of user code that holds most of the time, or -1."""
+    around, size = source_lines(trace).frame, len(trace.names)
+    group, first = factorize(around[rows])
+    frame, frame_ns = around[rows[first]], sum_by(group, row_ns, len(first))
+    held_ns, seen = np.zeros(size, np.int64), no_rows()
+    while (at := np.flatnonzero(frame >= 0)).size:
+        name = trace.name_id[frame[at]]
+        is_new = ~np.isin(at * size + name, seen)  # a recursive function counts once
+        if not is_new.any():
+            break
+        held_ns += sum_by(name[is_new], frame_ns[at[is_new]], size)
+        if 2 * held_ns.max() > row_ns.sum():
+            return int(frame[at[(frame_ns[at] * (name == held_ns.argmax())).argmax()]])
+        seen = np.append(seen, at * size + name)
+        frame = take(around, take(trace.parent, frame))
+    return -1
+
+
+def _module_around(trace: Trace, row: int) -> str | None:
+    while row >= 0 and not trace.name(row).startswith(MODULE_PREFIX):
+        row = int(trace.parent[row])
+    return module_class(trace.name(row)) if row >= 0 else None
+
+
+def place_of(trace: Trace, rows: Ints, row_ns: Ints) -> Place | None:
+    """None where no function or op holds most of these rows' time."""
+    if not rows.size:
+        return None
+    op = _main_op(trace, rows, row_ns)
+    frame = _main_frame(trace, rows, row_ns) if trace.rows(Role.PYTHON).size else -1
+    if frame < 0:
+        return None if op is None else Place(op=op)
+    file, line, function = frame_parts(trace.name(frame))
+    module = _module_around(trace, frame)
+    return Place(file=file, line=line, function=function, module=module, op=op)
