@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, factorize, no_rows, sum_by, take
+from tracegraph.core.base.arrays import Ints, factorize, sum_by, take
 from tracegraph.core.derived.context import outermost_op, source_lines
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import MODULE_PREFIX, frame_parts, module_class
@@ -31,18 +31,18 @@ def _main_frame(trace: Trace, rows: Ints, row_ns: Ints) -> int:
     around, size = source_lines(trace).frame, len(trace.names)
     group, first = factorize(around[rows])
     frame, frame_ns = around[rows[first]], sum_by(group, row_ns, len(first))
-    held_ns, seen = np.zeros(size, np.int64), no_rows()
-    while (at := np.flatnonzero(frame >= 0)).size:
-        name = trace.name_id[frame[at]]
-        is_new = ~np.isin(at * size + name, seen)  # a recursive function counts once
+    held_ns, inner_names = np.zeros(size, np.int64), list[Ints]()
+    while True:
+        name = take(trace.name_id, frame)
+        # A recursive function counts once.
+        is_new = (frame >= 0) & np.all([name != inner for inner in inner_names], axis=0)
         if not is_new.any():
-            break
-        held_ns += sum_by(name[is_new], frame_ns[at[is_new]], size)
+            return -1
+        held_ns += sum_by(name[is_new], frame_ns[is_new], size)
         if 2 * held_ns.max() > row_ns.sum():
-            return int(frame[at[(frame_ns[at] * (name == held_ns.argmax())).argmax()]])
-        seen = np.append(seen, at * size + name)
+            return int(frame[(frame_ns * (name == held_ns.argmax())).argmax()])
+        inner_names.append(name)
         frame = take(around, take(trace.parent, frame))
-    return -1
 
 
 def _module_around(trace: Trace, row: int) -> str | None:

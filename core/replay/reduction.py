@@ -4,125 +4,105 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, join
+from tracegraph.core.base.arrays import Bools, Ints
+from tracegraph.core.replay.outcome import NEVER
 
 # So that the result stays linear, a node is kept too if more kept nodes than this lead to it...
 MAX_SOURCES = 12
 # ...or if it branches, and this many of them have filled such a node already.
 MAX_SPENT_SOURCES = 3
-_LANE_BYTES = 8
+_COLUMN_BYTES = 8
 
 
-def _packed(lanes: Ints) -> list[int]:
-    """Each row as one integer. Adding them adds every column, and the last column orders them."""
-    data, size = lanes.astype("<u8").tobytes(), lanes.shape[1] * _LANE_BYTES
+def _packed(columns: Ints) -> list[int]:
+    """Each row as one integer. Adding them adds every column."""
+    data, size = columns.astype("<u8").tobytes(), columns.shape[1] * _COLUMN_BYTES
     return [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
-
-
-def without_chains(
-    source: Ints, target: Ints, parts_ns: Ints, is_kept: Bools
-) -> tuple[Ints, Ints, Ints]:
-    """The edges, with each node that has a single way in replaced by where that way begins."""
-    is_link = (np.bincount(target, minlength=len(is_kept)) == 1) & ~is_kept
-    inner = is_link[target]
-    head, behind_ns = np.arange(len(is_kept)), np.zeros((len(is_kept), parts_ns.shape[1]), np.int64)
-    head[target[inner]], behind_ns[target[inner]] = source[inner], parts_ns[inner]
-    while (moving := np.flatnonzero(is_link[head])).size:
-        behind_ns[moving] += behind_ns[head[moving]]
-        head[moving] = head[head[moving]]
-    source = source[~inner]
-    return head[source], target[~inner], parts_ns[~inner] + behind_ns[source]
-
-
-def longest_paths(
-    source: Sequence[int],
-    target: Sequence[int],
-    parts_ns: Ints,
-    length_ns: Ints,
-    is_kept: Bools,
-    may_keep_more: bool,
-) -> Ints:
-    """Edges come in order of target. `length_ns` decides which path is the longest.
-
-    Returns a row for each pair of kept nodes that a path joins directly: the two nodes, and the
-    sum of `parts_ns` along the longest one. Nodes that it keeps as well are marked in `is_kept`.
-    """
-    weights, kept = _packed(np.column_stack([parts_ns, length_ns])), is_kept.tolist()
-    branches, spent = (np.bincount(source, minlength=len(kept)) > 1).tolist(), set[int]()
-    is_open = (~is_kept & may_keep_more).tolist()  # whether it may yet be kept
-    reach: list[dict[int, int] | None] = [None] * len(kept)
-    for before, node, weight in zip(source, target, weights, strict=True):
-        sources = reach[before]
-        if is_open[before] and sources and len(sources) >= MAX_SPENT_SOURCES:
-            is_open[before] = False
-            is_spent = branches[before] and len(spent.intersection(sources)) >= MAX_SPENT_SOURCES
-            if is_spent or len(sources) > MAX_SOURCES:
-                kept[before] = is_kept[before] = True
-                spent.update(sources)
-        best = reach[node]
-        if kept[before]:
-            sources = {before: 0}
-        elif sources is None:
-            continue
-        if best is None:
-            reach[node] = {origin: length + weight for origin, length in sources.items()}
-            continue
-        for origin, length in sources.items():
-            if length + weight > best.get(origin, -1):
-                best[origin] = length + weight
-    paths = [
-        (origin, node, length)
-        for node in np.flatnonzero(is_kept).tolist()
-        for origin, length in (reach[node] or {}).items()
-    ]
-    width = parts_ns.shape[1] + 1
-    data = b"".join(path[2].to_bytes(width * _LANE_BYTES, "little") for path in paths)
-    sums = np.frombuffer(data, "<i8").reshape(-1, width)[:, :-1]
-    return np.column_stack([np.array([path[:2] for path in paths], np.int64).reshape(-1, 2), sums])
 
 
 class Reduction:
     """A graph's kept nodes, and an edge for each pair of them that a path joins directly.
 
-    Each of `measures` lists the columns of `parts_ns` by whose sum a path can be the longest.
+    The graph's edges must come in order of target. Which paths there are is worked out once, and
+    `longest` then measures them under any weights.
     """
 
-    def __init__(
-        self,
-        source: Ints,
-        target: Ints,
-        is_kept: Bools,
-        parts_ns: Ints,
-        measures: Sequence[Sequence[int]],
-    ) -> None:
-        self._graph, self.is_kept = (source, target), is_kept
-        paths, count = self._paths(parts_ns, measures, np.ones(len(source), bool), True)
-        self.source, self.target = paths[:count, :2].T
-        self.recorded = self._by_edge(paths)
+    def __init__(self, source: Ints, target: Ints, is_kept: Bools) -> None:
+        self.is_kept, self._source, self._target = is_kept.copy(), source, target
+        # A node with a single way in only hands on the time that it is given.
+        self._in_chain = (np.bincount(target, minlength=len(is_kept)) == 1) & ~is_kept
+        head, _ = self._chains(np.zeros((len(source), 0), np.int64))
+        self._joins = ~self._in_chain[target]
+        self._trace_routes(head[source[self._joins]].tolist(), target[self._joins].tolist())
 
-    def edited(
-        self, parts_ns: Ints, measures: Sequence[Sequence[int]], is_present: Bools
+    def _chains(self, parts_ns: Ints) -> tuple[Ints, Ints]:
+        """For each node, where its chain begins, and the sum of `parts_ns` from there."""
+        size, inner = len(self.is_kept), self._in_chain[self._target]
+        head, behind_ns = np.arange(size), np.zeros((size, parts_ns.shape[1]), np.int64)
+        moving = self._target[inner]
+        head[moving], behind_ns[moving] = self._source[inner], parts_ns[inner]
+        while (moving := moving[self._in_chain[head[moving]]]).size:
+            behind_ns[moving] += behind_ns[head[moving]]
+            head[moving] = head[head[moving]]
+        return head, behind_ns
+
+    def _trace_routes(self, source: Sequence[int], target: Sequence[int]) -> None:
+        """Number the routes, each from a kept node to some node. Route 0 is the empty one."""
+        kept, spent = self.is_kept.tolist(), set[int]()
+        branches = (np.bincount(source, minlength=len(kept)) > 1).tolist()
+        is_open = (~self.is_kept).tolist()  # whether it may yet be kept
+        routes: dict[int, dict[int, int]] = {node: {} for node in target}  # by where they begin
+        self._extensions: list[tuple[int, int, int]] = []  # a route, an edge, and their route
+        self._route_count = 1
+        for edge, (before, node) in enumerate(zip(source, target, strict=True)):
+            arriving, own = routes.get(before, {}), routes[node]
+            if is_open[before] and len(arriving) >= MAX_SPENT_SOURCES:
+                is_open[before] = False
+                is_spent = (
+                    branches[before] and len(spent.intersection(arriving)) >= MAX_SPENT_SOURCES
+                )
+                if is_spent or len(arriving) > MAX_SOURCES:
+                    kept[before] = self.is_kept[before] = True
+                    spent.update(arriving)
+            for origin, route in ((before, 0),) if kept[before] else arriving.items():
+                if origin not in own:
+                    own[origin] = self._route_count
+                    self._route_count += 1
+                self._extensions.append((route, edge, own[origin]))
+        ends = [(o, node, r) for node, own in routes.items() if kept[node] for o, r in own.items()]
+        self.source, self.target, self._ends = np.array(ends, np.int64).reshape(-1, 3).T
+
+    def _measure(self, weights: Sequence[int], width: int) -> Ints:
+        """The columns of each reduced edge's longest path. The last is negative if it has none."""
+        size = width * _COLUMN_BYTES
+        best = [0] + [-1 << 8 * size - 2] * self._route_count
+        for route, edge, extended in self._extensions:
+            if (length := best[route] + weights[edge]) > best[extended]:
+                best[extended] = length
+        data = b"".join(
+            best[at].to_bytes(size, "little", signed=True) for at in self._ends.tolist()
+        )
+        return np.frombuffer(data, "<i8").reshape(-1, width)
+
+    def longest(
+        self, parts_ns: Ints, measures: Sequence[Sequence[int]], cut: Ints
     ) -> tuple[Ints, Ints]:
-        """The longest paths under other weights: the edge of each, and its parts."""
-        return self._by_edge(self._paths(parts_ns, measures, is_present, False)[0])
+        """The reduced edge of each longest path that avoids the `cut` edges, and its parts.
 
-    def _paths(
-        self,
-        parts_ns: Ints,
-        measures: Sequence[Sequence[int]],
-        is_present: Bools,
-        may_keep_more: bool,
-    ) -> tuple[Ints, int]:
-        """The first measure's paths and their number, then those that differ by the others."""
-        source, target = (nodes[is_present] for nodes in self._graph)
-        source, target, own = without_chains(source, target, parts_ns[is_present], self.is_kept)
-        ends, kept = (source.tolist(), target.tolist()), self.is_kept
-        first = longest_paths(*ends, own, own[:, measures[0]].sum(1), kept, may_keep_more)
-        others = (longest_paths(*ends, own, own[:, m].sum(1), kept, False) for m in measures[1:])
-        differing = [paths[(paths != first).any(1)] for paths in others]
-        return np.concatenate([first, *differing]), len(first)
-
-    def _by_edge(self, paths: Ints) -> tuple[Ints, Ints]:
-        size = len(self.is_kept)
-        edge = join(self.source * size + self.target, paths[:, 0] * size + paths[:, 1])
-        return edge, paths[:, 2:].copy()
+        Each measure lists the columns of `parts_ns` whose sum is a path's length. A later measure
+        adds the paths that differ from those of the first.
+        """
+        joins, width = self._joins, parts_ns.shape[1]
+        own_ns = parts_ns[joins] + self._chains(parts_ns)[1][self._source[joins]]
+        packed, shift = _packed(own_ns), 8 * _COLUMN_BYTES * width
+        is_cut = np.isin(np.flatnonzero(joins), cut)
+        measured = []
+        for measure in measures:
+            lengths = np.where(is_cut, NEVER, own_ns[:, measure].sum(1)).tolist()
+            weights = [own + (ns << shift) for own, ns in zip(packed, lengths, strict=True)]
+            measured.append(self._measure(weights, width + 1))
+        paths = np.array(measured)
+        is_new = (paths[..., :width] != paths[0, :, :width]).any(2)
+        is_new[0] = True
+        is_listed = is_new & (paths[..., width] >= 0)
+        return np.nonzero(is_listed)[1], paths[is_listed][:, :width]

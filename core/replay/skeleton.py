@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Floats, Ints, groups, is_any, lookup, sum_by, take
+from tracegraph.core.base.arrays import Floats, Ints, groups, is_any, lookup, no_rows, sum_by, take
 from tracegraph.core.base.intervals import union
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host_collectives import host_collectives
@@ -196,14 +196,15 @@ def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) 
     summary = summarise(scope.trace, scope.selection, all_phases=True)
     replay, rows = RankReplay(scope), summary.instances.row
     graph, size = _ClosedGraph(replay, rows), len(replay.model.end_ns)
-    reduction = Reduction(graph.source, graph.target, graph.is_kept, graph.recorded_ns, _MEASURES)
+    reduction = Reduction(graph.source, graph.target, graph.is_kept)
+    recorded = reduction.longest(graph.recorded_ns, _MEASURES, no_rows())
     number, edited = np.cumsum(reduction.is_kept) - 1, {}
     for key, edit in edits.items():
         left_ns, is_cut = replay.edited(edit)
-        parts_ns, paths = graph.edge_parts(left_ns), reduction.recorded
+        parts_ns, paths = graph.edge_parts(left_ns), recorded
         if is_cut.any() or (parts_ns != graph.recorded_ns).any():
-            is_present = np.append(~is_cut, np.ones(len(parts_ns) - len(is_cut), bool))
-            paths = reduction.edited(parts_ns, _MEASURES[: None if is_scaled else 1], is_present)
+            measures = _MEASURES if is_scaled else _MEASURES[:1]
+            paths = reduction.longest(parts_ns, measures, np.flatnonzero(is_cut))
         transfer_scale = (
             np.zeros(len(rows)) if edit.no_communication else edit.row_scales(scope.trace)[rows]
         )
@@ -214,7 +215,7 @@ def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) 
         window=graph.window[reduction.is_kept],
         source=number[reduction.source],
         target=number[reduction.target],
-        recorded=Paths(*reduction.recorded, np.ones(len(rows))),
+        recorded=Paths(*recorded, np.ones(len(rows))),
         edited=edited,
         collective_nodes=take(number, graph.nodes),
         opening=int(number[graph.opening]),

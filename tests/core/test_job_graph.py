@@ -262,11 +262,17 @@ def test_reduction_keeps_the_longest_paths(seed):
     source = np.maximum(target - random.integers(1, 30, len(target)), 0)
     parts, kept = random.integers(0, 1000, (len(target), 2)), random.random(size) < 0.15
     kept[0] = True
-    *ends, own = reduction.without_chains(source, target, parts, kept)
-    paths = reduction.longest_paths(*(e.tolist() for e in ends), own, own.sum(1), kept, True)
-    whole = longest(size, zip(source, target, parts.sum(1), strict=True))
-    reduced = longest(size, [(a, b, x + y) for a, b, x, y in paths])
-    assert kept.sum() < size / 2 and (whole[kept] == reduced[kept]).all()
+    # A cut edge is a wait, whose target has another way in.
+    cut = np.flatnonzero(np.diff(target) == 0)[::7] if seed % 2 else np.array([], int)
+    small = reduction.Reduction(source, target, kept)
+    edge, sums = small.longest(parts, [[0, 1], [0]], cut)
+    for measure in ([0, 1], [0]):
+        edges = zip(source, target, parts[:, measure].sum(1), strict=True)
+        whole = longest(size, [each for at, each in enumerate(edges) if at not in cut])
+        ends = small.source[edge], small.target[edge]
+        reduced = longest(size, zip(*ends, sums[:, measure].sum(1), strict=True))
+        assert (whole[small.is_kept] == reduced[small.is_kept]).all()
+    assert small.is_kept.sum() < size / 2
 
 
 def test_a_cycle_opens_at_its_earliest_node():
