@@ -135,3 +135,15 @@ def test_real_steps_are_found_again_without_their_markers(name):
     marked, inferred = (tracegraph.iterations(each) for each in (trace, without))
     assert inferred.step_source.inferred
     assert inferred.step_time.median_ns == pytest.approx(marked.step_time.median_ns, rel=0.03)
+
+
+@pytest.mark.parametrize(("odd_count", "is_inferred"), [(22, True), (23, False)])
+def test_repeats_are_steps_if_their_launches_differ_by_at_most_a_tenth(
+    load, odd_count, is_inferred
+):
+    built = TraceBuilder()
+    for count in (20, 20, odd_count, 20, 20):
+        with built.span("turn"):
+            for _ in range(count):
+                built.launch("kernel", 10)
+    assert bool(tracegraph.iterations(load(built)).iterations) == is_inferred
