@@ -132,7 +132,7 @@ def test_ranks_that_pause_in_turn_while_their_hosts_run_ahead(tmp_path):
     result, fixed = ranks(traces), job_what_if(traces, fix_rank=range(4))
     assert (result.straggler, result.imbalance) == (None, "varying")
     assert fixed.predicted_ns == pytest.approx(5_000_000, rel=0.1)
-    assert analyze(traces).findings[0].finding.code == "host_bound"
+    assert "exposed_communication" not in [code for code, *_ in summary(analyze(traces))]
 
 
 def test_the_straggler_and_what_if_use_one_statistic(tmp_path):

@@ -72,6 +72,13 @@ def test_random_models():
         assert names[found.places].tolist() == [block] * count
 
 
+@pytest.mark.parametrize(("shared_count", "layer_count"), [(6, 7), (5, 6)])
+def test_a_last_layer_counts_if_it_has_60_percent_of_the_kernels(shared_count, layer_count):
+    names = np.array([*range(10)] * 6 + [*range(shared_count), *range(100, 110 - shared_count)])
+    (block,) = repeating_blocks(names, np.ones_like(names), names < 0)
+    assert len(block.start) == layer_count
+
+
 def test_periods_and_alignment():
     assert whole_period(np.array([1, 2, 2, 1, 2, 2, 1, 2, 2, 1]), 3) == 3
     assert whole_period(np.array([9, 1, 2, 1, 2, 1, 2, 1, 2]), 3) is None
