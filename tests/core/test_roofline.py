@@ -303,7 +303,11 @@ def test_work_that_states_its_own_cost(load):
 
 def test_shortfall(load):
     found = largest_shortfall(Scope.of(load(steps(4, 4, 1)), None))  # the last step is a stub
-    assert (found.name, found.shape) == ("aten::mm", "bf16 4096x4096, 4096x4096")
+    assert (found.name, found.precision, found.shape) == (
+        "aten::mm",
+        "bf16",
+        "4096x4096, 4096x4096",
+    )
     assert (found.count, found.recoverable_ns) == (8, round(8 * (10**6 - GEMM_AT_PEAK_NS)))
     healthy = gemm(steps(4, 4, micros=200), 10, size=8)
     assert largest_shortfall(Scope.of(load(healthy), None)) is None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from tracegraph.core.analyses.ops import NO_SHAPES
 from tracegraph.core.analyses.roofline import counters, declared, modelled, survey, totals
-from tracegraph.core.analyses.roofline.operands import Experts
+from tracegraph.core.analyses.roofline.operands import Around
 from tracegraph.core.analyses.roofline.placement import Placed, place
-from tracegraph.core.analyses.roofline.results import Coverage, Point, Roofline, Roofs, Unmodelled
+from tracegraph.core.analyses.roofline.results import Coverage, Point, Roofline, Roofs
 from tracegraph.core.analyses.roofline.roofs import RoofChoice
 from tracegraph.core.analyses.roofline.samples import Samples
 from tracegraph.core.analyses.roofline.survey import Loop, from_survey
@@ -87,7 +87,8 @@ def roofline(
 def of_trace(trace: Trace, selection: Selection | None, request: Request) -> Roofline:
     trace.require_args("shapes")
     scope = Scope.of(trace, selection)
-    measured = _samples(scope, Experts(request.expert_width, request.expert_top_k))
+    stated = Around(top_k=request.expert_top_k, expert_width=request.expert_width)
+    measured = _samples(scope, stated)
     on_host = isinstance(measured, Samples) and measured.timed_on == "host"
     request = declared.with_declared_peaks(scope, request)
     roofs = request.resolve(Identity() if on_host else device_of(scope), on_host)
@@ -110,7 +111,7 @@ def device_of(scope: Scope) -> Identity:
     return identify_device(scope.trace, scope.devices[0].device if scope.devices else None)
 
 
-def _samples(scope: Scope, experts: Experts) -> Samples | str:
+def _samples(scope: Scope, stated: Around) -> Samples | str:
     """Samples from the best evidence that the trace has, or the reason that there are none."""
     trace = scope.trace
     if counters.has_counters(trace):
@@ -120,7 +121,7 @@ def _samples(scope: Scope, experts: Experts) -> Samples | str:
     if not len(trace.arg("input_dims")):
         return NO_SHAPES
     if trace.devices:
-        return modelled.on_device(trace, scope.work, experts)
+        return modelled.on_device(trace, scope.work, stated)
     # The host's time for a launch says nothing of the kernel's.
     launches = trace.calls(CallKind.KERNEL_LAUNCH)
     return NO_KERNELS if len(launches) else modelled.on_host(scope)
@@ -192,14 +193,7 @@ def _result(
         iterations=used.iterations,
         points=_kept([one.point for one in placed], request, all_ns),
         unmodelled=tuple(
-            Unmodelled(
-                name=gap.name,
-                count=gap.calls,
-                time_ns=gap.time_ns,
-                share_pct=percent(gap.time_ns, all_ns),
-                reason=gap.reason,
-            )
-            for gap in measured.gaps
+            replace(gap, share_pct=percent(gap.time_ns, all_ns)) for gap in measured.gaps
         ),
         counter_ranges=measured.counter_ranges,
         notes=(

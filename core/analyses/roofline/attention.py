@@ -24,9 +24,7 @@ class Layout(NamedTuple):
     bias: int | None = None
     backward: bool = False
     heads_first: bool = True  # [batch, heads, tokens, width], else [batch, tokens, heads, width]
-    bottom_right: bool = (
-        False  # where the causal diagonal ends, if there are more keys than queries
-    )
+    bottom_right: bool = False  # where the causal diagonal ends, with more keys than queries
     offsets: int | None = None  # of sequences packed into one
     window: int | None = None
     pages: int | None = None

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs
+from tracegraph.core.analyses.roofline.results import ComputeRoof, MemoryRoof, Roofs, Unmodelled
 from tracegraph.core.analyses.roofline.roofs import Choice
-from tracegraph.core.analyses.roofline.samples import Sample, Samples, UnmodelledTime, merged
+from tracegraph.core.analyses.roofline.samples import Sample, Samples, merged
 from tracegraph.core.base.arrays import factorize, sum_by
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.trace import Trace
@@ -55,7 +55,7 @@ def from_declared_costs(scope: Scope) -> Samples:
                 Sample(name=name, count=count, time_ns=time, flops=done, bytes=size, matrix=True)
             )
         else:
-            gaps.append(UnmodelledTime(name, "no cost stated", count, time))
+            gaps.append(Unmodelled(name=name, count=count, time_ns=time, reason="no cost stated"))
     return Samples(
         source="xla",
         timed_on="device",

@@ -12,14 +12,15 @@ from tracegraph.core.analyses.roofline.formulas import OpModel, model_for
 from tracegraph.core.analyses.roofline.operands import (
     NOTHING_AROUND,
     UNTYPED,
+    Around,
     Cost,
-    Experts,
     Inputs,
     MalformedError,
     Tensor,
     UnrecordedError,
 )
-from tracegraph.core.analyses.roofline.samples import Sample, Samples, UnmodelledTime, merged
+from tracegraph.core.analyses.roofline.results import Unmodelled
+from tracegraph.core.analyses.roofline.samples import Sample, Samples, merged
 from tracegraph.core.analyses.roofline.surroundings import surroundings
 from tracegraph.core.base.arrays import (
     Bools,
@@ -63,7 +64,6 @@ WIDTH_NOTE = (
     "The expert layers record no weights. Give one expert's width on this rank with --expert-width."
 )
 
-NOT_STATED = Experts()
 SHAPE_ARGS = ("input_dims", "input_type", "input_strides", "concrete_inputs")
 _SHOWN_OPERANDS = 3
 
@@ -74,6 +74,13 @@ class _Form(NamedTuple):
     model: OpModel
     inputs: Inputs
     cost: Cost | str
+
+    @property
+    def gap_reason(self) -> str:
+        """With a cost, time is left over as a wrapper's own, or for want of an element type."""
+        if isinstance(self.cost, str):
+            return self.cost
+        return NO_FORMULA if self.model.wrapper or self.model.products_only else UNRECORDED
 
 
 class _Calls(NamedTuple):
@@ -95,7 +102,7 @@ def _cost(model: OpModel, inputs: Inputs) -> Cost | str:
         return MALFORMED
 
 
-def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints, list[_Form]]:
+def _forms(trace: Trace, ops: Ints, stated: Around = NOTHING_AROUND) -> tuple[Ints, list[_Form]]:
     """For each row of the trace its form, or -1 where it is no op with a model among `ops`."""
     used = np.flatnonzero(np.bincount(trace.name_id[ops], minlength=len(trace.names)))
     models = {index: model for index in used.tolist() if (model := model_for(trace.names[index]))}
@@ -106,7 +113,7 @@ def _forms(trace: Trace, ops: Ints, experts: Experts = NOT_STATED) -> tuple[Ints
     values[np.isin(name, [index for index, model in models.items() if not model.reads_values])] = 0
     arounds, around = [NOTHING_AROUND], np.zeros(len(ops), np.int64)
     if (looks := np.isin(name, [i for i, model in models.items() if model.looks_around])).any():
-        distinct_arounds, which = surroundings(trace, ops[looks], experts)
+        distinct_arounds, which = surroundings(trace, ops[looks], stated)
         arounds, around[looks] = [*arounds, *distinct_arounds], which + 1
     group, first = factorize(name, *codes, values, around)
     forms = []
@@ -163,10 +170,7 @@ def _device_calls(trace: Trace, work: Ints, owner: Ints) -> _Calls:
     busy = union_lengths(part, trace.start_ns[work], trace.end_ns[work], len(first))
     order = np.lexsort((-trace.duration_ns[work], ~is_compute, call))
     longest = work[order[run_starts(call[order])]]
-    names = distinct(trace.name_id[work])
-    shown = np.array([precision.shows_tf32(trace.names[name]) for name in names.tolist()], bool)
-    tf32 = np.zeros(len(rows), bool)
-    tf32[call[shown[lookup(names, trace.name_id[work])]]] = True
+    tf32 = sum_by(call, trace.by_name(precision.shows_tf32, work), len(rows)) > 0
     return _Calls(rows, sum_by(call[first], busy, len(rows)), longest, longest, tf32)
 
 
@@ -226,26 +230,19 @@ def _samples(
 ) -> tuple[list[Sample], Ints]:
     """The samples, and each call's. Calls that differ only in strides or scalars are one."""
     hint_type = trace.arg("input_type").codes(calls.hint)
-    group, first = factorize(
-        form[calls.row], take(trace.name_id, calls.hint), hint_type, calls.tf32.astype(np.int8)
-    )
+    call_form, hint_name = form[calls.row], take(trace.name_id, calls.hint)
+    group, first = factorize(call_form, hint_name, hint_type, calls.tf32)
     counts, times = np.bincount(group).tolist(), sum_by(group, calls.time_ns, len(first))
     samples: list[Sample] = []
     numbers: Symbols[tuple[object, ...]] = Symbols()
     of_group = np.full(len(first), -1, np.int64)
     for index in np.argsort(-times, kind="stable").tolist():
         at = first[index]
-        one = _sample(trace, forms[form[calls.row[at]]], int(calls.hint[at]), bool(calls.tf32[at]))
-        if one is not None:
-            key: tuple[object, ...] = (
-                one.name,
-                json.dumps(one.input_dims),
-                one.precision,
-                one.flops,
-                one.bytes,
-            )
-            if (model := forms[form[calls.row[at]]].model).looks_around and not model.wrapper:
-                key += (one.kernel,)  # layers with and without a window have equal shapes
+        own = forms[call_form[at]]
+        if one := _sample(trace, own, int(calls.hint[at]), bool(calls.tf32[at])):
+            # Attention layers with and without a window have equal shapes, but other kernels.
+            kernel = one.kernel if own.model.looks_around and not own.model.wrapper else None
+            key = one.name, json.dumps(one.input_dims), one.precision, one.flops, one.bytes, kernel
             of_group[index] = number = numbers.id(key)
             if number == len(samples):
                 samples.append(one)
@@ -257,25 +254,17 @@ def _samples(
 
 def _op_gaps(
     trace: Trace, ops: Ints, time_ns: Ints, form: Ints, forms: Sequence[_Form]
-) -> Iterator[UnmodelledTime]:
+) -> Iterator[Unmodelled]:
     """Time by the op that spent it. `ops` may repeat."""
-    reasons = [NO_FORMULA, UNRECORDED, MALFORMED]
-    # A form that has a cost is left over as a wrapper's own time, or for want of an element type.
-    of_form = [
-        reasons.index(f.cost)
-        if isinstance(f.cost, str)
-        else int(not (f.model.wrapper or f.model.products_only))
-        for f in forms
-    ]
-    reason = np.array([*of_form, 0])[form[ops]]
-    group, first = factorize(trace.name_id[ops], reason)
+    group, first = factorize(trace.name_id[ops], form[ops])
     counts = np.bincount(group[np.unique(ops, return_index=True)[1]]).tolist()
     times = sum_by(group, time_ns, len(first)).tolist()
-    for at, count, time in zip(first.tolist(), counts, times, strict=True):
-        yield UnmodelledTime(trace.name(ops[at]), reasons[reason[at]], count, time)
+    for op, count, time in zip(ops[first].tolist(), counts, times, strict=True):
+        reason = forms[form[op]].gap_reason if form[op] >= 0 else NO_FORMULA
+        yield Unmodelled(name=trace.name(op), count=count, time_ns=time, reason=reason)
 
 
-def _loose_gaps(trace: Trace, kernels: Ints) -> Iterator[UnmodelledTime]:
+def _loose_gaps(trace: Trace, kernels: Ints) -> Iterator[Unmodelled]:
     """Kernels that have a launch but no op of their own."""
     rows, group, names = ownerless_labels(trace, kernels)
     first = np.unique(group, return_index=True)[1]
@@ -283,7 +272,9 @@ def _loose_gaps(trace: Trace, kernels: Ints) -> Iterator[UnmodelledTime]:
     times = sum_by(group, trace.duration_ns[rows], len(names)).tolist()
     counts = np.bincount(group).tolist()
     for name, replayed, count, time in zip(names, in_graph, counts, times, strict=True):
-        yield UnmodelledTime(name, IN_GRAPH if replayed else NO_OP, count, time)
+        yield Unmodelled(
+            name=name, count=count, time_ns=time, reason=IN_GRAPH if replayed else NO_OP
+        )
 
 
 def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
@@ -304,14 +295,12 @@ def _notes(form: Ints, forms: Sequence[_Form]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(notes))
 
 
-def on_device(trace: Trace, work: Ints, experts: Experts = NOT_STATED) -> Samples:
-    """The ops behind `work`, timed by the union of each call's work."""
-    return trace.memo(
-        ("modelled", work.tobytes(), experts), lambda: _on_device(trace, work, experts)
-    )
+def on_device(trace: Trace, work: Ints, stated: Around = NOTHING_AROUND) -> Samples:
+    """The ops behind `work`, timed by the union of each call's work. `stated` is from the user."""
+    return trace.memo(("modelled", work.tobytes(), stated), lambda: _on_device(trace, work, stated))
 
 
-def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
+def _on_device(trace: Trace, work: Ints, stated: Around) -> Samples:
     work = work[trace.kind[work] != Kind.COMMUNICATION]
     # A transfer is limited by the link, not by the device's memory.
     work = work[~is_any(trace.copy_direction[work], OVER_A_LINK)]
@@ -324,7 +313,7 @@ def _on_device(trace: Trace, work: Ints, experts: Experts) -> Samples:
 
     launching = np.zeros(len(trace), bool)
     launching[ancestors(context.op_parent(trace), op)[1]] = True
-    form, forms = _forms(trace, np.flatnonzero(launching), experts)
+    form, forms = _forms(trace, np.flatnonzero(launching), stated)
     owner = _without_side_work(trace, work, _owners(trace, form, forms)[op], form, forms)
     calls = _device_calls(trace, work, owner)
     samples, sample = _samples(trace, calls, form, forms)

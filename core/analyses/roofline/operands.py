@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tracegraph.core.base.arrays import INT_MAX
 from tracegraph.core.semantics.dtypes import DType, dtype_of
 from tracegraph.core.semantics.serving import Batch
 
 Dims = tuple[int, ...]
+T = TypeVar("T")
 
 MAX_RANK = 64
 # Stands in for a type that the trace does not give. Its size keeps it out of every sum.
@@ -30,6 +31,12 @@ class UnrecordedError(Exception):
 def require(condition: object) -> None:
     if not condition:
         raise MalformedError
+
+
+def recorded(value: T | None) -> T:
+    if value is None:
+        raise UnrecordedError
+    return value
 
 
 class Tensor(NamedTuple):
@@ -91,13 +98,6 @@ def _at(values: Any, index: int | None) -> Any:
     return values[index] if known else None
 
 
-class Experts(NamedTuple):
-    """What the user says of a mixture of experts."""
-
-    width: int | None = None
-    top_k: int | None = None
-
-
 class Around(NamedTuple):
     """What a server's op needs beside its own inputs. None where it is not known."""
 
@@ -138,9 +138,7 @@ class Inputs:
 
     def tensor(self, index: int) -> Tensor:
         require(index < len(self))
-        if (tensor := self.optional(index)) is None:
-            raise UnrecordedError
-        return tensor
+        return recorded(self.optional(index))
 
     def tensors(self, stop: int | None = None) -> list[Tensor]:
         """The tensors among the first `stop` arguments: at least one."""

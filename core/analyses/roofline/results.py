@@ -93,10 +93,12 @@ class IterationRate:
 
 @dataclass(frozen=True, kw_only=True)
 class Unmodelled:
+    """Time that no point accounts for."""
+
     name: str
     count: int
     time_ns: int
-    share_pct: float
+    share_pct: float = 0.0
     reason: str
 
 

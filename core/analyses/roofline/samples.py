@@ -1,10 +1,10 @@
 """What every source of points yields: amounts of work and time, not yet held against a roof."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from tracegraph.core.analyses.roofline.results import CounterRange
+from tracegraph.core.analyses.roofline.results import CounterRange, Unmodelled
 from tracegraph.core.base.arrays import Ints, no_rows
 from tracegraph.core.base.results import MAX_JSON_INT
 
@@ -34,21 +34,12 @@ class Sample:
         return self.elapsed_ns or self.time_ns or None
 
 
-class UnmodelledTime(NamedTuple):
-    """Time that no sample accounts for."""
-
-    name: str
-    reason: str
-    calls: int
-    time_ns: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Samples:
     source: str
     timed_on: str | None
     samples: list[Sample]
-    gaps: list[UnmodelledTime] = field(default_factory=list)
+    gaps: list[Unmodelled] = field(default_factory=list)
     unlaunched_ns: int = 0
     # For each call, its sample, a trace row that tells its iteration, and its time.
     call_sample: Ints = field(default_factory=no_rows)
@@ -69,13 +60,14 @@ class Samples:
         return self.modelled_ns + sum(gap.time_ns for gap in self.gaps)
 
 
-def merged(gaps: Iterable[UnmodelledTime]) -> list[UnmodelledTime]:
+def merged(gaps: Iterable[Unmodelled]) -> list[Unmodelled]:
     """One gap per name and reason, largest first."""
-    totals: dict[tuple[str, str], tuple[int, int]] = {}
-    for name, reason, calls, time_ns in gaps:
-        before = totals.get((name, reason), (0, 0))
-        totals[name, reason] = before[0] + calls, before[1] + time_ns
-    summed = (UnmodelledTime(*key, *total) for key, total in totals.items() if total[1])
+    totals: dict[tuple[str, str], Unmodelled] = {}
+    for gap in gaps:
+        if known := totals.get((gap.name, gap.reason)):
+            gap = replace(gap, count=known.count + gap.count, time_ns=known.time_ns + gap.time_ns)
+        totals[gap.name, gap.reason] = gap
+    summed = (gap for gap in totals.values() if gap.time_ns)
     return sorted(summed, key=lambda gap: (-gap.time_ns, gap.name, gap.reason))
 
 

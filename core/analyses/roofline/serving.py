@@ -8,6 +8,7 @@ from tracegraph.core.analyses.roofline.operands import (
     Inputs,
     Tensor,
     UnrecordedError,
+    recorded,
     require,
     total_bytes,
 )
@@ -25,22 +26,17 @@ class Paged(NamedTuple):
     key: int = 1
     value: int | None = 2
     head_axis: int = -2  # of the key
-    key_is_cache: bool = (
-        True  # else it holds the new tokens alone, and does not show the cache's type
-    )
+    key_is_cache: bool = True  # else it holds the new tokens alone, and hides the cache's type
     window: int | None = None
-    tells_window: bool = (
-        True  # false for an op whose layers may have a window that it does not record
-    )
+    tells_window: bool = True  # else its layers may have a window that it does not record
 
 
 def paged_attention(inputs: Inputs, at: Paged) -> Cost:
     """The cache's size says nothing. How much of it is read comes from the step's name."""
     query, key, around = inputs.tensor(at.query), inputs.tensor(at.key), inputs.around
     require(len(query.dims) == 3 and len(key.dims) >= 3)
-    if around.batch is None or around.batch.lengths is None:
-        raise UnrecordedError
-    context, generation = around.batch.lengths
+    batch = recorded(around.batch)
+    context, generation = recorded(batch.lengths)
     _, heads, width = query.dims
     key_heads = key.dims[at.head_axis]
     value = inputs.optional(at.value)
@@ -49,8 +45,8 @@ def paged_attention(inputs: Inputs, at: Paged) -> Cost:
     twice_pairs = 2 * context.q_k - context.q_q + 2 * generation.q_k
     keys, tokens = context.k + generation.k, context.q + generation.q
     window = max(inputs.integer(at.window) or 0, 0)
-    if window and around.batch.request_count:
-        keys = min(keys, context.q + around.batch.request_count * window)
+    if window and batch.request_count:
+        keys = min(keys, context.q + batch.request_count * window)
         twice_pairs = min(twice_pairs, 2 * tokens * window)
     cache_size = key.dtype.size_bytes if at.key_is_cache else around.cache_size_bytes
     moved = tokens * heads * widths * query.dtype.size_bytes
@@ -89,66 +85,51 @@ def _experts(
     )
 
 
-def _packing(width: int, weight: Tensor) -> int:
-    """How many values one element of a weight holds, from the width that it multiplies."""
-    require(len(weight.dims) == 3 and weight.dims[2] and width and width % weight.dims[2] == 0)
-    return width // weight.dims[2]
-
-
-def _rate_type(data: Tensor, weight: Tensor) -> DType:
-    """With FP8 weights the activations are quantised too. Other weights are widened."""
-    return FP8 if weight.dtype.precision == "fp8" else data.dtype
+def _products(data: Tensor, up: Tensor, down: Tensor, chosen: int | None, stages: slice) -> Cost:
+    """`stages` picks from an expert's two products: the one with `up`, and the one with `down`."""
+    require(len(up.dims) == len(down.dims) == 3)
+    (experts, up_width, packed), (_, hidden, down_width) = up.dims, down.dims
+    require(packed and hidden and hidden % packed == 0)
+    packing = hidden // packed  # the values in one element of a weight
+    width, size = down_width * packing, up.dtype.size_bytes / packing
+    weights = [(hidden, up_width), (width, hidden)][stages]
+    # With FP8 weights the activations are quantised too. Other weights are widened.
+    dtype = FP8 if up.dtype.precision == "fp8" else data.dtype
+    return _experts(data, experts, recorded(chosen), (hidden, width), weights, size, dtype)
 
 
 def fused_experts(inputs: Inputs, data: int = 0, top_k: int | None = None) -> Cost:
     """The two weights follow the data. Then come the routing weights, unless `top_k` is a scalar."""
     tokens, up, down = (inputs.tensor(data + offset) for offset in range(3))
-    require(len(tokens.dims) == 2 and len(down.dims) == 3)
-    packing = _packing(down.dims[1], up)
-    chosen = inputs.integer(top_k) if top_k else (inputs.tensor(data + 3).dims or (0,))[-1]
-    if chosen is None:
-        raise UnrecordedError
-    hidden, width = down.dims[1], down.dims[2] * packing
-    weights = [(hidden, up.dims[1]), (width, hidden)]
-    size = up.dtype.size_bytes / packing
-    return _experts(
-        tokens, up.dims[0], chosen, (hidden, width), weights, size, _rate_type(tokens, up)
-    )
+    require(len(tokens.dims) == 2 and (top_k or data + 3 < len(inputs)))
+    chosen = inputs.integer(top_k)
+    if not top_k and (routing := inputs.optional(data + 3)):
+        chosen = routing.dims[-1] if routing.dims else 0
+    return _products(tokens, up, down, chosen, slice(0, 2))
 
 
 def expert_stage(inputs: Inputs, is_up: bool) -> Cost:
     """One of the two products. Their intermediate is [tokens, experts a token, width]."""
     data, up, down = (inputs.tensor(index) for index in range(3))
     middle = inputs.tensor(6) if is_up else data
-    require(len(middle.dims) == 3 and len(down.dims) == 3 and data.dims)
-    packing = _packing(down.dims[1], up)
-    hidden, width = down.dims[1], down.dims[2] * packing
-    weight = (hidden, up.dims[1]) if is_up else (width, hidden)
-    size = up.dtype.size_bytes / packing
-    return _experts(
-        data, up.dims[0], middle.dims[1], (hidden, width), [weight], size, _rate_type(data, up)
-    )
+    require(len(middle.dims) == 3 and data.dims)
+    return _products(data, up, down, middle.dims[1], slice(0, 1) if is_up else slice(1, 2))
 
 
 def expert_layer(inputs: Inputs) -> Cost:
     """vLLM's op records no weights, so the width comes from the user and the type from a kernel."""
     data, logits, around = inputs.tensor(0), inputs.tensor(1), inputs.around
     require(len(data.dims) == len(logits.dims) == 2)
-    if around.top_k is None or around.expert_width is None:
-        raise UnrecordedError
-    hidden, width = data.dims[1], around.expert_width
+    hidden, width = data.dims[1], recorded(around.expert_width)
     weights = [(hidden, 2 * width), (width, hidden)]
     size = (around.weight_bits or 8 * data.dtype.size_bytes) / 8
-    return _experts(data, logits.dims[1], around.top_k, (hidden, width), weights, size)
+    return _experts(data, logits.dims[1], recorded(around.top_k), (hidden, width), weights, size)
 
 
 def _scalars(inputs: Inputs, *indices: int) -> list[int]:
-    values = [inputs.integer(index) for index in indices]
-    known = [value for value in values if value is not None]
-    if len(known) < len(values):
-        raise UnrecordedError
-    require(min(known) > 0)
-    return known
+    values = [recorded(inputs.integer(index)) for index in indices]
+    require(min(values) > 0)
+    return values
 
 
 def marlin_experts(inputs: Inputs) -> Cost:

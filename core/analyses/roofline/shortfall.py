@@ -1,28 +1,19 @@
 """The one op that is most worth tuning, for a finding in `analyze`."""
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.derived.selection import Scope
+
+if TYPE_CHECKING:
+    from tracegraph.core.analyses.roofline.results import Point
 
 # An op is large from this share of compute time, and far below its roof under this much of it.
 MIN_SHARE_PCT = 10.0
 MAX_ATTAINABLE_PCT = 30.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shortfall:
-    name: str
-    shape: str  # with the precision, as in "bf16 141x512, 512x512"
-    kernel: str | None  # its longest
-    bound: str
-    count: int
-    time_ns: int
-    attainable_pct: float
-    recoverable_ns: int
-
-
-def largest_shortfall(scope: Scope, work: Ints | None = None) -> Shortfall | None:
+def largest_shortfall(scope: Scope, work: Ints | None = None) -> "Point | None":
     """Of the large ops far below their roof, the one with most to win.
 
     `work` is by default that of the complete iterations.
@@ -44,16 +35,5 @@ def largest_shortfall(scope: Scope, work: Ints | None = None) -> Shortfall | Non
             continue
         point = placement.place(sample, peaks, None, all_ns).point
         if point.attainable_pct is not None and point.attainable_pct < MAX_ATTAINABLE_PCT:
-            far.append(
-                Shortfall(
-                    name=point.name,
-                    shape=f"{point.precision or ''} {point.shape}".strip(),
-                    kernel=point.kernel,
-                    bound=point.bound or "",
-                    count=point.count,
-                    time_ns=point.time_ns or 0,
-                    attainable_pct=point.attainable_pct,
-                    recoverable_ns=point.recoverable_ns or 0,
-                )
-            )
-    return max(far, key=lambda one: one.recoverable_ns, default=None)
+            far.append(point)
+    return max(far, key=lambda point: point.recoverable_ns or 0, default=None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracegraph.core.analyses.roofline.operands import Around, Experts, Inputs
+from tracegraph.core.analyses.roofline.operands import Around, Inputs
 from tracegraph.core.base.arrays import Ints, factorize, take
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.server_steps import forward_passes
@@ -49,8 +49,8 @@ def _inside(trace: Trace, ops: Ints, callers: Ints, values: Sequence[int] | Ints
     return largest[ops]
 
 
-def surroundings(trace: Trace, ops: Ints, experts: Experts) -> tuple[list[Around], Ints]:
-    """The distinct surroundings of these ops, and which each one has."""
+def surroundings(trace: Trace, ops: Ints, stated: Around) -> tuple[list[Around], Ints]:
+    """The distinct surroundings of these ops, and which each one has. The user's figures stand."""
     top_k = trace.select(TOP_K_OP, Role.OP)
     group, first = factorize(trace.arg("concrete_inputs").codes(top_k))
     chosen = np.array(
@@ -65,13 +65,12 @@ def surroundings(trace: Trace, ops: Ints, experts: Experts) -> tuple[list[Around
     cache_size_bytes = _cache_size_bytes(trace)
     group, first = factorize(*columns)
     arounds, number = intern(
-        Around(
+        stated._replace(
             batch=batch_of(trace.names[name]) if name >= 0 else None,
             cache_size_bytes=cache_size_bytes,
-            top_k=experts.top_k or k or None,
+            top_k=stated.top_k or k or None,
             weight_bits=bits or None,
-            expert_width=experts.width,
         )
         for name, k, bits in zip(*(column[first].tolist() for column in columns), strict=True)
     )
-    return list(arounds), number[group]
+    return arounds, number[group]

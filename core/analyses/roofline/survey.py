@@ -4,15 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tracegraph.core.analyses.roofline.placement import ratio
-from tracegraph.core.analyses.roofline.results import LoopTraffic, Roofs
+from tracegraph.core.analyses.roofline.results import LoopTraffic, Roofs, Unmodelled
 from tracegraph.core.analyses.roofline.roofs import Choice
-from tracegraph.core.analyses.roofline.samples import (
-    Sample,
-    Samples,
-    UnmodelledTime,
-    as_number,
-    merged,
-)
+from tracegraph.core.analyses.roofline.samples import Sample, Samples, as_number, merged
 from tracegraph.core.base.arrays import percent
 
 GIGA = 10**9
@@ -60,9 +54,8 @@ def with_parts(loop: Loop, parts: Sequence[Loop]) -> Loop:
         return replace(loop, dram_gb=dram_gb)
     sizes = [sample.bytes for sample in counted]
     # A part without FLOPs takes time too, on as many threads as the others.
-    counted_ns, elapsed_ns = (
-        sum(getattr(s, n) for s in counted) for n in ("time_ns", "elapsed_ns")
-    )
+    counted_ns = sum(sample.time_ns or 0 for sample in counted)
+    elapsed_ns = sum(sample.elapsed_ns or 0 for sample in counted)
     stretch = max(loop.self_seconds * GIGA / counted_ns, 1) if counted_ns else 1
     return Loop(
         name=loop.name,
@@ -128,7 +121,6 @@ def from_survey(loops: Iterable[Loop]) -> Samples:
         if sample := _sample(loop):
             samples.append(sample)
         else:
-            gaps.append(
-                UnmodelledTime(loop.name, "no FLOPs counted", 1, round(loop.self_seconds * GIGA))
-            )
+            ns = round(loop.self_seconds * GIGA)
+            gaps.append(Unmodelled(name=loop.name, count=1, time_ns=ns, reason="no FLOPs counted"))
     return Samples(source="advisor", timed_on="host", samples=samples, gaps=merged(gaps))

@@ -1,7 +1,7 @@
 """The points taken together: for the whole selection, and for each iteration."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,13 +15,14 @@ from tracegraph.core.analyses.roofline.results import (
     Roofs,
 )
 from tracegraph.core.analyses.roofline.roofs import main_memory
-from tracegraph.core.analyses.roofline.samples import Sample, Samples
+from tracegraph.core.analyses.roofline.samples import Samples
 from tracegraph.core.base.arrays import Floats, Ints, percent, sum_by
 from tracegraph.core.base.units import plural
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.semantics.serving import Phase
 
-Figure = Callable[[Sample], float | None]
+# A figure for each sample. None where it is not known.
+Figures = Sequence[float | None]
 
 UNLAUNCHED = "launch not recorded"
 
@@ -32,29 +33,15 @@ class Utilisation(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def _flops(sample: Sample) -> float | None:
-    return None if sample.flops is None else float(sample.flops * sample.count)
-
-
-def _bytes(sample: Sample) -> float | None:
-    return None if sample.bytes is None else float(sample.bytes * sample.count)
-
-
-def _time(sample: Sample) -> float | None:
-    return sample.rate_ns
-
-
-def _total(samples: Sequence[Sample], figure: Figure) -> float | None:
-    known = [value for value in map(figure, samples) if value is not None]
+def _total(figures: Figures) -> float | None:
+    known = [figure for figure in figures if figure is not None]
     return sum(known) if known else None
 
 
-def _quotient(
-    samples: Sequence[Sample], above: Figure, below: Figure, unit: int = 1
-) -> float | None:
+def _quotient(above: Figures, below: Figures, unit: int = 1) -> float | None:
     """Over the samples that have both figures."""
-    both = [s for s in samples if above(s) is not None and below(s) is not None]
-    return ratio(_total(both, above), _total(both, below), unit)
+    both = [(a, b) for a, b in zip(above, below, strict=True) if a is not None and b is not None]
+    return ratio(sum(a for a, _ in both), sum(b for _, b in both), unit)
 
 
 def _is_misfit(one: Placed) -> bool:
@@ -68,14 +55,17 @@ def overview(placed: Sequence[Placed], utilisation_pct: float | None) -> Overvie
     recoverable_ns = sum(one.point.recoverable_ns or 0 for one in held)
     least_ns = sum((one.least_ns or 0) * one.sample.count for one in held)
     times = [sample.time_ns for sample in samples if sample.time_ns is not None]
+    flops = [None if s.flops is None else float(s.flops * s.count) for s in samples]
+    moved = [None if s.bytes is None else float(s.bytes * s.count) for s in samples]
+    rate_ns = [sample.rate_ns for sample in samples]
     return Overview(
         point_count=len(placed),
         time_ns=sum(times) if times else None,
-        total_flops=_total(samples, _flops),
-        total_bytes=_total(samples, _bytes),
-        intensity=_quotient(samples, _flops, _bytes),
-        tflops=_quotient(samples, _flops, _time, FLOPS_PER_NS),
-        gbs=_quotient(samples, _bytes, _time),
+        total_flops=_total(flops),
+        total_bytes=_total(moved),
+        intensity=_quotient(flops, moved),
+        tflops=_quotient(flops, rate_ns, FLOPS_PER_NS),
+        gbs=_quotient(moved, rate_ns),
         attainable_pct=(
             percent(least_ns, sum(one.sample.rate_ns or 0 for one in held)) if held else None
         ),

@@ -11,6 +11,7 @@ from tracegraph.core.analyses.roofline.operands import (
     Tensor,
     UnrecordedError,
     broadcast,
+    recorded,
     require,
     total_bytes,
 )
@@ -127,18 +128,14 @@ def embedding_bag(inputs: Inputs) -> Cost:
 
 
 def embedding_backward(inputs: Inputs) -> Cost:
-    gradient, index, rows = inputs.tensor(0), inputs.tensor(1), inputs.integer(2)
-    if rows is None:
-        raise UnrecordedError
+    gradient, index, rows = inputs.tensor(0), inputs.tensor(1), recorded(inputs.integer(2))
     require(gradient.dims and rows >= 0)
     moved = total_bytes(gradient, index) + gradient.bytes_of(rows * gradient.dims[-1])
     return Cost(gradient.elements, moved, (gradient,))
 
 
 def index_select(inputs: Inputs) -> Cost:
-    table, axis, index = inputs.tensor(0), inputs.integer(1), inputs.tensor(2)
-    if axis is None:
-        raise UnrecordedError
+    table, index, axis = inputs.tensor(0), inputs.tensor(2), recorded(inputs.integer(1))
     dims = table.dims or (1,)
     require(-len(dims) <= axis < len(dims))
     return _looked_up(table, index, index.elements * table.elements // max(dims[axis], 1))

@@ -162,8 +162,12 @@ def below_roofline(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if evidence.trace.duration_ns[evidence.work].sum() < least_ns:
         return
     op = largest_shortfall(evidence.scope, evidence.work)
-    if op is None or op.recoverable_ns < least_ns:
+    if op is None:
         return
+    assert op.time_ns and op.attainable_pct is not None and op.recoverable_ns is not None
+    if op.recoverable_ns < least_ns:
+        return
+    shape = f"{op.precision or ''} {op.shape}".strip()
     rows = [row for row in evidence.kernels if row.name == op.kernel]
     edit, remedy = None, "Check its layout, alignment and precision"
     # The op's other kernels and this kernel's other calls must both be few, for it to stand for the op.
@@ -181,7 +185,7 @@ def below_roofline(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         rows=evidence.work_named(rows) if edit else no_rows(),
         edit=edit,
         assumption="its kernel reaches the roof",
-        facts=[f"{format_ns(op.time_ns)} in {op.count} x {op.name} on {op.shape}"],
+        facts=[f"{format_ns(op.time_ns)} in {op.count} x {op.name} on {shape}"],
         command=["roofline"],
         blames=frozenset(row.name for row in rows),
     )
