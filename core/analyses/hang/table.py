@@ -8,7 +8,6 @@ import numpy as np
 from tracegraph.core.base.arrays import (
     Bools,
     Ints,
-    factorize,
     groups,
     last_true,
     no_rows,
@@ -19,7 +18,7 @@ from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.symbols import Symbols
 from tracegraph.core.model.flight import Call, Dump, GroupKey, State
 from tracegraph.core.semantics.flight import DEFAULT_GROUP, operation_of
-from tracegraph.core.semantics.frames import Stack, owner_of, stack_lines
+from tracegraph.core.semantics.frames import owner_of, stack_lines
 
 
 def _joined(columns: Iterable[Ints | Bools]) -> Ints:
@@ -117,19 +116,10 @@ class Table:
         is_default = key.description == DEFAULT_GROUP or key.name == "0"
         return self._listed[group] or (list(range(self.world_size)) if is_default else None)
 
-    def last_of_each(self, rows: Ints, *columns: Ints) -> Ints:
-        """Of `rows`, the last for each rank and value of `columns`, in order."""
-        backwards = rows[::-1]
-        first = factorize(*(column[backwards] for column in (*columns, self.rank)))[1]
-        return np.sort(backwards[first])
-
-    def stack(self, row: int) -> Stack:
-        rank = int(self.rank[row])
-        dump = self.dumps[rank]
-        return dump.stacks[int(dump.stack[row - self.first_row[rank]])]
-
     def place(self, row: int) -> tuple[tuple[str, ...], str | None]:
         """An entry's stack as text, and the user's line in it."""
-        stack = self.stack(row)
+        rank = int(self.rank[row])
+        dump = self.dumps[rank]
+        stack = dump.stacks[int(dump.stack[row - self.first_row[rank]])]
         owner = owner_of(stack)
         return stack_lines(stack), str(owner) if owner else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracegraph.core.analyses.hang.results import Ranks, Wait
 from tracegraph.core.analyses.hang.table import Table
-from tracegraph.core.base.arrays import Ints, groups, run_starts
+from tracegraph.core.base.arrays import Ints, groups, run_ends, run_starts
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.model.flight import Dump, State
 
@@ -77,14 +77,11 @@ def _given_up(table: Table, rows: Ints) -> int | None:
 
     gloo retires a collective that times out just like one that succeeds.
     """
-    last = table.last_of_each(rows)
+    last = rows[run_ends(table.rank[rows])]
     number = int(table.sequence[last].max())
     ahead = last[table.sequence[last] == number]
     is_one_short = (table.sequence[last] == number - 1).any()
-    ends_dump = all(
-        row + 1 == len(table.rank) or table.rank[row + 1] != table.rank[row]
-        for row in ahead.tolist()
-    )
+    ends_dump = (np.searchsorted(table.rank, table.rank[ahead], "right") == ahead + 1).all()
     needs_all = all(table.operations[call].needs_all for call in set(table.call[ahead].tolist()))
     succeeded = (table.state[ahead] == State.COMPLETED).any()
     return number if is_one_short and ends_dump and needs_all and not succeeded else None

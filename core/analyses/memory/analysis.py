@@ -8,7 +8,7 @@ import numpy as np
 from tracegraph.core.analyses.memory import graph as graphs
 from tracegraph.core.analyses.memory import owners, usage
 from tracegraph.core.analyses.memory.advice import advice
-from tracegraph.core.analyses.memory.edges import Edges, named_edges
+from tracegraph.core.analyses.memory.edges import named_edges
 from tracegraph.core.analyses.memory.execution import (
     ExecutionTrace,
     Joined,
@@ -36,7 +36,6 @@ from tracegraph.core.analyses.memory.results import (
     holders,
 )
 from tracegraph.core.analyses.memory.timeline import bin_edges, binned
-from tracegraph.core.analyses.memory.usage import missed_free_notes
 from tracegraph.core.base.arrays import Ints, no_rows, sum_by, take
 from tracegraph.core.base.errors import UsageError, require_choice
 from tracegraph.core.derived import context
@@ -56,17 +55,14 @@ class _Allocator:
     def __init__(self, scope: Scope, ledger: Ledger, joined: Joined | None, by: str) -> None:
         self.scope, self.trace, self.ledger, self.by = scope, scope.trace, ledger, by
         self.life = ledger.lifetimes
-        self.edges: Edges | None = (
-            joined_edges(ledger, joined.nodes) if joined else named_edges(ledger)
-        )
+        self.edges = joined_edges(ledger, joined.nodes) if joined else named_edges(ledger)
         self.producer = graphs.producer_rows(ledger, self.edges)
         self.first, self.stop = ledger.before(np.array(host_window(scope))).tolist()
         # A position in the ledger's `level`: the number of events that have happened.
         self.at_peak = self.first + int(ledger.level[self.first : self.stop + 1].argmax())
         self.peak = int(ledger.level[self.at_peak])
-        self.alive = np.flatnonzero(
-            (self.life.born < self.at_peak) & (self.life.died >= self.at_peak)
-        )
+        born, died = self.life.born, self.life.died
+        self.alive = np.flatnonzero((born < self.at_peak) & (died >= self.at_peak))
         is_event = self.at_peak > self.first
         self.peak_ns = int(ledger.time_ns[self.at_peak - 1]) if is_event else scope.start_ns
 
@@ -122,12 +118,11 @@ class _Allocator:
             OpMemory(
                 name=names[i],
                 allocation_count=int(count[i]),
-                allocated_bytes=own,
-                net_bytes=own - int(freed[i]),
+                allocated_bytes=int(allocated[i]),
+                net_bytes=int(allocated[i] - freed[i]),
                 working_set_bytes=int(working[i]) or None,
             )
             for i in np.flatnonzero(count | freed | working).tolist()
-            for own in [int(allocated[i])]
         ]
         return tuple(
             sorted(by_op, key=lambda op: (-op.allocated_bytes, -abs(op.net_bytes), op.name))
@@ -158,19 +153,16 @@ class _Allocator:
 
     def iterations(self) -> tuple[IterationMemory, ...]:
         scope, steps = self.scope, self.scope.steps
-        columns = (
-            steps.index[scope.listed],
-            steps.partial[scope.listed],
-            usage.peaks_of(self.ledger, scope, scope.listed),
-            usage.end_levels(self.ledger, scope, scope.listed),
-        )
+        peaks = usage.peaks_of(self.ledger, scope, scope.listed).tolist()
+        ends = usage.end_levels(self.ledger, scope, scope.listed).tolist()
         return tuple(
             IterationMemory(
-                index=index, partial=is_partial, peak_allocated_bytes=peak, end_allocated_bytes=end
+                index=int(steps.index[at]),
+                partial=bool(steps.partial[at]),
+                peak_allocated_bytes=peak,
+                end_allocated_bytes=end,
             )
-            for index, is_partial, peak, end in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
+            for at, peak, end in zip(scope.listed.tolist(), peaks, ends, strict=True)
         )
 
     def peak_iteration(self) -> int | None:
@@ -204,9 +196,7 @@ class _Allocator:
         ledger, life, bins = self.ledger, self.life, self._bins()
         unknown: list[int | None] = [None] * (len(bins) - 1)
         plan, planned = (
-            make_plan(self.scope, self.graph, self.edges, request, bins)
-            if request
-            else (None, unknown)
+            make_plan(self.scope, self.graph, request, bins) if request else (None, unknown)
         )
         series = reserved_series(ledger)
         reserved = binned(bins, *series) if series else None
@@ -279,10 +269,8 @@ def _notes(trace: Trace, joined: Joined | None, devices: tuple[DeviceMemory, ...
                 f"The execution trace covers {count:,} of {ops:,} ops, "
                 "and not the peak. Tensors outside it are never evicted."
             )
-    events = trace.rows(Role.MEMORY)
-    if unsized := int(
-        (trace.arg("bytes").ints(events, 0) != trace.arg("bytes").ints(events)).sum()
-    ):
+    events, size = trace.rows(Role.MEMORY), trace.arg("bytes")
+    if unsized := int((size.ints(events, 0) != size.ints(events)).sum()):
         notes.append(f"{unsized:,} of the memory events have no usable size, and were left out.")
     return notes
 
@@ -332,10 +320,9 @@ def memory(
     )
     could_have_stacks = recipes.stacks is not None and not len(trace.rows(Role.PYTHON))
     lacks_stacks = by != "op" and unlabelled and could_have_stacks
-    missing = context.NO_STACKS if lacks_stacks else None
     return Memory(
         by=by,
         devices=devices,
-        notes=(*_notes(trace, joined, devices), *missed_free_notes(scope)),
-        missing=missing,
+        notes=(*_notes(trace, joined, devices), *usage.missed_free_notes(scope)),
+        missing=context.NO_STACKS if lacks_stacks else None,
     )

@@ -64,7 +64,7 @@ class Uses:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TensorGraph:
     ledger: Ledger
-    has_edges: bool
+    edges: Edges | None
     points: Points
     nodes: Nodes
     tensors: Tensors
@@ -243,7 +243,7 @@ def build(ledger: Ledger, edges: Edges | None) -> TensorGraph:
     uses = Uses(**{name: column[order] for name, column in columns.items()})
     return TensorGraph(
         ledger=ledger,
-        has_edges=edges is not None,
+        edges=edges,
         points=points,
         nodes=nodes,
         tensors=tensors,

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from tracegraph.core.analyses.memory.edges import Edges
 from tracegraph.core.analyses.memory.evictions import Eviction, Stretch
 from tracegraph.core.analyses.memory.graph import TensorGraph
 from tracegraph.core.analyses.memory.ledger import host_window, host_windows
@@ -22,9 +21,7 @@ from tracegraph.core.derived.selection import Scope
 NEAR_PEAK = 0.99
 
 
-def peak_stretch(
-    scope: Scope, graph: TensorGraph, edges: Edges | None
-) -> tuple[Stretch, int | None]:
+def peak_stretch(scope: Scope, graph: TensorGraph) -> tuple[Stretch, int | None]:
     """The iteration that holds the peak, and its number. The whole selection if none does."""
     whole = Stretch.of(graph, host_window(scope), (scope.start_ns, scope.end_ns))
     if not scope.iteration_count:
@@ -33,12 +30,12 @@ def peak_stretch(
     peaks, (start, end) = peaks_of(graph.ledger, scope, chosen), host_windows(scope, chosen)
     if peaks.max() < peak:
         return whole, None
-    low, high = edges.covered_ns if edges else (INT_MIN, INT_MAX)
+    low, high = graph.edges.covered_ns if graph.edges else (INT_MIN, INT_MAX)
     seen = 2 * (np.minimum(end, high) - np.maximum(start, low)) > end - start
     is_complete = np.isin(chosen, scope.complete)
     best = int(np.lexsort((-chosen, is_complete, peaks, seen & (peaks >= NEAR_PEAK * peak)))[-1])
-    window = tuple(int(times[0]) for times in scope.windows(chosen[best : best + 1]))
-    stretch = Stretch.of(graph, (int(start[best]), int(end[best])), (window[0], window[1]))
+    window = int(scope.steps.start_ns[chosen[best]]), int(scope.steps.end_ns[chosen[best]])
+    stretch = Stretch.of(graph, (int(start[best]), int(end[best])), window)
     return stretch, int(scope.steps.index[chosen[best]])
 
 
@@ -98,10 +95,10 @@ def _row(graph: TensorGraph, places: Places, eviction: Eviction) -> PlannedEvict
 
 
 def make_plan(
-    scope: Scope, graph: TensorGraph, edges: Edges | None, request: Request, bins: Ints
+    scope: Scope, graph: TensorGraph, request: Request, bins: Ints
 ) -> tuple[Plan, list[int | None]]:
     """The plan, and the bytes that it leaves in each of the timeline's bins."""
-    stretch, iteration = peak_stretch(scope, graph, edges)
+    stretch, iteration = peak_stretch(scope, graph)
     planner = Planner(
         stretch, request.strategy, request.link_bytes_per_second, request.allow_stalls
     )
@@ -113,7 +110,7 @@ def make_plan(
         **vars(request),
         iteration=iteration,
         fits=after.peak_bytes <= request.limit_bytes,
-        is_optimistic=not graph.has_edges,
+        is_optimistic=graph.edges is None,
         recorded_peak_bytes=int(stretch.level.max()),
         predicted_peak_bytes=after.peak_bytes,
         saved_bytes=int(stretch.level.max()) - after.peak_bytes,

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -95,10 +95,8 @@ class PlanDraft:
             sorted((gap for gap in gaps if free_ns(gap) > 0), key=free_ns, reverse=True)
         ):
             length = transfer_ns(gap.size, self._bandwidth)
-            sent, fetched = (
-                out.earliest(clock[gap.leave], length),
-                back_in.latest(clock[due], length),
-            )
+            sent = out.earliest(clock[gap.leave], length)
+            fetched = back_in.latest(clock[due], length)
             gone, back = bisect_left(clock, sent + length), bisect_right(clock, fetched) - 1
             if self._is_over(gone, back):
                 out.book(sent, length)
@@ -210,7 +208,7 @@ class Planner:
         A tensor that passes from one block of the model to the next comes last: it is where one
         checkpoint would end and the next begin.
         """
-        if not (self._recomputes and self._stretch.graph.has_edges):
+        if not (self._recomputes and self._stretch.graph.edges):
             return []
         recipes = Recipes(self._stretch.graph)
         options = [
@@ -237,18 +235,15 @@ class Planner:
         return int((level - away).max())
 
     def _in_order(self, target: int, swap_first: bool) -> PlanDraft:
-        draft, gaps = (
-            PlanDraft(self._stretch, self._clock, target, self._bandwidth),
-            self._stretch.gaps,
-        )
-        phases: list[Callable[[], None]] = [lambda: draft.recompute(self.ranked)]
-        if self._swaps:
-            phases.insert(0 if swap_first else 1, lambda: draft.swap_hidden(gaps))
-            if self._allow_stalls:
-                phases.append(lambda: draft.swap_stalling(gaps))
-        for phase in phases:
-            if draft.peak > target:
-                phase()
+        draft = PlanDraft(self._stretch, self._clock, target, self._bandwidth)
+        if self._swaps and swap_first and draft.peak > target:
+            draft.swap_hidden(self._stretch.gaps)
+        if draft.peak > target:
+            draft.recompute(self.ranked)
+        if self._swaps and not swap_first and draft.peak > target:
+            draft.swap_hidden(self._stretch.gaps)
+        if self._swaps and self._allow_stalls and draft.peak > target:
+            draft.swap_stalling(self._stretch.gaps)
         return draft
 
     def draft(self, target: int) -> PlanDraft:

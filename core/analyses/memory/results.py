@@ -81,9 +81,8 @@ class Holder:
     share_pct: float  # of the peak, or of what was allocated at the moment that is described
 
 
-def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[Holder, ...]:
-    """The tensors of each label, largest first."""
-    counts, totals = np.bincount(label, minlength=len(names)), sum_by(label, size, len(names))
+def ranked(names: Sequence[str], counts: Ints, totals: Ints, whole: int) -> tuple[Holder, ...]:
+    """A holder for each name that has any tensors or bytes, largest first."""
     by_label = (
         Holder(
             name=names[i],
@@ -91,9 +90,15 @@ def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[
             size_bytes=int(totals[i]),
             share_pct=percent(totals[i], whole),
         )
-        for i in np.flatnonzero(counts).tolist()
+        for i in np.flatnonzero(counts | totals).tolist()
     )
     return tuple(sorted(by_label, key=lambda holder: (-holder.size_bytes, holder.name)))
+
+
+def holders(names: Sequence[str], label: Ints, size: Ints, whole: int) -> tuple[Holder, ...]:
+    """The tensors of each label, largest first."""
+    counts, totals = np.bincount(label, minlength=len(names)), sum_by(label, size, len(names))
+    return ranked(names, counts, totals, whole)
 
 
 @dataclass(frozen=True, kw_only=True)

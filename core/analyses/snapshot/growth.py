@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.analyses.memory.results import Holder, Leak
+from tracegraph.core.analyses.memory.results import Leak, ranked
 from tracegraph.core.analyses.memory.usage import GROWTH_MIN_ITERATIONS, steady_rise
 from tracegraph.core.analyses.snapshot.owners import Owners
 from tracegraph.core.analyses.snapshot.passes import Passes
 from tracegraph.core.analyses.snapshot.replay import Replay
-from tracegraph.core.base.arrays import Ints, groups, median, no_rows, percent, sum_by
+from tracegraph.core.base.arrays import Ints, groups, median, no_rows, sum_by
 from tracegraph.core.model.snapshot import Annotation
 from tracegraph.core.semantics.frames import STEP_ANNOTATIONS, Phase
 
@@ -98,20 +98,8 @@ def find_growth(life: Replay, owners: Owners, moments: Ints) -> Growth | None:
 
     owner, count = owners.label[life.stack], len(owners.names)
     grown, more = change(owner, life.requested, count), change(owner, np.ones_like(owner), count)
-    holders = (
-        Holder(
-            name=owners.names[i],
-            tensor_count=max(int(more[i]), 0),
-            size_bytes=int(grown[i]),
-            share_pct=percent(grown[i], peak),
-        )
-        for i in np.flatnonzero(grown > 0).tolist()
-    )
-    leak = Leak(
-        per_iteration_bytes=usual,
-        iteration_count=len(moments),
-        holders=tuple(sorted(holders, key=lambda holder: (-holder.size_bytes, holder.name))),
-    )
+    holders = ranked(owners.names, np.where(grown > 0, more.clip(0), 0), grown.clip(0), peak)
+    leak = Leak(per_iteration_bytes=usual, iteration_count=len(moments), holders=holders)
     by_stack = change(life.stack, life.requested, len(owners.stacks))
     held = sum_by(life.stack[last], life.requested[last], len(owners.stacks))
     held[0] = by_stack[0]  # blocks without a stack have nothing in common
