@@ -90,14 +90,12 @@ def _device_idle(scope: Scope, device: Device) -> DeviceIdle:
     total, causes = int(pieces.duration.sum()), []
     for cause, at in groups(pieces.cause):
         own = pieces.duration[at]
-        names = time_by_name(time.names, pieces.label[at], own)
-        share = percent(own.sum(), total)
         causes.append(
             IdleCause(
                 cause=Cause(cause).name.lower(),
                 idle_ns=int(own.sum()),
-                share_pct=share,
-                names=names,
+                share_pct=percent(own.sum(), total),
+                names=time_by_name(time.names, pieces.label[at], own),
             )
         )
     return DeviceIdle(
@@ -120,11 +118,7 @@ def idle(trace: Trace, selection: Selection | None = None) -> Idle:
             devices.append(_device_idle(scope, device))
             continue
         # On a clock of its own, a gap cannot be held against what the host was doing.
-        causes = (
-            (IdleCause(cause="unknown", idle_ns=split.idle_ns, share_pct=100.0, names=()),)
-            if split.idle_ns
-            else ()
-        )
+        unknown = IdleCause(cause="unknown", idle_ns=split.idle_ns, share_pct=100.0, names=())
         devices.append(
             DeviceIdle(
                 device=device.device,
@@ -132,7 +126,7 @@ def idle(trace: Trace, selection: Selection | None = None) -> Idle:
                 window_ns=split.span_ns,
                 idle_ns=split.idle_ns,
                 gap_count=None,
-                causes=causes,
+                causes=(unknown,) if split.idle_ns else (),
                 longest_gaps=(),
             )
         )

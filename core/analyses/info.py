@@ -6,6 +6,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import groups
 from tracegraph.core.base.intervals import union
+from tracegraph.core.base.symbols import intern
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.derived.accelerator import infer_accelerator
 from tracegraph.core.derived.split import Activity, coverage
@@ -68,21 +69,18 @@ def declared_devices(properties: tuple[DeviceProperties, ...]) -> tuple[Declared
 
 
 def _device(trace: Trace, device: Device) -> DeviceInfo:
-    names = sorted({lane.thread for lane in trace.lanes}, key=natural_key)
-    number = {name: index for index, name in enumerate(names)}
-    stream_of = np.array([number[lane.thread] for lane in trace.lanes])
+    names, stream_of = intern(lane.thread for lane in trace.lanes)
     streams = []
     for index, at in groups(stream_of[trace.lane_id[device.rows]]):
         rows = device.rows[at]
         busy = union(trace.start_ns[rows], trace.end_ns[rows]).length
         streams.append(StreamInfo(stream=names[index], interval_count=len(rows), busy_ns=busy))
-    busy = Activity.of(trace, device).busy.length
     return DeviceInfo(
         device=device.device,
         clock=device.clock,
         interval_count=len(device.rows),
-        busy_ns=busy,
-        streams=tuple(streams),
+        busy_ns=Activity.of(trace, device).busy.length,
+        streams=tuple(sorted(streams, key=lambda each: natural_key(each.stream))),
     )
 
 

@@ -141,7 +141,7 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
     markers = steps.row[chosen]
     forward_backward = trace.arg("step_forward_backward_ns").values(markers)
     refresh = trace.arg("step_refresh_ns").values(markers)
-    host_ns = steps.host_ns
+    host_ns, splits = steps.host_ns, step_splits(scope, chosen)
     rows = tuple(
         Iteration(
             index=int(steps.index[at]),
@@ -151,18 +151,16 @@ def iterations(trace: Trace, selection: Selection | None = None) -> Iterations:
             host_ns=int(host_ns[at]),
             partial=bool(steps.partial[at]),
             launched_count=int(steps.launched_count[at]),
-            devices=splits,
+            devices=splits[i],
             model=steps.model,
             forward_backward_ns=forward_backward[i],
             refresh_ns=refresh[i],
-            overlaps=_overlaps(scope, marker),
+            overlaps=_overlaps(scope, markers[i]),
             phase=steps.batches[at].phase.label,
             request_count=steps.batches[at].request_count,
             token_count=steps.batches[at].token_count,
         )
-        for i, (at, marker, splits) in enumerate(
-            zip(chosen.tolist(), markers.tolist(), step_splits(scope, chosen), strict=True)
-        )
+        for i, at in enumerate(chosen.tolist())
     )
     models = tuple(series.model for series in all_series(trace) if series.model is not None)
     return Iterations(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tracegraph.core.analyses.sequences import Sequence, frequent_sequences
-from tracegraph.core.base.arrays import Ints, factorize, percent, sum_by
+from tracegraph.core.base.arrays import Ints, factorize, groups, percent, sum_by
 from tracegraph.core.base.errors import UsageError, compile_pattern, require_choice
 from tracegraph.core.base.results import RANKED, Distribution
 from tracegraph.core.base.symbols import intern
@@ -93,9 +93,6 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
     families = [FAMILY_NAMES[code] for code in trace.family[rows[first]].tolist()]
     streams = [stream_name(trace.lanes[lane]) for lane in trace.lane_id[rows[first]].tolist()]
     labels, group_of = intern({"name": names, "family": families, "stream": streams}[by])
-    members: list[list[int]] = [[] for _ in labels]
-    for index, number in enumerate(group_of.tolist()):
-        members[number].append(index)
 
     group, duration = group_of[variant], trace.duration_ns[rows]
     stats, traffic = Distribution.of(group, duration), _traffic(trace, rows, group)
@@ -103,13 +100,13 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
     steady_ns = sum_by(group[steady], duration[steady], len(labels)).tolist()
     steps, total = scope.iteration_count, int(trace.duration_ns[scope.work].sum())
     totals = []
-    for i, label in enumerate(labels):
-        kind, *other_kinds = {kinds[member] for member in members[i]}
-        its_family, *other_families = {families[member] for member in members[i]}
+    for i, members in groups(group_of):
+        kind, *other_kinds = {kinds[member] for member in members}
+        its_family, *other_families = {families[member] for member in members}
         matrix = by == "name" and its_family in MATRIX_FAMILIES
         totals.append(
             KernelRow(
-                name=label,
+                name=labels[i],
                 kind=None if other_kinds else kind_name(kind),
                 family=None if other_families else its_family,
                 count=stats.count[i],
@@ -121,7 +118,7 @@ def kernel_rows(scope: Scope, rows: Ints, by: str = "name") -> list[KernelRow]:
                 min_ns=stats.least[i],
                 max_ns=stats.most[i],
                 per_iteration_ns=steady_ns[i] // steps if steps else None,
-                tensor_cores=uses_tensor_cores(label) if matrix else None,
+                tensor_cores=uses_tensor_cores(labels[i]) if matrix else None,
                 moved_bytes=traffic[i][0],
                 bandwidth_gbs=traffic[i][1],
             )

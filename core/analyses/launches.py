@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tracegraph.core.base.arrays import (
+    INT_MAX,
     Ints,
     factorize,
     groups,
-    lookup,
     median,
     sum_by,
     take,
@@ -92,17 +92,15 @@ def _queues(scope: Scope, usual_ns: int) -> tuple[QueueRow, ...]:
             call, depth = call[inside], depth[inside]
             if call.size:
                 full = call[depth >= FULL_QUEUE]
-                blocked = int(np.maximum(trace.duration_ns[full] - usual_ns, 0).sum())
-                stream, mean = trace.lanes[lane].thread, round(float(depth.mean()), 2)
                 queues.append(
                     QueueRow(
                         device=device.device,
-                        stream=stream,
+                        stream=trace.lanes[lane].thread,
                         launch_count=len(call),
                         max_depth=int(depth.max()),
-                        mean_depth=mean,
+                        mean_depth=round(float(depth.mean()), 2),
                         full_launch_count=len(full),
-                        blocked_ns=blocked,
+                        blocked_ns=int(np.maximum(trace.duration_ns[full] - usual_ns, 0).sum()),
                     )
                 )
     return tuple(sorted(queues, key=lambda row: -row.launch_count))
@@ -133,9 +131,8 @@ def launches(trace: Trace, selection: Selection | None = None) -> Launches:
     """Every call that started device work, and every call that waited for it."""
     scope = Scope.of(trace, selection)
     work = scope.work[(trace.launch[scope.work] >= 0) & trace.on_trace_clock[scope.work]]
-    calls = np.unique(trace.launch[work])
-    call_of = lookup(calls, trace.launch[work])
-    began = np.full(len(calls), np.iinfo(np.int64).max)
+    calls, call_of = np.unique(trace.launch[work], return_inverse=True)
+    began = np.full(len(calls), INT_MAX)
     np.minimum.at(began, call_of, trace.start_ns[work])
     took, delay = trace.duration_ns[calls], np.maximum(began - trace.end_ns[calls], 0)
     shorter = sum_by(call_of, trace.duration_ns[work], len(calls)) < took

@@ -148,56 +148,42 @@ def _by_op(scope: Scope, with_shapes: bool) -> list[OpRow]:
 
 def _by_context(scope: Scope, labels: context.Labels, nested: bool) -> list[OpRow]:
     trace, work, ops = scope.trace, scope.work, scope.rows(Role.OP)
-    size, backward = len(labels.names), trace.backward
-    host_ns, device_ns = op_self_ns(trace)[ops], trace.duration_ns[work]
-    frames = scope.keep(np.flatnonzero(labels.frame == np.arange(len(trace))))
-    count = np.bincount(labels.id[frames], minlength=size)
-    own = np.column_stack(
-        [
-            sum_by(labels.id[ops], host_ns, size),
-            sum_by(labels.id[work], device_ns, size),
-            sum_by(labels.id[ops], host_ns * backward[ops], size),
-            sum_by(labels.id[work], device_ns * backward[work], size),
-        ]
+    size = len(labels.names)
+    times = (ops, op_self_ns(trace)[ops]), (work, trace.duration_ns[work])
+    frames = np.flatnonzero(labels.frame == np.arange(len(trace)))
+    count = np.bincount(labels.id[scope.keep(frames)], minlength=size)
+    # Each of these has a row for each label, with its host time and its device time.
+    own = np.column_stack([sum_by(labels.id[rows], ns, size) for rows, ns in times])
+    backward = np.column_stack(
+        [sum_by(labels.id[rows], ns * trace.backward[rows], size) for rows, ns in times]
     )
-    total = own[:, :2].copy()
+    total = own.copy()
     if nested:
         number = {name: index for index, name in enumerate(labels.names)}
         for index in range(size - 1, 0, -1):  # parents come before their children
             if (above := number.get(labels.names[index].rpartition("/")[0])) is not None:
                 total[above] += total[index]
     else:
-        total[1:] = _inclusive(trace, labels, (ops, host_ns), (work, device_ns))[1:]
-    op_rows = []
-    for i in np.flatnonzero(total.any(axis=1)).tolist():
-        host, device, backward_host, backward_device = own[i].tolist()
-        all_host, all_device = total[i].tolist()
-        op_rows.append(
-            OpRow(
-                name=labels.names[i],
-                count=int(count[i]),
-                self_host_ns=host,
-                total_host_ns=all_host,
-                self_device_ns=device,
-                total_device_ns=all_device,
-                backward_host_ns=backward_host,
-                backward_device_ns=backward_device,
-            )
+        # A line's total has the rows under its frames, and under the frames that those call.
+        parent = take(labels.frame, trace.parent)
+        outer = frames[is_outermost(parent, frames, labels.id)]
+        for column, (rows, ns) in enumerate(times):
+            frame = labels.frame[rows]
+            below = subtree_sums(parent, sum_by(frame[frame >= 0], ns[frame >= 0], len(trace)))
+            total[1:, column] = sum_by(labels.id[outer], below[outer], size)[1:]
+    return [
+        OpRow(
+            name=labels.names[i],
+            count=int(count[i]),
+            self_host_ns=int(own[i, 0]),
+            total_host_ns=int(total[i, 0]),
+            self_device_ns=int(own[i, 1]),
+            total_device_ns=int(total[i, 1]),
+            backward_host_ns=int(backward[i, 0]),
+            backward_device_ns=int(backward[i, 1]),
         )
-    return op_rows
-
-
-def _inclusive(trace: Trace, labels: context.Labels, *times: tuple[Ints, Ints]) -> Ints:
-    """Per label, the time of the rows under its frames and the frames that those call."""
-    frames = np.flatnonzero(labels.frame == np.arange(len(trace)))
-    parent = take(labels.frame, trace.parent)
-    outer = frames[is_outermost(parent, frames, labels.id)]
-    columns = []
-    for rows, time in times:
-        frame = labels.frame[rows]
-        below = subtree_sums(parent, sum_by(frame[frame >= 0], time[frame >= 0], len(trace)))
-        columns.append(sum_by(labels.id[outer], below[outer], len(labels.names)))
-    return np.column_stack(columns)
+        for i in np.flatnonzero(total.any(axis=1)).tolist()
+    ]
 
 
 def _missing(trace: Trace, by: str) -> str | None:

@@ -66,16 +66,8 @@ def step_modes(scope: Scope) -> list[str | None]:
     largest = np.zeros(count, np.int64)
     replay_ns = sum_by(launch, trace.duration_ns[replayed], len(launches))
     np.maximum.at(largest, scope.steps.position[launches], replay_ns)
-    return [
-        None
-        if not ns
-        else EAGER
-        if not one
-        else GRAPH
-        if one >= FULL_GRAPH_SHARE * ns
-        else PIECEWISE
-        for ns, one in zip(total.tolist(), largest.tolist(), strict=True)
-    ]
+    mode = np.select([largest == 0, largest >= FULL_GRAPH_SHARE * total], [EAGER, GRAPH], PIECEWISE)
+    return [each if ns else None for each, ns in zip(mode.tolist(), total, strict=True)]
 
 
 def _median_count(counts: list[int | None]) -> int | None:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.analyses.name_scopes import ScopedPaths
-from tracegraph.core.base.arrays import Ints, distinct, join, lookup, sum_by, take
+from tracegraph.core.base.arrays import Ints, distinct, factorize, join, lookup, sum_by, take
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.nesting import ancestors, nearest
 from tracegraph.core.base.results import RANKED
-from tracegraph.core.base.symbols import intern
+from tracegraph.core.base.symbols import Symbols, intern
 from tracegraph.core.base.text import natural_key
 from tracegraph.core.derived.context import tree_paths
 from tracegraph.core.derived.host import Host
@@ -97,23 +96,37 @@ class SpanTree:
         return self._locate(launch, take(self._around, launch))
 
 
+def _scope_paths(
+    trace: Trace, owner_path: Ints, paths: Symbols[tuple[int, int]], names: Symbols[str]
+) -> Ints:
+    """For each row with a name scope, its owner's path continued by that scope's names.
+
+    A compiler leaves no host slice for a scope, only its name on the work. A path is its parent and
+    its name's number. The new ones are added to `paths` and `names`.
+    """
+    scope = trace.arg("name_scope")
+    group, first = factorize(owner_path, scope.data)
+    leaves = []
+    for node, code in zip(owner_path[first].tolist(), scope.data[first].tolist(), strict=True):
+        for name in filter(None, str(scope.decode(code)).split("/")):
+            node = paths.id((node, names.id(name)))
+        leaves.append(node)
+    return np.array(leaves, np.int64)[group]
+
+
 def _device_rows(
-    scope: Scope, device: Device, path: Ints, path_parent: Ints, scoped: ScopedPaths
+    scope: Scope, device: Device, path: Ints, path_parent: Ints, scope_path: Ints
 ) -> dict[int, SpanDevice]:
     trace, size = scope.trace, len(path_parent)
     work = scope.keep(device.rows)
-    own = scoped.of_work(work, take(path, SpanTree.of(trace).owner(work)))
+    own = take(scope_path, lookup(trace.arg("name_scope").rows, work))
+    own = np.where(own >= 0, own, take(path, SpanTree.of(trace).owner(work)))
     work, own = work[own >= 0], own[own >= 0]
     position, above = ancestors(path_parent, own)
     rows = work[position]
-    columns = np.column_stack(
-        [
-            union_lengths(own, trace.start_ns[work], trace.end_ns[work], size),
-            union_lengths(above, trace.start_ns[rows], trace.end_ns[rows], size),
-            np.bincount(own, minlength=size),
-            np.bincount(above, minlength=size),
-        ]
-    ).tolist()
+    self_busy = union_lengths(own, trace.start_ns[work], trace.end_ns[work], size)
+    total_busy = union_lengths(above, trace.start_ns[rows], trace.end_ns[rows], size)
+    self_count, total_count = np.bincount(own, minlength=size), np.bincount(above, minlength=size)
     lanes = defaultdict(list)
     for key in distinct(above * len(trace.lanes) + trace.lane_id[rows]).tolist():
         lanes[key // len(trace.lanes)].append(trace.lanes[key % len(trace.lanes)])
@@ -121,15 +134,14 @@ def _device_rows(
         node: SpanDevice(
             device=device.device,
             clock=device.clock,
-            self_busy_ns=self_busy,
-            total_busy_ns=total_busy,
-            self_interval_count=self_count,
-            total_interval_count=total_count,
+            self_busy_ns=int(self_busy[node]),
+            total_busy_ns=int(total_busy[node]),
+            self_interval_count=int(self_count[node]),
+            total_interval_count=int(total_count[node]),
             streams=tuple(sorted({lane.thread for lane in used}, key=natural_key)),
             backends=tuple(sorted({lane.backend for lane in used} - {""})),
         )
         for node, used in lanes.items()
-        for self_busy, total_busy, self_count, total_count in [columns[node]]
     }
 
 
@@ -138,8 +150,9 @@ def spans(trace: Trace, selection: Selection | None = None) -> Spans:
     scope, tree = Scope.of(trace, selection), SpanTree.of(trace)
     path, paths = tree_paths(tree.parent, tree.name)
     owners = take(path, tree.owner(trace.arg("name_scope").rows))
-    scoped = ScopedPaths(trace, paths, tree.names, owners)
-    paths, names = scoped.paths, scoped.names
+    all_paths, all_names = Symbols(paths), Symbols(tree.names)
+    scoped = _scope_paths(trace, owners, all_paths, all_names)
+    paths, names = all_paths.values, all_names.values
     inside = scope.contains(tree.rows)
     rows, node, size = tree.rows[inside], path[inside], len(paths)
     count = np.bincount(node, minlength=size).tolist()
