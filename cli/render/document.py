@@ -81,7 +81,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows hold raw values."""
+    """Rows hold raw values. Those beyond the last column are not shown."""
 
     title: str
     columns: Sequence[Column]

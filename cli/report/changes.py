@@ -1,16 +1,14 @@
 """What changed since a baseline. Every figure is a number here, so that it sorts as one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tracegraph.cli.render.document import Column, Heading, Table, Text, Tone
 from tracegraph.cli.report.model import MAX_ROWS, Card, Cell, Item, View
 from tracegraph.cli.views import compare
-from tracegraph.cli.views.common import counted, filled_table
+from tracegraph.cli.views.common import cut_title, filled_table
 from tracegraph.core.compare.changes import MetricChange, NameChange
 from tracegraph.core.compare.diff import Diff
 from tracegraph.core.compare.metrics import format_value
-from tracegraph.core.compare.phases import stratum_text
 from tracegraph.core.compare.statistics import IMPROVED, REGRESSED
 
 _TONES: dict[str, Tone] = {REGRESSED: "bad", IMPROVED: "good"}
@@ -56,7 +54,7 @@ def _names(title: str, noun: str, changes: Sequence[NameChange]) -> list[Item]:
         (Column("New calls", "number"), [c.new_count for c in shown]),
         (Column("Status"), ["" if c.status == "changed" else c.status for c in shown]),
     ]
-    title += f": {counted(len(shown), len(changes), 'change').lower()}"
+    title = cut_title(title, shown, changes, "change")
     return [filled_table(title, columns, blank=(None, ""))] if shown else []
 
 
@@ -71,9 +69,7 @@ def changes_view(result: Diff, base: str, new: str) -> View:
         for block in compare.diff(result, 1, base, new)
         if not isinstance(block, Table)
     ]
-    steps = [
-        replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in result.phases
-    ]
+    steps = compare.phase_steps(result)
     mixed = ", in an equal mix" if len(steps) > 1 else ""
     blocks: list[Item] = [
         Card(opening),

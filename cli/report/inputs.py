@@ -80,10 +80,8 @@ class InputNames:
     @classmethod
     def of(cls, results: Results[Any], *given: str | None) -> "InputNames":
         """For the files of `results`, and the paths on the command line."""
-        read, failed = (
-            [entry.path for entry in results.entries],
-            [path for path, _ in results.failed],
-        )
+        read = [entry.path for entry in results.entries]
+        failed = [path for path, _ in results.failed]
         return cls([*read, *failed, *filter(None, given)])
 
     def _add(self, path: str, name: str) -> None:

@@ -79,9 +79,7 @@ class Part:
     def _block(self, block: Item) -> dict[str, Any]:
         content: dict[str, Any]
         match block:
-            case Heading():
-                content = {"text": self.clean(block.text)}
-            case Text():
+            case Heading() | Text():
                 content = vars(block) | {"text": self.clean(block.text)}
             case Facts():
                 content = {"rows": [list(map(self.clean, row)) for row in block.rows]}

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tracegraph.cli.render.document import Column, Facts, Table, Text
 from tracegraph.cli.report.model import MAX_ROWS, Cell, Chart, Item, View, with_step_links
 from tracegraph.cli.report.packing import Part
 from tracegraph.cli.views import roofline as views
-from tracegraph.cli.views.common import counted, filled_table
+from tracegraph.cli.views.common import counted, filled_table, values_of
 from tracegraph.core.analyses.roofline.results import Point, Roofline
 from tracegraph.core.base.results import to_dict
 from tracegraph.core.base.units import format_ns, plural
@@ -35,10 +36,7 @@ def _of_roof(point: Point) -> Cell | None:
 
 def _table(title: str, result: Roofline, numbers: Sequence[int]) -> list[Item]:
     points, (unit, factor) = [result.points[at] for at in numbers], views.rate_unit(result)
-
-    def each(field: str) -> list[Any]:
-        return [getattr(point, field) for point in points]
-
+    each = partial(values_of, points)
     names = [
         Cell(_label(result.points[at]), link={"view": "roofline", "point": at}) for at in numbers
     ]
@@ -71,14 +69,13 @@ def roofline_view(result: Roofline) -> View:
         blocks.append(Chart("roofline", roofs))
     if len(points) < len(result.points):
         blocks.append(Text(f"{counted(len(points), len(result.points), 'point')} are shown."))
+    unplaced = f"{plural(len(others), 'op shape')} without FLOPs or bytes"
     if others:
         time = format_ns(sum(points[at].time_ns or 0 for at in others))
-        text = (
-            f"Not on the chart: {plural(len(others), 'op shape')} without FLOPs or bytes ({time})."
-        )
-        blocks.append(Text(f"{text} They have their own table below.", "faint"))
+        text = f"Not on the chart: {unplaced} ({time}). They have their own table below."
+        blocks.append(Text(text, "faint"))
     blocks += _table(f"{plural(len(drawn), 'point')}, by time to win", result, drawn)
-    blocks += _table(f"{plural(len(others), 'op shape')} without FLOPs or bytes", result, others)
+    blocks += _table(unplaced, result, others)
     marks = {views.ABOVE: "above_roof", views.APPROXIMATE: "approximate"}
     blocks += [
         Text(f"{mark} {views.LEGEND[mark]}", "faint")

@@ -15,7 +15,7 @@ from tracegraph.cli.report.memory import with_chart
 from tracegraph.cli.report.model import MAX_ROWS, Cell, Chart, Item, View
 from tracegraph.cli.report.packing import Part
 from tracegraph.cli.views import snapshot as views
-from tracegraph.cli.views.common import counted, missing
+from tracegraph.cli.views.common import cut_title, missing
 from tracegraph.core.analyses.snapshot.diff import SizeChange, SnapshotDiff
 from tracegraph.core.analyses.snapshot.results import SnapshotDevice, SnapshotMemory
 from tracegraph.core.base.errors import UsageError
@@ -68,13 +68,11 @@ def _flame(part: Part, result: SnapshotMemory) -> View:
 def _packed(entry: Entry[SnapshotMemory], label: str, inputs: InputNames) -> PackedTrace:
     part, result = Part(inputs), entry.result
     analysis = snapshot_analysis(result, entry.path)
-    opening: list[Item] = [
-        findings.card(
-            number, finding, [("Memory", {"view": "memory"}), ("Flame graph", {"view": "flame"})]
-        )
-        for number, finding in enumerate(analysis.findings, 1)
+    ways = [("Memory", {"view": "memory"}), ("Flame graph", {"view": "flame"})]
+    cards: list[Item] = [
+        findings.card(n, each, ways) for n, each in enumerate(analysis.findings, 1)
     ]
-    opening = [*(opening or [Text(views.NO_FINDINGS)]), *views.contents(analysis, MAX_ROWS)]
+    opening = [*(cards or [Text(views.NO_FINDINGS)]), *views.contents(analysis, MAX_ROWS)]
     memory: list[Item] = [*missing(result.missing), *map(Text, result.notes)]
     for device in sorted(result.devices, key=lambda device: not device.failures):
         # The flame graph shows the stacks.
@@ -90,20 +88,15 @@ def _packed(entry: Entry[SnapshotMemory], label: str, inputs: InputNames) -> Pac
 
 
 def _size_changes(title: str, noun: Column, changes: Sequence[SizeChange]) -> Item:
-    shown = changes[:MAX_ROWS]
-    columns = [noun, *(Column(title, "bytes") for title in ("Change", "Base", "New"))]
-    rows = [
-        (
-            views.TOTALS.get(c.name, c.name),
-            *(signed(c.change_bytes, format_bytes(c.change_bytes)), c.base_bytes, c.new_bytes),
-        )
-        for c in shown
-    ]
-    if not rows:
+    if not (shown := changes[:MAX_ROWS]):
         return Text(f"{title}: no owner changed.")
     if noun.unit == "name":
-        title += f": {counted(len(shown), len(changes), 'change').lower()}"
-    return Table(title, columns, rows)
+        title = cut_title(title, shown, changes, "change")
+    rows = []
+    for c in shown:
+        change = signed(c.change_bytes, format_bytes(c.change_bytes))
+        rows.append((views.TOTALS.get(c.name, c.name), change, c.base_bytes, c.new_bytes))
+    return Table(title, [noun, *(Column(t, "bytes") for t in ("Change", "Base", "New"))], rows)
 
 
 def _changes_view(result: SnapshotDiff, base: str, new: str) -> View:

@@ -1,6 +1,6 @@
 """The data behind the page's timeline, its flame graph, and the links between names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -139,28 +139,24 @@ def timeline_data(part: Part, scope: Scope, kept: Excerpt, origins: Origins) -> 
     }
 
 
-def _notes(scope: Scope, kept: Excerpt) -> Sequence[str]:
-    notes = []
+def _notes(scope: Scope, kept: Excerpt) -> Iterator[str]:
     if len(kept.steps) < len(scope.chosen):
-        notes.append(
+        yield (
             f"{len(kept.steps):,} of {len(scope.chosen):,} steps are kept slice by slice. Hatched "
             "time has bins, and each name's longest call. --iterations keeps other steps."
         )
     if kept.dropped_count:
-        notes.append(
+        yield (
             f"For want of room, {plural(kept.dropped_count, 'slice')} are left out, "
             f"{kept.dropped_work_count:,} of them device work: libraries' Python frames first, "
             "then the shortest."
         )
-    if kept.hidden_lane_count:
-        notes.append(
-            f"The {kept.hidden_lane_count:,} threads or streams with least on them are not drawn."
-        )
+    if count := kept.hidden_lane_count:
+        yield f"The {count:,} threads or streams with least on them are not drawn."
     if count := len(scope.timed_devices) - len(drawn_devices(scope)):
-        notes.append(f"Not drawn: {plural(count, 'more device')}. Pick one with --device.")
+        yield f"Not drawn: {plural(count, 'more device')}. Pick one with --device."
     if count := len(scope.devices) - len(scope.timed_devices):
-        notes.append(f"Not drawn: {plural(count, 'device')} on a clock that is not the host's.")
-    return notes
+        yield f"Not drawn: {plural(count, 'device')} on a clock that is not the host's."
 
 
 def timeline_view(scope: Scope, kept: Excerpt) -> View:

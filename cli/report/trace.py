@@ -81,16 +81,8 @@ def _gaps(device: DeviceIdle) -> list[Item]:
     for gap in device.longest_gaps:
         where: Address = {"at": gap.start_ns, "length": gap.duration_ns, "gap": device.device}
         start = Cell(gap.start_ns, f"{gap.start_ns / 1e6:,.3f} ms", {"view": "timeline", **where})
-        rows.append(
-            (
-                start,
-                gap.duration_ns,
-                gap.iteration,
-                gap.cause,
-                gap.within or gap.name,
-                gap.next_kernel,
-            )
-        )
+        place = gap.within or gap.name
+        rows.append((start, gap.duration_ns, gap.iteration, gap.cause, place, gap.next_kernel))
     title = counted(len(rows), device.gap_count or 0, "gap", "Longest")
     return [Table(title, columns, rows)] if rows else []
 
@@ -150,9 +142,7 @@ def _positions_at(scope: Scope, times_ns: Sequence[int]) -> list[int]:
 
 
 def _positions_of(scope: Scope, indexes: Sequence[int]) -> list[int]:
-    position = dict(
-        zip(scope.steps.index[scope.chosen].tolist(), scope.chosen.tolist(), strict=True)
-    )
+    position = {int(scope.steps.index[at]): at for at in scope.chosen.tolist()}
     return [position[index] for index in indexes if index in position]
 
 
@@ -206,6 +196,5 @@ def packed_trace(
         origins=origin_data(part, trace, sources),
         timeline=timeline_data(part, scope, kept, sources),
     )
-    return PackedTrace(label=label, views=views, packed=packed), scope.steps.index[
-        required
-    ].tolist()
+    step_numbers = scope.steps.index[required].tolist()
+    return PackedTrace(label=label, views=views, packed=packed), step_numbers

@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Nested, Table, Text
-from tracegraph.cli.views.common import counted, device_name, head, missing
+from tracegraph.cli.views.common import counted, device_name, field_table, head, missing
 from tracegraph.core.analyses.kernels import Kernels
-from tracegraph.core.analyses.ops import OpRow, Ops
+from tracegraph.core.analyses.ops import Ops
 from tracegraph.core.analyses.spans import Spans
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns
@@ -52,9 +52,8 @@ def kernels(result: Kernels, top: int | None, sort: str = "total") -> list[Block
     }
     if result.by != "name":
         del fields["family"], fields["tensor_cores"]
-    rows = [[getattr(row, name) for name in fields] for row in shown]
     title += f", {share:.0f}% of {format_ns(result.total_ns)} of device work"
-    blocks: list[Block] = [Table(title, list(fields.values()), rows)]
+    blocks: list[Block] = [field_table(title, shown, fields)]
     if result.copies:
         columns = [Column("Direction"), Column("Pageable"), Column("Calls", "count")]
         columns += [Column("Total", "ns"), Column("Moved", "bytes"), Column("GB/s", "number")]
@@ -78,12 +77,6 @@ def shapes_text(dims: Any, types: Any) -> str:
     return f"{dtype} {', '.join(texts)}".strip()
 
 
-def _op_name(row: OpRow, by: str) -> str:
-    return (
-        f"{row.name} {shapes_text(row.input_dims, row.input_types)}" if by == "shape" else row.name
-    )
-
-
 def ops(result: Ops, top: int | None) -> list[Block]:
     if result.missing and (result.by != "name" or not result.ops):
         return missing(result.missing)
@@ -103,7 +96,9 @@ def ops(result: Ops, top: int | None) -> list[Block]:
         del fields[f"backward_{side}_ns"]
     if side == "host":
         del fields["self_host_ns"]
+    names = [row.name for row in shown]
     if result.by == "shape":
+        names = [f"{row.name} {shapes_text(row.input_dims, row.input_types)}" for row in shown]
         fields.clear()  # shapes need the room
     columns = [Column(noun[result.by].capitalize(), "name"), Column("Calls", "count")]
     columns += [
@@ -111,9 +106,8 @@ def ops(result: Ops, top: int | None) -> list[Block]:
         Column("Share", "pct"),
     ]
     rows = [
-        [_op_name(row, result.by), row.count or None, ns, percent(ns, total)]
-        + [getattr(row, name) for name in fields]
-        for row, ns in zip(shown, own, strict=True)
+        [name, row.count or None, ns, percent(ns, total), *(getattr(row, f) for f in fields)]
+        for name, row, ns in zip(names, shown, own, strict=True)
     ]
     return [Table(title, [*columns, *fields.values()], rows), *missing(result.missing)]
 

@@ -1,6 +1,6 @@
 """Pieces that several views share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, TypeVar
 
 from tracegraph.cli.render.document import Block, Column, Table, Text
@@ -23,6 +23,11 @@ def counted(shown: int, total: int, noun: str, lead: str = "Top") -> str:
     return plural(total, noun) if shown == total else f"{lead} {shown} of {plural(total, noun)}"
 
 
+def cut_title(title: str, shown: Sized, items: Sized, noun: str) -> str:
+    """A title that ends with what was cut, as in "Offload: top 15 of 40 modules"."""
+    return f"{title}: {counted(len(shown), len(items), noun, 'top')}"
+
+
 def missing(reason: str | None) -> list[Block]:
     return [Text(reason[0].upper() + reason[1:])] if reason else []
 
@@ -35,6 +40,16 @@ def accelerator_name(accelerator: Accelerator) -> str:
     if accelerator.model:
         return f"{accelerator.model} ({accelerator.type})"
     return "unknown" if accelerator.type == UNKNOWN else accelerator.type
+
+
+def values_of(items: Sequence[Any], field: str) -> list[Any]:
+    return [getattr(item, field) for item in items]
+
+
+def field_table(title: str, items: Sequence[Any], fields: Mapping[str, Column]) -> Table:
+    """A row for each item, and a column for each of these fields."""
+    rows = [[getattr(item, field) for field in fields] for item in items]
+    return Table(title, list(fields.values()), rows)
 
 
 def filled_table(

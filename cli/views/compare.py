@@ -6,11 +6,11 @@ from typing import Any
 
 from tracegraph.cli.render import data
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
-from tracegraph.cli.views.common import counted, head
+from tracegraph.cli.views.common import cut_title, head
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.compare.changes import MetricChange, NameChange, SideInfo
 from tracegraph.core.compare.check import Check, RuleResult
-from tracegraph.core.compare.diff import Diff, PhaseChange
+from tracegraph.core.compare.diff import Diff
 from tracegraph.core.compare.metrics import (
     COUNTS,
     MAX,
@@ -95,25 +95,19 @@ def _certainty(change: MetricChange | RuleResult) -> str:
     return f"95% interval {low} to {high}, {p_value}, {samples}"
 
 
-def _resolution(change: MetricChange | RuleResult) -> str | None:
-    """For an inconclusive verdict: what the samples can show, and how many would be enough."""
+def _evidence(change: MetricChange | RuleResult) -> list[Block]:
+    """For an inconclusive verdict, also what the samples can show, and how many would be enough."""
+    certainty = Text(_certainty(change), "faint")
     if change.verdict != INCONCLUSIVE or not change.detectable_change:
-        return None
+        return [certainty]
     size = format_value(change.detectable_change, change.unit).replace("%", "pp")
     if change.detectable_pct is not None:
         size += f" ({change.detectable_pct:.1f}%)"
     text = f"These samples can detect a change of {size} or more."
-    if change.needed_count is None:
-        return text
-    noun = "step" if change.sample == "iteration" else "run"
-    return f"{text} About {plural(change.needed_count, noun)} a side would be enough to decide."
-
-
-def _evidence(change: MetricChange | RuleResult) -> list[Block]:
-    blocks: list[Block] = [Text(_certainty(change), "faint")]
-    if text := _resolution(change):
-        blocks.append(Text(text))
-    return blocks
+    if change.needed_count is not None:
+        noun = "step" if change.sample == "iteration" else "run"
+        text += f" About {plural(change.needed_count, noun)} a side would be enough to decide."
+    return [certainty, Text(text)]
 
 
 def _calls(row: NameChange) -> str:
@@ -133,8 +127,7 @@ def _names(title: str, noun: str, rows: Sequence[NameChange], top: int | None) -
         columns.append(Column("Calls"))
     cells = [(r.name, r.base_ns, r.new_ns, r.change_ns, _calls(r)) for r in shown]
     statuses = [f"{n} {s}" for s in ("added", "removed") if (n := sum(r.status == s for r in rows))]
-    title = f"{title}: {counted(len(shown), len(rows), 'change').lower()}"
-    return [Table(", ".join([title, *statuses]), columns, cells)]
+    return [Table(", ".join([cut_title(title, shown, rows, "change"), *statuses]), columns, cells)]
 
 
 def _is_shown(change: MetricChange, top: int | None) -> bool:
@@ -145,9 +138,9 @@ def _is_shown(change: MetricChange, top: int | None) -> bool:
     return change.verdict not in (UNCHANGED, INCONCLUSIVE)
 
 
-def _phases(changes: Sequence[PhaseChange]) -> list[Block]:
-    named = [replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in changes]
-    return _metrics("Step time by phase and batch size", named, "Steps") if named[1:] else []
+def phase_steps(result: Diff) -> list[MetricChange]:
+    """The step time of each phase and batch size, named for them."""
+    return [replace(c.step_time, metric=stratum_text(c.phase, c.batch_size)) for c in result.phases]
 
 
 def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") -> list[Block]:
@@ -169,9 +162,9 @@ def _metrics(title: str, changes: Sequence[MetricChange], noun: str = "Metric") 
 def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
     wall = next(change for change in result.metrics if change.metric == WALL)
     what = "Step time" if result.new.iteration_count else "Trace time"
-    if result.phases:
-        lead = min(result.phases, key=lambda row: _URGENCY.index(row.step_time.verdict))
-        wall, what = lead.step_time, f"Step time ({stratum_text(lead.phase, lead.batch_size)})"
+    if steps := phase_steps(result):
+        wall = min(steps, key=lambda change: _URGENCY.index(change.verdict))
+        what = f"Step time ({wall.metric})"
     values = f"{format_ns(wall.base)} to {format_ns(wall.new)} ({_percent(wall.change_pct) or '-'})"
     facts = [
         ("Base", base),
@@ -179,13 +172,14 @@ def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
         ("New", new),
         ("", side_text(result.new)),
     ]
-    facts += [("Note", note) for note in result.notes]
     blocks: list[Block] = [
         Heading(f"{what}{_view(wall)} {wall.verdict}: {values}"),
         *_evidence(wall),
+        Facts(facts + [("Note", note) for note in result.notes]),
+        *(Text(f"Caution: {text}", "bad") for text in result.mismatches),
     ]
-    blocks += [Facts(facts), *(Text(f"Caution: {text}", "bad") for text in result.mismatches)]
-    blocks += _phases(result.phases)
+    if len(steps) > 1:
+        blocks += _metrics("Step time by phase and batch size", steps, "Steps")
     shown = [change for change in result.metrics if _is_shown(change, top)]
     if wall.verdict == INCONCLUSIVE:
         counts = [change for change in shown if change.metric in COUNTS]
@@ -204,9 +198,7 @@ def diff(result: Diff, top: int | None, base: str, new: str) -> list[Block]:
 
 def diff_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for row in plain["metrics"]:
-        yield {"kind": "metric", "name": row["metric"]} | {
-            k: v for k, v in row.items() if k != "metric"
-        }
+        yield {"kind": "metric", "name": row.pop("metric")} | row
     for row in (*plain["kernels"], *plain["ops"], *plain["host"], *plain["families"]):
         yield {key.removesuffix("_ns"): value for key, value in row.items()} | {"unit": "ns"}
 
@@ -223,17 +215,13 @@ def rule_sentence(rule: RuleResult) -> str:
     new, limit = (format_value(value, rule.unit) for value in (rule.new, rule.limit))
     if rule.base is None and rule.verdict == INCONCLUSIVE:
         return f"{rule.metric} is at least {new}, which does not settle its budget of {limit}"
+    metric = rule.metric + _view(rule)
     if rule.base is None:
-        return (
-            f"{rule.metric}{_view(rule)} is {new}, which {'keeps' if rule.passed else 'breaks'} its budget of "
-            f"{limit}"
-        )
+        verb = "keeps" if rule.passed else "breaks"
+        return f"{metric} is {new}, which {verb} its budget of {limit}"
     change = _percent(rule.change_pct) or _signed(rule.change or 0, rule.unit)
-    base = format_value(rule.base, rule.unit)
-    return (
-        f"{rule.metric}{_view(rule)}{_steps(rule)} {rule.verdict}: {base} to {new} ({change}); the limit is "
-        f"{limit}"
-    )
+    values = f"{format_value(rule.base, rule.unit)} to {new} ({change})"
+    return f"{metric}{_steps(rule)} {rule.verdict}: {values}; the limit is {limit}"
 
 
 def explanation(rule: RuleResult, top: int | None) -> list[Block]:
@@ -283,12 +271,8 @@ def check(result: Check, top: int | None, config: str | None) -> list[Block]:
         for rule in result.rules
     ]
     columns = [Column("Rule", "name"), *([Column("Steps")] if has_phases else [])]
-    columns += [
-        Column("Base", "number", has_phases),
-        Column("New", "number"),
-        Column("Change", "number"),
-    ]
-    columns.append(Column("Verdict"))
+    columns += [Column("Base", "number", has_phases), Column("New", "number")]
+    columns += [Column("Change", "number"), Column("Verdict")]
     if any(rule.interval for rule in result.rules):
         columns.append(Column("95% interval", optional=True))
     blocks: list[Block] = [
@@ -312,12 +296,9 @@ def check_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def metric_list() -> list[Block]:
     rows = [(info.name, info.unit, info.meaning) for info in METRICS.values()]
+    columns = [Column("Metric"), Column("Unit"), Column("Meaning")]
     return [
-        Table(
-            "Metrics, each per iteration",
-            [Column("Metric"), Column("Unit"), Column("Meaning")],
-            rows,
-        ),
+        Table("Metrics, each per iteration", columns, rows),
         Text("A budget: --budget 'iteration.wall<=120ms' or 'device.idle_share<=20%'", "faint"),
         Text("The tail: --budget 'iteration.wall.p95<=150ms'; .max and .median too", "faint"),
         Text("A limit on growth: --rule 'kernel[gemm].time<=+3%' or 'device.idle<=+1ms'", "faint"),

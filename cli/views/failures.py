@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
-from tracegraph.cli.views.common import counted, head
+from tracegraph.cli.views.common import cut_title, head
 from tracegraph.core.analyses.memory.results import Failure, Holder
 from tracegraph.core.base.units import format_bytes, format_ns, plural
 from tracegraph.core.semantics.names import shorten
 
 STACK_ROWS, HOLDER_ROWS = 8, 5
+TENSOR_COLUMNS = (Column("Tensors", "count"), Column("Size", "bytes"))
 
 
 def stack_blocks(stack: Sequence[str], top: int | None) -> list[Block]:
@@ -28,9 +29,8 @@ def holder_table(
     share: str = "Share",
 ) -> list[Block]:
     shown = head(holders, top, rows)
-    columns = [Column(noun.capitalize(), "name"), Column("Tensors", "count")]
-    columns += [Column("Size", "bytes"), Column(share, "pct")]
-    title = f"{title}: {counted(len(shown), len(holders), noun).lower()}"
+    columns = [Column(noun.capitalize(), "name"), *TENSOR_COLUMNS, Column(share, "pct")]
+    title = cut_title(title, shown, holders, noun)
     return [Table(title, columns, [list(vars(row).values()) for row in shown])] if shown else []
 
 
@@ -51,7 +51,9 @@ def _facts(failure: Failure) -> Facts:
     return Facts([("Request", request), *rows])
 
 
-def failure_blocks(failures: Sequence[Failure], noun: str, top: int | None) -> list[Block]:
+def failure_blocks(
+    device: str, failures: Sequence[Failure], noun: str, top: int | None
+) -> list[Block]:
     """The last one, since a program that catches a failure goes on."""
     if not failures:
         return []
@@ -59,6 +61,7 @@ def failure_blocks(failures: Sequence[Failure], noun: str, top: int | None) -> l
     count = len(failures)
     which = f" (the last of {count:,} failures; --json has all)" if count > 1 else ""
     blocks: list[Block] = [
+        Heading(f"{device} at the failure"),
         Text(f"Out of memory: {failure.verdict}{which}", "bad"),
         Text(failure.explanation),
         Text(failure.remedy, "faint"),

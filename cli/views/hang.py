@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
-from tracegraph.cli.views.common import counted, head
+from tracegraph.cli.views.common import counted, cut_title, head
 from tracegraph.cli.views.failures import stack_blocks
 from tracegraph.core.analyses.hang.results import Hang, Link, Mismatch
 from tracegraph.core.analyses.hang.verdict import HEALTHY, group_text, wait_text
@@ -51,7 +51,7 @@ def _mismatch(mismatch: Mismatch, top: int | None) -> list[Block]:
     ]
     title = f"Mismatch in #{mismatch.collective_seq_id} of {group_text(mismatch)}"
     if len(rows) < len(mismatch.variants):
-        title += f": {counted(len(rows), len(mismatch.variants), 'variant').lower()}"
+        title = cut_title(title, rows, mismatch.variants, "variant")
     return [Table(title, columns, rows)]
 
 

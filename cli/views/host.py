@@ -3,7 +3,7 @@
 from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Nested, Table, Text
-from tracegraph.cli.views.common import counted, device_name, head, missing
+from tracegraph.cli.views.common import counted, device_name, field_table, head, missing
 from tracegraph.core.analyses.idle import DeviceIdle, Idle
 from tracegraph.core.analyses.launches import Launches
 from tracegraph.core.base.arrays import percent
@@ -42,53 +42,41 @@ def idle(result: Idle, top: int | None) -> list[Block]:
     return [b for device in result.devices for b in _device(device, top)] + missing(result.missing)
 
 
+def _launch_facts(result: Launches) -> Facts:
+    calls = f"{plural(result.launch_count, 'call')} for {result.work_count:,} kernels and copies"
+    if result.unlinked_count:
+        calls += f"; {result.unlinked_count:,} more have no recorded launch"
+    short, blocked_ns = result.shorter_than_launch_count, result.queue_blocked_ns
+    share = percent(short, result.launch_count)
+    total, median = map(format_ns, (result.call_ns, result.median_call_ns or 0))
+    rows = [
+        ("Launches", calls),
+        ("Call time", f"{total}, median {median}"),
+        ("Delay to start", f"median {format_ns(result.median_delay_ns or 0)}"),
+        ("Short work", f"{short:,} ({share:.0f}%) ran shorter than their call"),
+        ("Full queue", f"{format_ns(blocked_ns)} blocked" if blocked_ns else "never"),
+    ]
+    return Facts(rows)
+
+
 def launches(result: Launches, top: int | None) -> list[Block]:
     blocks = missing(result.missing)
     if calls := head(result.calls, top):
-        short = result.shorter_than_launch_count
-        unlinked = f"; {result.unlinked_count:,} more have no recorded launch"
-        facts = [
-            (
-                "Launches",
-                f"{plural(result.launch_count, 'call')} for {result.work_count:,} kernels and copies"
-                + (unlinked if result.unlinked_count else ""),
-            ),
-            (
-                "Call time",
-                f"{format_ns(result.call_ns)}, median {format_ns(result.median_call_ns or 0)}",
-            ),
-            ("Delay to start", f"median {format_ns(result.median_delay_ns or 0)}"),
-            (
-                "Short work",
-                f"{short:,} ({percent(short, result.launch_count):.0f}%) ran shorter than their call",
-            ),
-            (
-                "Full queue",
-                f"{format_ns(result.queue_blocked_ns)} blocked"
-                if result.queue_blocked_ns
-                else "never",
-            ),
-        ]
-        columns = [Column("Call", "name"), Column("Calls", "count"), Column("Total", "ns")]
-        columns += [Column("Median", "ns"), Column("Delay", "ns"), Column("Short", "count")]
-        rows: list[Any] = [
-            (
-                c.name,
-                c.count,
-                c.total_ns,
-                c.median_ns,
-                c.median_delay_ns,
-                c.shorter_than_launch_count,
-                c.p95_ns,
-            )
-            for c in calls
-        ]
+        fields = {
+            "name": Column("Call", "name"),
+            "count": Column("Calls", "count"),
+            "total_ns": Column("Total", "ns"),
+            "median_ns": Column("Median", "ns"),
+            "median_delay_ns": Column("Delay", "ns"),
+            "shorter_than_launch_count": Column("Short", "count"),
+            "p95_ns": Column("P95", "ns", optional=True),
+        }
         title = counted(len(calls), len(result.calls), "launch API")
-        blocks += [Facts(facts), Table(title, [*columns, Column("P95", "ns", True)], rows)]
+        blocks += [_launch_facts(result), field_table(title, calls, fields)]
     if queues := head(result.queues, top, 8):
         columns = [Column("Device"), Column("Stream", "name"), Column("Launches", "count")]
         columns += [Column("Max depth", "count"), Column("Mean", "number"), Column("Blocked", "ns")]
-        rows = [
+        rows: list[Any] = [
             (q.device, q.stream, q.launch_count, q.max_depth, q.mean_depth, q.blocked_ns)
             for q in queues
         ]
@@ -96,9 +84,8 @@ def launches(result: Launches, top: int | None) -> list[Block]:
     if blocking := head(result.blocking, top, 8):
         rows = []
         for row in blocking:
-            rows.append(
-                (f"{row.name} in {row.op}" if row.op else row.name, row.count, row.total_ns)
-            )
+            call = f"{row.name} in {row.op}" if row.op else row.name
+            rows.append((call, row.count, row.total_ns))
             if row.source:
                 rows.append((Nested(row.source), "", ""))
         title = counted(len(blocking), len(result.blocking), "blocking call site")

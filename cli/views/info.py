@@ -3,12 +3,7 @@
 from datetime import UTC, datetime
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
-from tracegraph.cli.views.common import (
-    accelerator_name,
-    counted,
-    device_name,
-    head,
-)
+from tracegraph.cli.views.common import accelerator_name, counted, cut_title, device_name, head
 from tracegraph.core.analyses.info import Info
 from tracegraph.core.base.units import format_bytes, format_ns, plural
 
@@ -58,8 +53,5 @@ def info(result: Info, top: int | None) -> list[Block]:
         blocks.append(Table(title, [*columns, Column("Busy", "ns")], shown))
     types = sorted((result.event_counts or {}).items(), key=lambda pair: -pair[1])
     kinds = head(types, top)
-    title = (
-        f"{plural(result.event_count or 0, 'event')}: "
-        f"{counted(len(kinds), len(types), 'type').lower()}"
-    )
+    title = cut_title(plural(result.event_count or 0, "event"), kinds, types, "type")
     return [*blocks, Table(title, [Column("Type", "name"), Column("Events", "count")], kinds)]

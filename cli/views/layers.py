@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
-from tracegraph.cli.views.common import counted, head, missing
+from tracegraph.cli.views.common import cut_title, head, missing
 from tracegraph.core.analyses.layers import LayerBlock, Layers, Outside, Position, UnusualLayer
 from tracegraph.core.base.units import format_ns, plural
 from tracegraph.core.semantics.names import shorten
@@ -27,18 +27,13 @@ def _positions(title: str, positions: Sequence[Position], top: int | None) -> li
     shown = sorted(largest, key=lambda each: each.position)
     columns = [Column("#", "count"), Column("Kernel", "name"), Column("Family")]
     columns += [Column("Median", "ns"), Column("Share", "pct"), Column("Spread", "pct", True)]
-    has_ops = any(position.op for position in shown)
-    rows = [
-        (
-            *(p.position, p.kernel, _family(p, uses[p.kernel]) + ("*" if p.other_kernels else "")),
-            *(p.median_ns, p.share_pct, p.spread_pct, *([p.op] if has_ops else [])),
-        )
-        for p in shown
-    ]
-    title += f": {counted(len(shown), len(positions), 'position').lower()}"
-    if has_ops:
+    if any(position.op for position in shown):
         columns.append(Column("Op", "name", True))
-    blocks: list[Block] = [Table(title, columns, rows)]
+    rows = []
+    for p in shown:
+        family = _family(p, uses[p.kernel]) + ("*" if p.other_kernels else "")
+        rows.append((p.position, p.kernel, family, p.median_ns, p.share_pct, p.spread_pct, p.op))
+    blocks: list[Block] = [Table(cut_title(title, shown, positions, "position"), columns, rows)]
     if any(position.other_kernels for position in shown):
         blocks.append(Text("* some layers run another kernel here", "faint"))
     return blocks
@@ -72,10 +67,8 @@ def _outside(outside: Outside, top: int | None) -> list[Block]:
     parts = {"before": outside.before_ns, "between": outside.between_ns, "after": outside.after_ns}
     where = ", ".join(f"{format_ns(ns)} {word}" for word, ns in parts.items() if ns)
     shown = head(outside.kernels, top, DEFAULT_OTHERS)
-    title = (
-        f"Outside the layers, {outside.share_pct:.0f}% ({where}): "
-        f"{counted(len(shown), len(outside.kernels), 'kernel').lower()}"
-    )
+    title = f"Outside the layers, {outside.share_pct:.0f}% ({where})"
+    title = cut_title(title, shown, outside.kernels, "kernel")
     rows = [(entry.name, entry.time_ns) for entry in shown]
     return [Table(title, [Column("Kernel", "name"), Column("Time", "ns")], rows)] if rows else []
 

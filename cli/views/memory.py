@@ -4,15 +4,9 @@ import re
 from collections.abc import Sequence
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
-from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.cli.views.failures import failure_blocks, holder_table
-from tracegraph.core.analyses.memory.results import (
-    DeviceMemory,
-    Holder,
-    Memory,
-    Plan,
-    PlannedModule,
-)
+from tracegraph.cli.views.common import cut_title, head, missing
+from tracegraph.cli.views.failures import TENSOR_COLUMNS, failure_blocks, holder_table
+from tracegraph.core.analyses.memory.results import DeviceMemory, Memory, Plan, PlannedModule
 from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_bytes, format_ns, plural
 from tracegraph.core.semantics.names import shorten
@@ -89,21 +83,17 @@ def _facts(device: DeviceMemory) -> Facts:
     return Facts(rows)
 
 
-def _holders(title: str, holders: Sequence[Holder], by: str, top: int | None) -> list[Block]:
-    return holder_table(title, NOUNS[by], holders, top, ROWS, "Of peak")
-
-
 def _ops(device: DeviceMemory, top: int | None) -> list[Block]:
     shown = head(device.ops, top, ROWS)
     columns = [Column("Op", "name"), Column("Allocations", "count"), Column("Allocated", "bytes")]
     columns.append(Column("Net", "bytes"))
     if device.has_accesses:
         columns.append(Column("Working set", "bytes"))
-    title = f"Allocated in all: {counted(len(shown), len(device.ops), 'op').lower()}"
+    title = cut_title("Allocated in all", shown, device.ops, "op")
     return [Table(title, columns, [list(vars(op).values()) for op in shown])] if shown else []
 
 
-def _leak(device: DeviceMemory, by: str, top: int | None) -> list[Block]:
+def _leak(device: DeviceMemory, noun: str, top: int | None) -> list[Block]:
     if device.leak is None:
         return []
     text = (
@@ -111,7 +101,8 @@ def _leak(device: DeviceMemory, by: str, top: int | None) -> list[Block]:
         f"over {plural(device.leak.iteration_count, 'iteration')}. Unless a cache is filling, that "
         "is a leak: look for tensors kept in a list, such as a loss without .item()."
     )
-    kept = _holders("Kept from earlier iterations", device.leak.holders, by, top)
+    title = "Kept from earlier iterations"
+    kept = holder_table(title, noun, device.leak.holders, top, ROWS, "Of peak")
     return [Heading("Growth"), Text(text, "bad"), *kept]
 
 
@@ -161,19 +152,19 @@ def _plan(device: DeviceMemory, plan: Plan, top: int | None) -> list[Block]:
         shown = head(modules, top)
         columns = [Column("Module, and the calls in it to wrap", "name")]
         columns += [Column("Size", "bytes"), Column("Cost", "ns")]
-        title = f"Checkpoint: {counted(len(shown), len(modules), 'place').lower()}"
+        title = cut_title("Checkpoint", shown, modules, "place")
         blocks.append(Table(title, columns, _checkpoints(shown)))
     if modules := [row for row in plan.modules if row.action == "swap"]:
         shown = head(modules, top)
-        title = f"Offload: {counted(len(shown), len(modules), 'module').lower()}"
+        title = cut_title("Offload", shown, modules, "module")
         swaps = [(row.module, row.tensor_count, row.size_bytes) for row in shown]
-        columns = [Column("Activations of", "name"), Column("Tensors", "count")]
-        blocks.append(Table(title, [*columns, Column("Size", "bytes")], swaps))
+        blocks.append(Table(title, [Column("Activations of", "name"), *TENSOR_COLUMNS], swaps))
     return blocks
 
 
 def memory(result: Memory, top: int | None) -> list[Block]:
     blocks = missing(result.missing) + [Text(note) for note in result.notes]
+    noun = NOUNS[result.by]
     largest = max((device.peak_allocated_bytes for device in result.devices), default=0)
     for device in result.devices:
         # Beside a GPU, the host often holds only a few scalars.
@@ -182,12 +173,10 @@ def memory(result: Memory, top: int | None) -> list[Block]:
             peak = format_bytes(device.peak_allocated_bytes)
             blocks += [Heading(device.device), Text(f"Peak {peak}. See --device {device.device}.")]
             continue
-        if device.failures:
-            blocks.append(Heading(f"{device.device} at the failure"))
-            blocks += failure_blocks(device.failures, NOUNS[result.by], top)
+        blocks += failure_blocks(device.device, device.failures, noun, top)
         blocks += [Heading(device.device), _facts(device)]
-        blocks += _holders("Alive at the peak", device.live, result.by, top)
-        blocks += _ops(device, top) + _leak(device, result.by, top)
+        blocks += holder_table("Alive at the peak", noun, device.live, top, ROWS, "Of peak")
+        blocks += _ops(device, top) + _leak(device, noun, top)
         if device.plan is not None:
             blocks += _plan(device, device.plan, top)
     return blocks

@@ -33,14 +33,10 @@ def answer(result: Answer, top: int | None) -> list[Block]:
     columns = [
         Column(name, _unit(name, [row[at] for row in rows])) for at, name in enumerate(names)
     ]
-    blocks: list[Block] = [
-        Table(counted(len(shown), len(result.rows), "row", "First"), columns, rows)
-    ]
-    if more := len(result.columns) - len(names):
-        blocks.append(
-            Text(f"{plural(more, 'more column')} not shown. Select fewer, or use --json.", "faint")
-        )
-    return blocks
+    table = Table(counted(len(shown), len(result.rows), "row", "First"), columns, rows)
+    more = len(result.columns) - len(names)
+    note = Text(f"{plural(more, 'more column')} not shown. Select fewer, or use --json.", "faint")
+    return [table, note] if more else [table]
 
 
 def schema(columns: Sequence[ColumnInfo]) -> list[Block]:

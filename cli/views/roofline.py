@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Facts, Table, Text
-from tracegraph.cli.views.common import counted, filled_table, head, missing
+from tracegraph.cli.views.common import counted, cut_title, filled_table, head, missing, values_of
 from tracegraph.core.analyses.roofline.results import (
     DecodeBandwidth,
     LoopTraffic,
@@ -132,10 +132,7 @@ def _points(result: Roofline, total: Overview, top: int | None) -> list[Block]:
     shown = head(result.points, top, DEFAULT_POINTS)
     if not shown:
         return [] if result.mode == "overview" else [Text("No point reaches --min-share.")]
-
-    def each(field: str) -> list[Any]:
-        return [getattr(point, field) for point in shown]
-
+    each = partial(values_of, shown)
     noun = {"advisor": "loop", "counters": "kernel"}.get(result.source or "", "op")
     each_row = f"{noun} shape" if result.source == "shapes" else noun
     title = counted(len(shown), total.point_count, each_row)
@@ -191,28 +188,24 @@ def _unmodelled(result: Roofline, top: int | None) -> list[Block]:
     shown = head(result.unmodelled, top, DEFAULT_OTHERS)
     columns = [Column("Name", "name"), Column("Calls", "count"), Column("Time", "ns")]
     columns += [Column("Share", "pct"), Column("Why")]
-    cut = counted(len(shown), len(result.unmodelled), "name")
+    title = cut_title("Not modelled", shown, result.unmodelled, "name")
     rows = [list(vars(row).values()) for row in shown]
-    return [Table(f"Not modelled: {cut[0].lower()}{cut[1:]}", columns, rows)] if shown else []
+    return [Table(title, columns, rows)] if shown else []
 
 
 def _iterations(result: Roofline, top: int | None) -> list[Block]:
     shown = head(result.iterations, 0 if top == 0 else None, MAX_ITERATIONS)
     if not shown:
         return []
-    title = plural(len(result.iterations), "iteration")
+    labels = [f"{row.index}{' (partial)' if row.partial else ''}" for row in shown]
     columns: list[tuple[Column, Sequence[Any]]] = [
-        (
-            Column("Iteration"),
-            [f"{row.index}{' (partial)' if row.partial else ''}" for row in shown],
-        ),
+        (Column("Iteration"), labels),
         (Column("Wall", "ns"), [row.wall_ns for row in shown]),
         (Column("FLOPs", "flops"), [row.total_flops for row in shown]),
         _rates(result, [row.tflops for row in shown]),
         (Column("Utilisation", "pct"), [row.flop_utilisation_pct for row in shown]),
     ]
-    is_cut = len(shown) < len(result.iterations)
-    return [_table(f"First {len(shown)} of {title}" if is_cut else title, columns)]
+    return [_table(counted(len(shown), len(result.iterations), "iteration", "First"), columns)]
 
 
 def roofline(result: Roofline, top: int | None) -> list[Block]:

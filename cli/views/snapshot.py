@@ -6,8 +6,8 @@ from typing import Any
 
 from tracegraph.cli.printing import entry_title
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Nested, Table, Text
-from tracegraph.cli.views.common import counted, head, missing
-from tracegraph.cli.views.failures import failure_blocks, holder_table
+from tracegraph.cli.views.common import counted, cut_title, field_table, head, missing
+from tracegraph.cli.views.failures import TENSOR_COLUMNS, failure_blocks, holder_table
 from tracegraph.cli.views.findings import finding_blocks
 from tracegraph.cli.views.memory import sparkline
 from tracegraph.core.analyses.memory.results import Holder
@@ -20,6 +20,7 @@ from tracegraph.parsers.run.results import Entry, Results
 ROWS, TREE_ROWS, SHOWN_DIFFS = 10, 20, 4
 NOUN = "source line"
 NO_FINDINGS = "The snapshot shows no failed allocation and no steady growth."
+CHANGE_COLUMNS = (Column("Base", "bytes"), Column("New", "bytes"), Column("Change", "number"))
 TOTALS = {
     "peak": "Peak",
     "peak_reserved": "Most reserved",
@@ -68,12 +69,11 @@ def _facts(device: SnapshotDevice) -> Facts:
 
 
 def _kinds(categories: Sequence[Holder]) -> list[Block]:
-    columns = [Column("Kind"), Column("Tensors", "count"), Column("Size", "bytes")]
+    columns = [Column("Kind"), *TENSOR_COLUMNS, Column("Share", "pct")]
     rows = [
         (h.name.replace("_", " "), h.tensor_count, h.size_bytes, h.share_pct) for h in categories
     ]
-    title = "By kind, inferred from stacks and lifetimes"
-    return [Table(title, [*columns, Column("Share", "pct")], rows)] if rows else []
+    return [Table("By kind, inferred from stacks and lifetimes", columns, rows)] if rows else []
 
 
 def _tree(nodes: Sequence[StackNode], top: int | None) -> list[Block]:
@@ -91,9 +91,8 @@ def _tree(nodes: Sequence[StackNode], top: int | None) -> list[Block]:
     rows = [
         (Nested(n.name, depth), n.tensor_count, n.size_bytes, n.share_pct) for n, depth in shown
     ]
-    columns = [Column("Frame", "name"), Column("Tensors", "count"), Column("Size", "bytes")]
-    title = f"By stack: {counted(len(shown), len(kept), 'frame').lower()}"
-    return [Table(title, [*columns, Column("Share", "pct")], rows)] if rows else []
+    columns = [Column("Frame", "name"), *TENSOR_COLUMNS, Column("Share", "pct")]
+    return [Table(cut_title("By stack", shown, kept, "frame"), columns, rows)] if rows else []
 
 
 def _growth(device: SnapshotDevice, top: int | None) -> list[Block]:
@@ -112,11 +111,7 @@ def memory(result: SnapshotMemory, top: int | None) -> list[Block]:
     # A failure is what the reader came for.
     for device in sorted(result.devices, key=lambda device: not device.failures):
         name = f"Device {device.device}"
-        if device.failures:
-            blocks += [
-                Heading(f"{name} at the failure"),
-                *failure_blocks(device.failures, NOUN, top),
-            ]
+        blocks += failure_blocks(name, device.failures, NOUN, top)
         blocks += [Heading(name), _facts(device), *_growth(device, top)]
         state = device if device.history else device.at_end
         when = "Alive at the peak" if device.history else "Alive at the end"
@@ -163,25 +158,23 @@ def job(
 
 
 def info(result: SnapshotInfo, top: int | None) -> list[Block]:
-    columns = [
-        Column("Device"),
-        *(Column(title, "bytes") for title in ("Peak", "Allocated", "Reserved")),
-    ]
-    columns += [Column(title, "count") for title in ("Segments", "Entries", "Failures")]
-    rows = [
-        (
-            *(each.device, each.live_requested_bytes, each.allocated_bytes, each.reserved_bytes),
-            *(each.segment_count, each.entry_count, each.failure_count),
-        )
-        for each in result.devices
-    ]
+    fields = {
+        "device": Column("Device"),
+        "live_requested_bytes": Column("Peak", "bytes"),
+        "allocated_bytes": Column("Allocated", "bytes"),
+        "reserved_bytes": Column("Reserved", "bytes"),
+        "segment_count": Column("Segments", "count"),
+        "entry_count": Column("Entries", "count"),
+        "failure_count": Column("Failures", "count"),
+    }
+    table = field_table("The peak, and the state at the end", result.devices, fields)
     stated = (v for k, v in result.allocator_settings.items() if k.endswith("ALLOC_CONF"))
     settings = str(next(stated, "not stated") or "the defaults")
     return [
         Facts([("Format", "memory snapshot"), ("Allocator settings", settings)]),
         *missing(result.missing),
         *map(Text, result.notes),
-        *([Table("The peak, and the state at the end", columns, rows)] if rows else []),
+        *([table] if result.devices else []),
     ]
 
 
@@ -192,19 +185,14 @@ def analysis(result: SnapshotAnalysis, top: int | None) -> list[Block]:
 def contents(result: SnapshotInfo, top: int | None) -> list[Block]:
     """What a snapshot holds, and the largest owners on its fullest device."""
     blocks: list[Block] = [Heading("The snapshot"), *info(result, top)]
-    for each in sorted(
-        result.devices, key=lambda d: -(d.live_requested_bytes or d.allocated_bytes)
-    )[:1]:
-        when = "end" if each.live_requested_bytes is None else "peak"
-        rows = [
-            (holder.name, holder.size_bytes, holder.share_pct)
-            for holder in head(each.top_owners, top)
-        ]
-        columns = [Column("Source line", "name"), Column("Size", "bytes"), Column("Share", "pct")]
-        blocks.append(
-            Table(f"The largest owners at the {when} of device {each.device}", columns, rows)
-        )
-    return blocks
+    if not result.devices:
+        return blocks
+    fullest = max(result.devices, key=lambda d: d.live_requested_bytes or d.allocated_bytes)
+    when = "end" if fullest.live_requested_bytes is None else "peak"
+    title = f"The largest owners at the {when} of device {fullest.device}"
+    columns = [Column("Source line", "name"), Column("Size", "bytes"), Column("Share", "pct")]
+    rows = [(h.name, h.size_bytes, h.share_pct) for h in head(fullest.top_owners, top)]
+    return [*blocks, Table(title, columns, rows)]
 
 
 def _signed(size: int) -> str:
@@ -214,14 +202,12 @@ def _signed(size: int) -> str:
 def _owner_changes(title: str, changes: Sequence[OwnerChange], top: int | None) -> list[Block]:
     if not (shown := head(changes, top, ROWS)):
         return [Heading(title), Text("No owner changed.")]
-    columns = [Column("Source line", "name"), Column("Base", "bytes"), Column("New", "bytes")]
     rows = [(c.name, c.base_bytes, c.new_bytes, _signed(c.change_bytes)) for c in shown]
-    title = f"{title}: {counted(len(shown), len(changes), 'change').lower()}"
-    return [Table(title, [*columns, Column("Change", "number")], rows)]
+    title = cut_title(title, shown, changes, "change")
+    return [Table(title, [Column("Source line", "name"), *CHANGE_COLUMNS], rows)]
 
 
 def _device_diff(device: DeviceDiff, top: int | None) -> list[Block]:
-    columns = [Column(""), Column("Base", "bytes"), Column("New", "bytes")]
     rows: list[tuple[str | int, ...]] = [
         (TOTALS[c.name], c.base_bytes, c.new_bytes, _signed(c.change_bytes)) for c in device.totals
     ]
@@ -229,9 +215,7 @@ def _device_diff(device: DeviceDiff, top: int | None) -> list[Block]:
         counts = (f"{count:,}" for count in (device.base_failure_count, device.new_failure_count))
         rows.append(("Failed allocations", *counts, ""))
     title = ", ".join(filter(None, (device.snapshot, f"device {device.device}")))
-    blocks: list[Block] = [
-        Table(title[0].upper() + title[1:], [*columns, Column("Change", "number")], rows)
-    ]
+    blocks: list[Block] = [Table(title[0].upper() + title[1:], [Column(""), *CHANGE_COLUMNS], rows)]
     if device.at_peak is not None:
         blocks += _owner_changes("Alive at the peak", device.at_peak, top)
     return blocks + _owner_changes("Alive at the end", device.at_end, top)
@@ -253,10 +237,9 @@ def owner_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for entry in plain["traces"]:
         for device in entry["devices"]:
             place = {key: entry[key] for key in ("path", "rank", "run")}
+            place["device"] = device["device"]
             for when, state in (("peak", device), ("end", device["at_end"])):
-                yield from (
-                    place | {"device": device["device"], "at": when} | row for row in state["live"]
-                )
+                yield from (place | {"at": when} | row for row in state["live"])
 
 
 def diff_rows(plain: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracegraph.cli.render.document import Block, Column, Text
-from tracegraph.cli.views.common import filled_table, head
+from tracegraph.cli.views.common import filled_table, head, values_of
 from tracegraph.core.analyses.passes import PassRow
 from tracegraph.core.analyses.phases import PhaseRow
 from tracegraph.core.analyses.throughput import Throughput
@@ -13,10 +13,6 @@ from tracegraph.core.base.arrays import percent
 from tracegraph.core.base.units import format_ns, plural
 
 DEFAULT_PHASES, DEFAULT_FAMILIES = 6, 6
-
-
-def _each(rows: Sequence[Any], field: str) -> list[Any]:
-    return [getattr(row, field) for row in rows]
 
 
 def phase_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
@@ -27,26 +23,26 @@ def phase_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
     rows = [r for r in phases if r in head(phases, top, DEFAULT_PHASES) or r in largest]
     others = [[r for r in phases if r.phase == row.phase and r not in rows] for row in largest]
     columns = [
-        (Column("Phase"), _each(rows, "phase")),
-        (Column("Reqs", "count"), _each(rows, "request_count")),
-        (Column("Tokens", "count"), _each(rows, "token_count")),
-        (Column("Steps", "count"), _each(rows, "count")),
-        (Column("Median", "ns"), _each(rows, "median_ns")),
+        (Column("Phase"), values_of(rows, "phase")),
+        (Column("Reqs", "count"), values_of(rows, "request_count")),
+        (Column("Tokens", "count"), values_of(rows, "token_count")),
+        (Column("Steps", "count"), values_of(rows, "count")),
+        (Column("Median", "ns"), values_of(rows, "median_ns")),
         (Column("p99", "ns", True), [row.p99_ns if row.count > 1 else None for row in rows]),
-        (Column("Busy", "ns"), _each(rows, "busy_ns")),
-        (Column("Tok/s", "number"), _each(rows, "tokens_per_s")),
-        (Column("Mode"), _each(rows, "mode")),
+        (Column("Busy", "ns"), values_of(rows, "busy_ns")),
+        (Column("Tok/s", "number"), values_of(rows, "tokens_per_s")),
+        (Column("Mode"), values_of(rows, "mode")),
     ]
     notes = [Text(_other_sizes(rest), "faint") for rest in others if rest]
     return [filled_table("Steps by phase and batch size", columns), *notes]
 
 
 def _other_sizes(rows: Sequence[PhaseRow]) -> str:
-    low, high = (format_ns(pick(_each(rows, "median_ns"))) for pick in (min, max))
+    low, high = (format_ns(pick(values_of(rows, "median_ns"))) for pick in (min, max))
     return (
-        f"And {plural(sum(_each(rows, 'count')), f'{rows[0].phase} step')} of "
+        f"And {plural(sum(values_of(rows, 'count')), f'{rows[0].phase} step')} of "
         f"{plural(len(rows), 'other size')}, {low if high == low else f'{low} to {high}'}: "
-        f"{sum(_each(rows, 'share_pct')):.0f}% of the time."
+        f"{sum(values_of(rows, 'share_pct')):.0f}% of the time."
     )
 
 
@@ -55,13 +51,13 @@ def _mean_families(rows: Sequence[PhaseRow]) -> dict[str, tuple[int, float]]:
     totals: Counter[str] = Counter()
     for row in rows:
         totals.update({each.family: each.total_ns * row.count for each in row.families})
-    count = sum(_each(rows, "count"))
+    count = sum(values_of(rows, "count"))
     return {name: (ns // count, percent(ns, totals.total())) for name, ns in totals.most_common()}
 
 
 def family_table(phases: Sequence[PhaseRow], top: int | None) -> list[Block]:
     """A column for each phase."""
-    names = list(dict.fromkeys(_each(phases, "phase")))
+    names = list(dict.fromkeys(values_of(phases, "phase")))
     times = [_mean_families([row for row in phases if row.phase == name]) for name in names]
     families = list(dict.fromkeys(name for by_name in times for name in by_name))
     if not (shown := head(families, top, DEFAULT_FAMILIES)):
@@ -81,13 +77,13 @@ def pass_table(passes: Sequence[PassRow], per_step: bool) -> list[Block]:
     if not passes:
         return []
     columns = [
-        (Column("Pass"), _each(passes, "name")),
-        (Column("Share", "pct"), _each(passes, "share_pct")),
-        (Column("Device", "ns"), _each(passes, "device_ns")),
-        (Column("Idle", "ns"), _each(passes, "idle_ns")),
-        (Column("Exp. comm", "ns"), _each(passes, "exposed_communication_ns")),
-        (Column("Host", "ns"), _each(passes, "host_ns")),
-        (Column("Launched", "count", True), _each(passes, "launch_count")),
+        (Column("Pass"), values_of(passes, "name")),
+        (Column("Share", "pct"), values_of(passes, "share_pct")),
+        (Column("Device", "ns"), values_of(passes, "device_ns")),
+        (Column("Idle", "ns"), values_of(passes, "idle_ns")),
+        (Column("Exp. comm", "ns"), values_of(passes, "exposed_communication_ns")),
+        (Column("Host", "ns"), values_of(passes, "host_ns")),
+        (Column("Launched", "count", True), values_of(passes, "launch_count")),
     ]
     return [filled_table("Passes, per step" if per_step else "Passes", columns)]
 
@@ -101,12 +97,8 @@ def throughput_facts(rates: Throughput | None) -> list[tuple[str, str]]:
         parts.append(f"{Column('', 'number').format(rates.tflops)} TFLOP/s{source}")
     facts = [("Throughput", ", ".join(parts))] if parts else []
     if rates.mfu_pct is not None:
-        again = (
-            f", {rates.hfu_pct:.1f}% with recompute"
-            if rates.hfu_pct and rates.hfu_pct != rates.mfu_pct
-            else ""
-        )
-        facts.append(
-            ("MFU", f"{rates.mfu_pct:.1f}% of {rates.peak_tflops:g} TFLOP/s ({rates.peak}){again}")
-        )
+        text = f"{rates.mfu_pct:.1f}% of {rates.peak_tflops:g} TFLOP/s ({rates.peak})"
+        if rates.hfu_pct and rates.hfu_pct != rates.mfu_pct:
+            text += f", {rates.hfu_pct:.1f}% with recompute"
+        facts.append(("MFU", text))
     return facts + [("Note", note) for note in rates.notes]
