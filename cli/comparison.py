@@ -53,9 +53,7 @@ class SideReader:
     config: Config = field(default_factory=Config)
     whole_jobs: bool = False  # whether a rank that is missing by accident is an error
     workload: Workload | None = None
-
-    def __post_init__(self) -> None:
-        self._results: dict[InputFiles, Results[Any]] = {}
+    _results: dict[InputFiles, Results[Any]] = field(default_factory=dict, init=False)
 
     def open(self, paths: Sequence[str], is_baseline_option: bool = False) -> Side:
         """What lies at `paths`. A baseline file is read at once."""
@@ -105,9 +103,8 @@ class SideReader:
 
     def snapshots(self, inputs: InputFiles) -> Results[SnapshotMemory]:
         """All of a side's snapshots: a comparison of part of a job would mislead."""
-        results = self._results[inputs] = pipeline.read_snapshots(
-            inputs, self.filters, self.reading
-        )
+        results = pipeline.read_snapshots(inputs, self.filters, self.reading)
+        self._results[inputs] = results
         pipeline.finish(self.reading, results)
         return results
 

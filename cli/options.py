@@ -5,6 +5,7 @@ A command takes these dataclasses as parameters, and `cli.main` spreads their fi
 
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -33,12 +34,16 @@ def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> A
     return typer.Option(*flags, help=help, metavar=metavar, show_default=False, **more)
 
 
+def argument(metavar: str, help: str | None = None) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
 def refuse(what: str, group: Any, *names: str) -> None:
     """Raise if any of these options of a group, by default all, was given: none applies to `what`."""
-    from tracegraph.core.base.errors import UsageError
+    from tracegraph.core.base.errors import UsageError, flag_of
 
     given = [
-        f"--{each.name.replace('_', '-')}"
+        flag_of(each.name)
         for each in fields(group)
         if (not names or each.name in names) and getattr(group, each.name) != each.default
     ]
@@ -48,20 +53,13 @@ def refuse(what: str, group: Any, *names: str) -> None:
         )
 
 
-def _in(panel: str) -> Any:
-    return lambda *flags, **more: option(*flags, rich_help_panel=panel, **more)
-
-
-_reading, _selecting, _writing = _in("Reading"), _in("Selection"), _in("Output")
-_rating = _in("Throughput")
+_reading = partial(option, rich_help_panel="Reading")
+_selecting = partial(option, rich_help_panel="Selection")
+_writing = partial(option, rich_help_panel="Output")
+_rating = partial(option, rich_help_panel="Throughput")
 
 Traces = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="TRACE...",
-        help="Files, directories, globs, archives, or - for standard input.",
-        show_default=False,
-    ),
+    list[str], argument("TRACE...", "Files, directories, globs, archives, or - for standard input.")
 ]
 Match = Annotated[
     str | None, option("--match", metavar="REGEX", help="Only names in which this is found.")
@@ -188,10 +186,11 @@ class Rates:
     @property
     def workload(self) -> "Workload":
         from tracegraph.core.analyses.throughput import Workload
+        from tracegraph.core.base.errors import flag_of
         from tracegraph.core.base.units import parse_count
 
         given = {name: text for name, text in vars(self).items() if text is not None}
-        return Workload(**{n: parse_count(t, f"--{n.replace('_', '-')}") for n, t in given.items()})
+        return Workload(**{name: parse_count(text, flag_of(name)) for name, text in given.items()})
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from tracegraph.parsers.run.inputs import InputFiles, find_inputs
 from tracegraph.parsers.run.reading import rank_in_name
 from tracegraph.parsers.run.registry import TRACE, InputKind
 from tracegraph.parsers.run.results import R, Results
-from tracegraph.parsers.run.two_pass import TwoPass
 
 if TYPE_CHECKING:
     from tracegraph.cli.render.document import Block
@@ -148,14 +147,6 @@ def read(
     if inputs.kind is TRACE and ranks is None and is_job:
         _note_ranks(results)
     return results
-
-
-def read_twice(
-    inputs: InputFiles, reading: Reading, analysis: Callable[[Trace], R], args: Iterable[str] = ()
-) -> TwoPass[R]:
-    """The analysis of each trace, with a way to come back to the traces themselves."""
-    results = read(inputs, reading, analysis, args, comes_back=True)
-    return TwoPass(inputs, read_options(reading, args), results)
 
 
 def read_snapshots(

@@ -111,14 +111,9 @@ def titled(results: Results[R]) -> list[tuple[str, R]]:
 
 def trace_rows(plain: dict[str, Any], path: str) -> Iterable[dict[str, Any]]:
     """CSV rows from the nested lists named by `path`, as in "devices.causes"."""
-    first, *rest = path.split(".")
+    lists = path.split(".")
     for entry in plain["traces"]:
-        identity = {key: entry[key] for key in ("path", "rank", "run")}
-        if not entry[first]:
-            yield identity
-        for item in entry[first] or ():
-            for row in data.flatten(item, rest):
-                yield identity | {f"{first}_{k}" if k in identity else k: v for k, v in row.items()}
+        yield from data.flatten({k: entry[k] for k in ("path", "rank", "run", lists[0])}, lists)
 
 
 def trace_blocks(results: Results[R], view: Callable[[R], Sequence["Block"]]) -> list["Block"]:

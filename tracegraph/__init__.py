@@ -47,6 +47,8 @@ if TYPE_CHECKING:
         load_execution_trace as load_execution_trace,
     )
 
+# Each of these is in the module of its own name.
+_ANALYSES = "info iterations kernels ops spans layers idle launches critical_path".split()
 _MODULES = {
     "load": "parsers.run.loading",
     "load_all": "parsers.run.loading",
@@ -57,15 +59,8 @@ _MODULES = {
     "TracegraphError": "core.base.errors",
     "to_dict": "core.base.results",
     "analyze": "core.diagnosis.analyze",
-    "info": "core.analyses.info",
-    "iterations": "core.analyses.iterations",
-    "kernels": "core.analyses.kernels",
-    "ops": "core.analyses.ops",
-    "spans": "core.analyses.spans",
-    "layers": "core.analyses.layers",
+    **{name: f"core.analyses.{name}" for name in _ANALYSES},
     "Workload": "core.analyses.throughput",
-    "idle": "core.analyses.idle",
-    "launches": "core.analyses.launches",
     "baseline": "core.compare.sides",
     "diff": "core.compare.diff",
     "check": "core.compare.check",
@@ -73,7 +68,6 @@ _MODULES = {
     "save_baseline": "parsers.sidecars.baselines",
     "ranks": "core.analyses.job.ranks",
     "collectives": "core.analyses.job.collectives",
-    "critical_path": "core.analyses.critical_path",
     "what_if": "core.diagnosis.what_if",
     "job_critical_path": "core.analyses.job.critical_path",
     "job_what_if": "core.diagnosis.what_if",

@@ -3,9 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
-from tracegraph.cli.options import Output, refuse
+from tracegraph.cli.options import Output, argument, refuse
 
 
 class Action(StrEnum):
@@ -13,10 +11,7 @@ class Action(StrEnum):
     CLEAR = "clear"
 
 
-def cache(
-    action: Annotated[Action, typer.Argument(metavar="info|clear", show_default=False)],
-    output: Output,
-) -> None:
+def cache(action: Annotated[Action, argument("info|clear")], output: Output) -> None:
     """Show or empty the cache of parsed traces.
 
     Example: tracegraph cache clear

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, option, refuse
+from tracegraph.cli.options import Filters, Output, Rates, Reading, Traces, argument, option, refuse
 from tracegraph.cli.process import EXIT_GATE_FAILED
 
 AllowDamaged = Annotated[
@@ -24,8 +24,8 @@ _SIDE = "A trace, a directory of traces, or a baseline file."
 
 
 def diff(
-    base: Annotated[str, typer.Argument(metavar="BASE", help=_SIDE, show_default=False)],
-    new: Annotated[str, typer.Argument(metavar="NEW", help=_SIDE, show_default=False)],
+    base: Annotated[str, argument("BASE", _SIDE)],
+    new: Annotated[str, argument("NEW", _SIDE)],
     filters: Filters,
     output: Output,
     reading: Reading,
@@ -88,8 +88,7 @@ def check(
     reading: Reading,
     rates: Rates,
     traces: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="TRACE...", help="Files, directories or globs.", show_default=False),
+        list[str] | None, argument("TRACE...", "Files, directories or globs.")
     ] = None,
     baseline: Annotated[
         str | None, option("--baseline", metavar="FILE", help="A baseline, or traces, to hold to.")

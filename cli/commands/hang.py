@@ -2,18 +2,15 @@
 
 from typing import Annotated
 
-import typer
-
-from tracegraph.cli.options import Output, Reading, option
+from tracegraph.cli.options import Output, Reading, argument, option
 
 
 def hang(
     dumps: Annotated[
         list[str],
-        typer.Argument(
-            metavar="DUMP...",
-            help="The flight-recorder dumps of one job: a directory, files, a glob or an archive.",
-            show_default=False,
+        argument(
+            "DUMP...",
+            "The flight-recorder dumps of one job: a directory, files, a glob or an archive.",
         ),
     ],
     output: Output,
@@ -34,7 +31,6 @@ def hang(
     from tracegraph.cli.views import hang as view
     from tracegraph.core.analyses.hang import analysis as core
     from tracegraph.core.base.errors import UsageError
-    from tracegraph.core.base.results import to_dict
     from tracegraph.parsers.run.registry import DUMP
 
     inputs = pipeline.find(dumps, Reading(), output.output, kinds=[DUMP])
@@ -46,11 +42,13 @@ def hang(
     by_rank = {entry.rank or 0: entry.result for entry in results.entries}
     result = core.hang(by_rank, world_size=world_size)
     more = printing.warnings_dict(results) | printing.errors_dict(results)
-    printing.emit(
+    printing.answer(
+        "hang",
+        result,
         output,
-        lambda: printing.schema("hang") | to_dict(result) | more,
         lambda: view.hang(result, output.top),
         lambda plain: data.flatten({key: plain[key] for key in view.CSV_KEYS}, ["waits"]),
+        **more,
     )
     if strict and (more["warnings"] or results.failed):
         raise UsageError("a dump is damaged, and --strict makes that an error")

@@ -3,21 +3,16 @@
 from functools import partial
 from typing import Annotated
 
-import typer
-
-from tracegraph.cli.options import Filters, Output, Reading, option, refuse
+from tracegraph.cli.options import Filters, Output, Reading, argument, option, refuse
 
 
 def query(
     filters: Filters,
     output: Output,
     reading: Reading,
-    sql: Annotated[
-        str | None, typer.Argument(metavar="SQL", help="In DuckDB's dialect.", show_default=False)
-    ] = None,
+    sql: Annotated[str | None, argument("SQL", "In DuckDB's dialect.")] = None,
     traces: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="TRACE...", help="Files, directories or globs.", show_default=False),
+        list[str] | None, argument("TRACE...", "Files, directories or globs.")
     ] = None,
     args: Annotated[
         list[str] | None,

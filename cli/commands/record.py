@@ -7,15 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tracegraph.cli.options import Filters, Output, Rates, Reading, option
+from tracegraph.cli.options import Filters, Output, Rates, Reading, argument, option
 
 Program = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="-- COMMAND...",
-        help="What you would type to run it, with any launcher.",
-        show_default=False,
-    ),
+    list[str], argument("-- COMMAND...", "What you would type to run it, with any launcher.")
 ]
 
 

@@ -3,13 +3,9 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces, option
-
-if TYPE_CHECKING:
-    from tracegraph.core.analyses.roofline.results import Roofline, Roofs
-    from tracegraph.parsers.run.results import Results
 
 
 class Mode(StrEnum):
@@ -80,19 +76,27 @@ def roofline(
 
     Example: tracegraph roofline trace.json.gz --plot roofline.png
     """
-    from tracegraph.cli import pipeline, printing
+    from tracegraph.cli import pipeline, printing, streams
     from tracegraph.cli.render.plotting import check_plot
     from tracegraph.cli.views import roofline as view
     from tracegraph.core.analyses.roofline import analysis
+    from tracegraph.parsers.io.sources import Source, errors_of
     from tracegraph.parsers.run.registry import ADVISOR_SURVEY, TRACE
 
     check_plot(plot)
     selection = filters.selection
+    stated_roofs = None
+    if roofs is not None:
+        from tracegraph.parsers.sidecars import advisor
+
+        streams.check_targets((output.output, plot), [roofs])
+        with errors_of(roofs):
+            stated_roofs = advisor.read_roofs(Source.of_file(roofs), single_thread)
     request = analysis.Request(
         accelerator=accelerator,
         peak_tflops=peak_tflops,
         bandwidth_gbs=bandwidth_gbs,
-        roofs=None if roofs is None else _read_roofs(roofs, single_thread, output.output, plot),
+        roofs=stated_roofs,
         scale=scale,
         precision=precision,
         mode=mode.value,
@@ -108,29 +112,7 @@ def roofline(
     results = pipeline.read(inputs, reading, analyses)
     printing.show("roofline", results, output, view.roofline, "points")
     if plot is not None:
-        _plot(results, plot)
+        from tracegraph.cli.render import roofline_plot
+
+        roofline_plot.save(results, plot)
     pipeline.finish(reading, results)
-
-
-def _read_roofs(path: str, single_thread: bool | None, *targets: Path | None) -> "Roofs":
-    from tracegraph.cli import streams
-    from tracegraph.parsers.io.sources import Source, errors_of
-    from tracegraph.parsers.sidecars import advisor
-
-    streams.check_targets(targets, [path])
-    with errors_of(path):
-        return advisor.read_roofs(Source.of_file(path), single_thread)
-
-
-def _plot(results: "Results[Roofline]", target: Path) -> None:
-    from tracegraph.cli import streams
-    from tracegraph.cli.render import roofline_plot
-    from tracegraph.cli.render.plotting import save_figure
-
-    entry = next((e for e in results.entries if roofline_plot.can_draw(e.result)), None)
-    if entry is None:
-        streams.say("note", f"{target}: not written, as no point has an intensity and a rate")
-        return
-    if len(results.entries) > 1:
-        streams.say("note", f"the chart shows {entry.path}. Pick another with --rank.")
-    save_figure(roofline_plot.draw(entry.result, Path(entry.path).name), target)

@@ -133,11 +133,8 @@ class QueryEngine:
 
     def _insert(self, table: str, relation: Relation, identity: list[Any]) -> None:
         """DuckDB reads the arrays where they lie, and looks the texts up itself."""
-        arrays, selected, parameters = (
-            {},
-            ["? AS trace", "? AS path", "? AS rank", "? AS run"],
-            list(identity),
-        )
+        selected = ["? AS trace", "? AS path", "? AS rank", "? AS run"]
+        arrays, parameters = {}, list(identity)
         for number, (name, column) in enumerate(relation.items()):
             key = f"c{number}"
             if isinstance(column, Texts):

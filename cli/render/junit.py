@@ -21,15 +21,10 @@ _OPENING = f'{_DECLARATION}<testsuites name="tracegraph"'.encode()
 Element = ElementTree.Element
 
 
-def _suite(tests: int, failures: int, errors: int) -> tuple[Element, Element]:
-    counts = {
-        "name": "tracegraph",
-        "tests": str(tests),
-        "failures": str(failures),
-        "errors": str(errors),
-    }
-    root = Element("testsuites", counts)
-    return root, ElementTree.SubElement(root, "testsuite", counts)
+def _suite(**counts: int) -> tuple[Element, Element]:
+    attributes = {"name": "tracegraph"} | {name: str(count) for name, count in counts.items()}
+    root = Element("testsuites", attributes)
+    return root, ElementTree.SubElement(root, "testsuite", attributes)
 
 
 def _case(suite: Element, name: str) -> Element:
@@ -44,7 +39,8 @@ def _text(root: Element) -> str:
 
 
 def junit_text(result: Check) -> str:
-    root, suite = _suite(len(result.rules), sum(not rule.passed for rule in result.rules), 0)
+    failed = sum(not rule.passed for rule in result.rules)
+    root, suite = _suite(tests=len(result.rules), failures=failed, errors=0)
     for rule in result.rules:
         case, sentence = _case(suite, rule_name(rule)), printable(rule_sentence(rule))
         details = terminal.render(explanation(rule, None), WIDTH)

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracegraph.cli.render.plotting import COLOURS, literal, new_figure
+from tracegraph.cli import streams
+from tracegraph.cli.render.plotting import COLOURS, literal, new_figure, save_figure
 from tracegraph.cli.views.roofline import flop_rate, marked, number, op_name, rate_unit
 from tracegraph.core.analyses.roofline.results import Roofline, Roofs
 from tracegraph.core.base.units import plural
 from tracegraph.core.semantics.names import shorten
+from tracegraph.parsers.run.results import Results
 
 LABELLED, LABEL_WIDTH, FONT_SIZE = 8, 44, 8
 LEAST_AREA, MOST_AREA = 14, 520  # of a marker, in square points
@@ -50,10 +53,6 @@ def _dots(result: Roofline) -> list[Dot]:
         for rank, point in enumerate(result.points, 1)
         if point.intensity and point.tflops
     ]
-
-
-def can_draw(result: Roofline) -> bool:
-    return bool(_dots(result))
 
 
 def _fit_axes(axes: Any, dots: Sequence[Dot], roofs: Roofs) -> None:
@@ -141,20 +140,15 @@ def _label_roofs(labels: _Labels, roofs: Roofs, markers: Sequence[Any]) -> None:
             x = start * (right / start) ** (step / 32)
             yield style | {"xy": (x, x * slope), "xytext": (-2, 5), "color": ROOF_COLOUR}
 
-    wanted = [
-        (marked(f"{', '.join(group)}: {flop_rate(peak)}", unsure), level_places, peak)
-        for (peak, unsure), group in names.items()
-    ] + [
-        (
-            marked(f"{roof.name}: {number(roof.bandwidth_gbs)} GB/s", roof.unconfirmed),
-            slope_places,
-            roof.bandwidth_gbs / 1000,
-        )
-        for roof in roofs.memory
-    ]
-    for text, places, value in wanted:
-        if not labels.put(text, places(value), markers):
-            labels.put(text, places(value))
+    def put(text: str, places: list[dict[str, Any]]) -> None:
+        if not labels.put(text, places, markers):
+            labels.put(text, places)
+
+    for (peak, unsure), group in names.items():
+        put(marked(f"{', '.join(group)}: {flop_rate(peak)}", unsure), list(level_places(peak)))
+    for level in roofs.memory:
+        text = marked(f"{level.name}: {number(level.bandwidth_gbs)} GB/s", level.unconfirmed)
+        put(text, list(slope_places(level.bandwidth_gbs / 1000)))
 
 
 def _around(dot: Dot, radius: float) -> Iterator[dict[str, Any]]:
@@ -233,7 +227,7 @@ def _caption(unplaced: int, outside: int) -> str:
 
 
 def draw(result: Roofline, title: str) -> Any:
-    """The figure, for a result of which `can_draw` holds."""
+    """The figure, for a result that has a dot to draw."""
     placed, roofs = _dots(result), result.roofs
     floor = min(dot.y for dot in placed[:LABELLED]) / DEPTH
     dots = [dot for dot in placed if dot.y >= floor]
@@ -262,13 +256,20 @@ def draw(result: Roofline, title: str) -> Any:
     figure.set_layout_engine("none")
     radii = [math.sqrt(area) / 2 for area in areas]
     box, pixels = type(axes.get_window_extent().frozen()), figure.dpi / 72
-    markers = [
-        box([centre, centre]).padded(radius * pixels)
-        for centre, radius in zip(
-            axes.transData.transform([d[:2] for d in dots]), radii, strict=True
-        )
-    ]
+    centres = axes.transData.transform([(dot.x, dot.y) for dot in dots])
+    markers = [box([at, at]).padded(r * pixels) for at, r in zip(centres, radii, strict=True)]
     labels = _Labels(axes)
     _label_roofs(labels, roofs, markers)
     _label_dots(labels, dots, radii, markers)
     return figure
+
+
+def save(results: Results[Roofline], target: Path) -> None:
+    """Write the chart of the first input that has a dot to draw."""
+    entry = next((e for e in results.entries if _dots(e.result)), None)
+    if entry is None:
+        streams.say("note", f"{target}: not written, as no point has an intensity and a rate")
+        return
+    if len(results.entries) > 1:
+        streams.say("note", f"the chart shows {entry.path}. Pick another with --rank.")
+    save_figure(draw(entry.result, Path(entry.path).name), target)
