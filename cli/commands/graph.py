@@ -101,7 +101,7 @@ def what_if(
         python_frames,
         pipeline.listed_ranks(fix_rank, "--fix-rank"),
         pipeline.listed_ranks(on_rank, "--on-rank"),
-        network,
+        network=network,
         balance=balance,
         no_host_overhead=no_host_overhead,
         no_data_loading=no_data_loading,

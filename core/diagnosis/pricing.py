@@ -55,7 +55,8 @@ class TracePrices:
         replayed, excerpt = self._excerpts[selection]
         if len(excerpt.scope.trace) > MAX_REPLAYED_ROWS:
             return None
-        spelled, selected = (fix, selection) if fix and edit.durations else (edit, replayed)
+        has_options = not edit.durations and edit.compute_factor == 1
+        spelled, selected = (edit, replayed) if has_options or not fix else (fix, selection)
         command = Commands.of(self._trace).line(selected, "what-if", *spelled.options())
         return _price(excerpt.replay, edit, excerpt.replay.run(excerpt.fitted(edit)), command)
 

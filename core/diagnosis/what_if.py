@@ -87,8 +87,7 @@ def asked_edit(
     python_frames: bool,
     fix_rank: int | Iterable[int] = (),
     on_rank: int | Iterable[int] = (),
-    network: float | None = None,
-    **switches: Any,
+    **others: Any,
 ) -> Edit:
     """From the arguments of `what_if` and `job_what_if`, which are the command's options."""
     given = speedup.items() if isinstance(speedup, Mapping) else speedup
@@ -99,8 +98,7 @@ def asked_edit(
         fixes=tuple(dict.fromkeys(_listed(fix))),
         fix_ranks=tuple(sorted(_listed(fix_rank))),
         on_ranks=tuple(sorted(_listed(on_rank))),
-        network=1 if network is None else network,
-        **switches,
+        **others,
     )
 
 
@@ -143,7 +141,7 @@ def _named_edits(trace: Trace, in_job: bool, selection: Selection | None) -> dic
 
 def _named_switches(trace: Trace, in_job: bool, selection: Selection | None) -> dict[str, Edit]:
     edits = _named_edits(trace, in_job, selection)
-    return {name: Edit(**edit.switches) for name, edit in edits.items()}
+    return {name: edit if edit.is_only_switches else Edit() for name, edit in edits.items()}
 
 
 def _with_switches(edit: Edit, by_rank: Sequence[Mapping[str, Edit]]) -> Edit:
@@ -346,7 +344,7 @@ def job_what_if(
         python_frames,
         fix_rank,
         on_rank,
-        network,
+        network=network,
         balance=balance,
         no_host_overhead=no_host_overhead,
         no_data_loading=no_data_loading,

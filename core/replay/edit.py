@@ -82,11 +82,11 @@ class Edit:
     # These need a job.
     fix_ranks: tuple[int, ...] = ()
     balance: bool = False
-    network: float = 1
+    network: float | None = None
     on_ranks: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        if not self.network >= 1e-3:
+        if self.network is not None and not self.network >= 1e-3:
             raise UsageError(f"--network takes a positive factor, as 2, not {self.network:g}")
         if self.on_ranks and replace(self, on_ranks=()) == Edit():
             raise UsageError("--on-rank confines a change, so give one too")
@@ -94,7 +94,7 @@ class Edit:
     @property
     def within_rank(self) -> "Edit":
         """The part that needs no job."""
-        return replace(self, fix_ranks=(), balance=False, network=1, on_ranks=())
+        return replace(self, fix_ranks=(), balance=False, network=None, on_ranks=())
 
     @property
     def switches(self) -> dict[str, Any]:
@@ -106,10 +106,12 @@ class Edit:
         return self == Edit(**self.switches)
 
     def including(self, fix: "Edit") -> "Edit":
-        """This edit together with that of a finding."""
+        """This edit together with that of a finding, which lies within a rank."""
         speedups = (*self.speedups, *(each for each in fix.speedups if each not in self.speedups))
-        durations = self.durations + fix.durations
-        return replace(self, speedups=speedups, durations=durations, **fix.switches)
+        durations, factor = self.durations + fix.durations, self.compute_factor * fix.compute_factor
+        return replace(
+            self, speedups=speedups, durations=durations, compute_factor=factor, **fix.switches
+        )
 
     def __str__(self) -> str:
         words = [f"{name} fixed" for name in self.fixes]
@@ -123,7 +125,7 @@ class Edit:
             words.append(f"rank {ranges_text(self.fix_ranks)} like its peers")
         if self.balance:
             words.append("compute balanced")
-        if self.network != 1:
+        if self.network is not None:
             words.append(f"network {self.network:g}x as fast")
         if self.on_ranks:
             words.append(f"on rank {ranges_text(self.on_ranks)}")

@@ -104,7 +104,7 @@ class JobReplay(Replay):
         own, linking = slice(graph.own_count), slice(graph.own_count, -len(graph.origin))
         parts_ns = np.zeros((len(graph.edge_window), len(PATH_PARTS)))
         parts_ns[own, : len(Part)], is_cut = self._own_edges(paths, scale)
-        network = np.where(is_changed, edit.network, 1)
+        network = np.where(is_changed, edit.network or 1, 1)
         parts_ns[linking, TRANSFER] = links.transfer_ns * self._transfer_scale(paths, network)
         parts_ns[linking.stop :, LATE_START] = graph.start_ns - earlier_ns
         weight_ns = np.rint(parts_ns.sum(1)).astype(np.int64)

@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import (
-    Bools,
-    Ints,
-    distinct_count,
-    factorize,
-)
+from tracegraph.core.base.arrays import Bools, Ints, distinct_count, factorize
 from tracegraph.core.job.matching import Job
 from tracegraph.core.replay.meetings import join_ranks
 from tracegraph.core.replay.skeleton import Skeleton

@@ -39,6 +39,7 @@ def test_the_cost_is_what_the_replay_saves(slow_third):
         ({"balance": True, "on_rank": 0}, 10_007),
         ({"balance": True, "on_rank": 2}, 6257),
         ({"fix_rank": [2, 3], "on_rank": 3}, 10_007),
+        ({"network": 1, "on_rank": 2}, 10_007),
         ({"network": 2}, 9507),
         ({"network": 0.5}, 11_007),
         ({"network": 2, "on_rank": 2}, 10_007),
