@@ -38,6 +38,20 @@ def take(values: NDArray[Any], rows: Ints, missing: int = -1) -> NDArray[Any]:
     return result
 
 
+def mask_of(rows: Ints, size: int) -> Bools:
+    """For each of `size` rows, whether it is among `rows`."""
+    mask = np.zeros(size, bool)
+    mask[rows] = True
+    return mask
+
+
+def places_of(rows: Ints, size: int) -> Ints:
+    """For each of `size` rows, its position in `rows`, or -1."""
+    place = np.full(size, -1, np.int64)
+    place[rows] = np.arange(len(rows))
+    return place
+
+
 def lookup(sorted_keys: Ints, wanted: Ints) -> Ints:
     """The first position of each wanted key in `sorted_keys`, or -1."""
     if not len(sorted_keys):

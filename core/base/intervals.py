@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, no_rows, ranges
+from tracegraph.core.base.arrays import Ints, no_rows, places_of, ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,7 @@ def union_lengths(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
     group, start, end = group[order], start[order], end[order]
     # The running maximum is taken on ranks, which can be offset per group without overflow.
     by_end = np.argsort(end, kind="stable")
-    rank = np.empty(len(end), np.int64)
-    rank[by_end] = np.arange(len(end))
+    rank = places_of(by_end, len(end))
     offset = group.astype(np.int64) * len(end)
     reach = end[by_end[np.maximum.accumulate(rank + offset) - offset]]
     covered = np.where(group[1:] == group[:-1], np.maximum(start[1:], reach[:-1]), start[1:])

@@ -9,6 +9,7 @@ from tracegraph.core.base.arrays import (
     Bools,
     Ints,
     blocks,
+    mask_of,
     no_rows,
     ranges,
     run_ends,
@@ -121,8 +122,7 @@ class _Slices(NamedTuple):
             last_begun, times, filled = int(begun[-1]), times[at], slice(count, count + len(at))
             points[filled], row[filled] = times, self.open_at(begun[at], times)
             count += len(at)
-        is_member = np.zeros(int(self.rows.max(initial=0)) + 1, bool)
-        is_member[self.rows] = True
+        is_member = mask_of(self.rows, int(self.rows.max(initial=0)) + 1)
         return _Tiles(points[:count], row[:count], np.packbits(is_member))
 
 

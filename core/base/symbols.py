@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints
+from tracegraph.core.base.arrays import Ints, mask_of
 
 K = TypeVar("K", bound=Hashable)
 
@@ -38,8 +38,7 @@ class Symbols(Generic[K]):
 
     def compact(self, ids: Ints) -> tuple[tuple[K, ...], Ints]:
         """The values in use, and for every old number the new one or -1."""
-        used = np.zeros(len(self.values), bool)
-        used[ids] = True
+        used = mask_of(ids, len(self.values))
         values = tuple(self.values[index] for index in np.flatnonzero(used).tolist())
         return values, np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
 

@@ -70,10 +70,8 @@ def _anchors(names: Ints, time_ns: Ints, period: int, start: int, stop: int) -> 
             is_far = np.diff(places, prepend=places[0]) > MAX_REPEAT_RATIO * period
             is_far &= (places <= start + period) | (places >= stop)
             chain = np.cumsum(is_far)
-            places = places[
-                chain
-                == chain[np.searchsorted(places, (start + stop) // 2).clip(0, len(places) - 1)]
-            ]
+            middle = np.searchsorted(places, (start + stop) // 2).clip(0, len(places) - 1)
+            places = places[chain == chain[middle]]
             gaps = np.diff(places)
             if gaps.size and median(gaps) == period and gaps.min() >= ALIKE_SHARE * period:
                 return np.asarray(places)
@@ -135,22 +133,22 @@ def repeating_blocks(names: Ints, time_ns: Ints, opens_layer: Bools) -> Iterator
     waiting = [(0, len(names))]
     while waiting:
         low, high = waiting.pop()
-        part = names[low:high], time_ns[low:high], opens_layer[low:high]
-        if (stretch := _periodic_stretch(part[0])) is None:
+        part, part_ns, opens = names[low:high], time_ns[low:high], opens_layer[low:high]
+        if (stretch := _periodic_stretch(part)) is None:
             continue
         period, start, stop = stretch
-        block = _cut(part[0], part[2], _anchors(part[0], part[1], *stretch), period)
+        block = _cut(part, opens, _anchors(part, part_ns, *stretch), period)
         if block is not None:
             start, stop = int(block.start[0]), int(block.stop[-1])
             # Micro-batches, or steps without markers, repeat around the layers.
             one = slice(block.start[1], block.stop[1])
-            inner = repeating_blocks(part[0][one], part[1][one], part[2][one])
+            inner = repeating_blocks(part[one], part_ns[one], opens[one])
             inner_ns = sum(
-                int(part[1][one][each.start[0] : each.stop[-1]].sum())
+                int(part_ns[one][each.start[0] : each.stop[-1]].sum())
                 for each in inner
                 if each.places.shape[1] > MIN_REPEATS
             )
-            if 2 * inner_ns > part[1][one].sum():
+            if 2 * inner_ns > part_ns[one].sum():
                 waiting += zip(
                     (block.start + low).tolist(), (block.stop + low).tolist(), strict=True
                 )

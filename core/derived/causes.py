@@ -57,8 +57,7 @@ START_UP_NS = 50_000_000
 
 def slow_first_launches(trace: Trace) -> Ints:
     """The launch calls that were slow because their kernel had never run."""
-    work = trace.rows(Role.WORK)
-    work = work[take(trace.call_kind, trace.launch[work], CallKind.NONE) == CallKind.KERNEL_LAUNCH]
+    work = trace.work_launched_by(CallKind.KERNEL_LAUNCH)
     took = trace.duration_ns[trace.launch[work]]
     if not (took >= FIRST_LAUNCH_NS).any():
         return no_rows()

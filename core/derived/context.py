@@ -1,16 +1,21 @@
 """Where a host row sits in the user's program: its forward op, module and source line."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, as_of_join, join, take
+from tracegraph.core.base.arrays import Bools, Ints, as_of_join, join, mask_of, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.model.recording import once_per_trace
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.host import MODULE_PREFIX, BackwardMark, fold_layers, is_user_frame
+from tracegraph.core.semantics.host import (
+    MODULE_PREFIX,
+    BackwardMark,
+    fold_layers,
+    is_module_frame,
+    is_user_frame,
+)
 from tracegraph.core.semantics.roles import Role
 
 NO_MODULE, NO_SOURCE = "(outside any module)", "(no user frame)"
@@ -62,15 +67,10 @@ def _frames(trace: Trace, is_frame: Bools) -> Ints:
     return frame
 
 
-def _python_frames(trace: Trace, test: Callable[[str], bool]) -> Bools:
-    passes: Bools = np.array(list(map(test, trace.names)), bool)[trace.name_id]
-    return passes & trace.has_role(Role.PYTHON)
-
-
 @once_per_trace
 def source_lines(trace: Trace) -> Labels:
     """Each row's innermost frame of user code."""
-    frame = _frames(trace, _python_frames(trace, is_user_frame))
+    frame = _frames(trace, mask_of(trace.rows_named(is_user_frame, Role.PYTHON), len(trace)))
     return Labels([NO_SOURCE, *trace.names], take(trace.name_id, frame) + 1, frame)
 
 
@@ -96,7 +96,7 @@ def tree_paths(parent: Ints, name: Ints) -> tuple[Ints, list[tuple[int, int]]]:
 @once_per_trace
 def modules(trace: Trace) -> Labels:
     """Each row's innermost `nn.Module`, as a path such as "Net_0/Block_1/Linear_2"."""
-    is_module = _python_frames(trace, lambda name: name.startswith(MODULE_PREFIX))
+    is_module = mask_of(trace.rows_named(is_module_frame, Role.PYTHON), len(trace))
     rows, frame = np.flatnonzero(is_module), _frames(trace, is_module)
     position = np.cumsum(is_module) - 1
     above = take(position, take(frame, trace.parent[rows]))

@@ -16,7 +16,7 @@ from tracegraph.core.base.arrays import (
     run_ends,
     run_starts,
 )
-from tracegraph.core.base.errors import UsageError, flag_of, unknown_choice
+from tracegraph.core.base.errors import UsageError, flag_of, require_choice
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.steps import find_steps, non_parallel_start
@@ -74,8 +74,7 @@ def parse_phases(text: str) -> list[Phase]:
     known = {phase.name.lower(): phase for phase in WORKING_PHASES}
     names = [name.strip().lower() for name in text.split(",")]
     for name in names:
-        if name not in known:
-            raise unknown_choice("phase", name, known)
+        require_choice("phase", name, known)
     return [known[name] for name in names]
 
 

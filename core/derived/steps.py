@@ -36,8 +36,7 @@ def _skipped(trace: Trace, rows: Ints) -> Ints:
     stems = {
         without_numbers(trace.names[index]) for index in distinct(trace.name_id[rows]).tolist()
     }
-    others = trace.rows(Role.ANNOTATION)
-    others = others[trace.by_name(lambda name: without_numbers(name) in stems, others) > 0]
+    others = trace.rows_named(lambda name: without_numbers(name) in stems, Role.ANNOTATION)
     # One name with one number, as "layer_0" among "layer_1" and so on, recurs once a step.
     is_numbered = len(distinct(trace.name_id[others])) == len(others)
     return np.setdiff1d(others, rows) if is_numbered else no_rows()

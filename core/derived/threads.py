@@ -88,10 +88,8 @@ def autograd_threads(trace: Trace, driver: Ints) -> Bools:
         if lane != driver[lane]:
             whole = np.array([0]), np.array([trace.window_ns + 1])
             _, start, end, row = trace.stack(*HOST_ROLES).cut(int(driver[lane]), *whole)
-            in_range = (take(trace.role, row, Role.OP) == Role.ANNOTATION) & ~trace.arg("step").has(
-                row
-            )
-            is_silent = in_range & (end - start >= SILENCE_NS)
+            in_range = take(trace.role, row, Role.OP) == Role.ANNOTATION
+            is_silent = in_range & ~trace.arg("step").has(row) & (end - start >= SILENCE_NS)
             during = np.searchsorted(end, trace.start_ns[launches[at]], "right")
             is_autograd[lane] |= is_silent[during].mean() >= SILENT_SHARE
     return is_autograd

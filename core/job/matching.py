@@ -18,6 +18,7 @@ from tracegraph.core.base.arrays import (
     distinct_count,
     factorize,
     no_rows,
+    places_of,
 )
 from tracegraph.core.job.clock_offsets import align_clocks
 from tracegraph.core.job.process_groups import infer_groups, infer_peers, names_its_members
@@ -39,9 +40,7 @@ def _ordinal(group: Ints) -> Ints:
     """Each element's place among those of its group."""
     order = np.argsort(group, kind="stable")
     count = np.bincount(group)
-    place = np.empty(len(group), np.int64)
-    place[order] = np.arange(len(group)) - np.repeat(np.cumsum(count) - count, count)
-    return place
+    return places_of(order, len(group)) - (np.cumsum(count) - count)[group]
 
 
 def extremes(group: Ints, values: Ints) -> tuple[Ints, Ints]:

@@ -99,9 +99,9 @@ def _stated_peers(trace: Trace, rows: Ints) -> tuple[Ints, Bools]:
 def _called_peers(trace: Trace) -> tuple[Ints, Ints, Bools]:
     """`c10d::send` and `c10d::recv_`, each with its third input: the peer's place in its group."""
     rows = np.flatnonzero(trace.purpose == Purpose.COLLECTIVE_CALL)
-    names, name = np.unique(trace.name_id[rows], return_inverse=True)
-    operation = np.array([operation_of(trace.names[n]) for n in names.tolist()], int)[name]
-    rows, operation = (column[is_any(operation, ONE_WAY)] for column in (rows, operation))
+    operation = trace.by_name(operation_of, rows)
+    is_one_way = is_any(operation, ONE_WAY)
+    rows, operation = rows[is_one_way], operation[is_one_way]
     places = [
         as_int(inputs[2]) if isinstance(inputs, list) and len(inputs) == 4 else None
         for inputs in trace.arg("concrete_inputs").values(rows)

@@ -1,17 +1,14 @@
 """Which of a job's ranks are there."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
 
 
 def run_numbers(ranks: Iterable[int | None]) -> list[int]:
     """Traces that share a rank are its runs, or profiling cycles, 0, 1, 2..."""
-    seen: Counter[int | None] = Counter()
-    numbers = []
-    for rank in ranks:
-        numbers.append(seen[rank])
-        seen[rank] += 1
-    return numbers
+    counters: dict[int | None, Iterator[int]] = defaultdict(count)
+    return [next(counters[rank]) for rank in ranks]
 
 
 def missing_ranks(recorded: Iterable[int | None], world_size: int | None) -> tuple[int, ...]:

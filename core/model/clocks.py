@@ -12,7 +12,6 @@ from tracegraph.core.base.arrays import INT_MIN, Ints, distinct, groups, median,
 from tracegraph.core.model.recording import TRACE_CLOCK, Device, Recording, once_per_trace
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
-from tracegraph.core.semantics.roles import Role
 
 # What is left between the clocks after the shift: drift, and the tracer's own delays.
 SKEW_NS = 50_000
@@ -68,10 +67,7 @@ def _certain_waits(trace: Recording, work: Ints) -> tuple[Ints, Ints]:
         ends.append(trace.end_ns[typical])
 
     syncs = trace.calls(CallKind.DEVICE_SYNC, CallKind.STREAM_SYNC)
-    all_work = trace.rows(Role.WORK)
-    launch_counts = np.bincount(
-        take(lane, trace.launch[all_work]) + 1, minlength=len(trace.lanes) + 1
-    )[1:]
+    launch_counts = np.bincount(lane[trace.launch[trace.launched_work()]])
     for thread, at in groups(lane[launch]):
         own = syncs[lane[syncs] == thread]
         last = np.searchsorted(launch[at], own) - 1

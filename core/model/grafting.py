@@ -1,7 +1,7 @@
 """Copy a capture's ops and frames into a trace, as slices of no length inside each graph launch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tracegraph.core.model.joining import in_row_order
 from tracegraph.core.model.meaning import reclassified
 from tracegraph.core.model.schema import STORED
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.host import MODULE_PREFIX, is_user_frame
+from tracegraph.core.semantics.host import is_module_frame, is_user_frame
 from tracegraph.core.semantics.roles import Role
 
 _COPIED_ARGS = ARG_GROUPS["shapes"] | ARG_GROUPS["nccl"] | {"collective_name"}
@@ -44,13 +44,9 @@ def _tree(capture: Trace, calls: Ints) -> _Tree:
     """Ops, modules, and for each call the innermost frame of the user's own code."""
 
     def compute() -> _Tree:
-        def frames(test: Callable[[str], bool]) -> Ints:
-            rows = capture.rows(Role.PYTHON)
-            return rows[capture.by_name(test, rows) > 0]
-
         is_kept = capture.role == Role.OP
-        is_kept[frames(lambda name: name.startswith(MODULE_PREFIX))] = True
-        lines = capture.enclosing(frames(is_user_frame))[calls]
+        is_kept[capture.rows_named(is_module_frame, Role.PYTHON)] = True
+        lines = capture.enclosing(capture.rows_named(is_user_frame, Role.PYTHON))[calls]
         is_kept[lines[lines >= 0]] = True
         kept_at = nearest(capture.parent, is_kept)
         # A call can seem to end just after its op.
@@ -67,12 +63,6 @@ def _renumbered(symbols: Symbols[str], values: Sequence[str], ids: Ints) -> Ints
     return symbols.ids([values[index] for index in used.tolist()])[at]
 
 
-def _int_column(name: str, rows: Sequence[Ints], values: Sequence[Ints]) -> ArgColumn:
-    return ArgColumn(
-        name, np.concatenate(rows), np.concatenate(values).astype(np.int64)
-    ).in_row_order()
-
-
 def with_grafts(trace: Trace, grafts: Sequence[Graft]) -> Trace:
     """The new rows cost the host no time, so `captured_caller` says what lies around each."""
     if not grafts:
@@ -80,7 +70,7 @@ def with_grafts(trace: Trace, grafts: Sequence[Graft]) -> Trace:
     names, categories = Symbols(trace.names), Symbols(trace.categories)
     columns = {column.name: [getattr(trace, column.name)] for column in STORED}
     args = defaultdict(list, {name: [column] for name, column in trace.args.items()})
-    callers: tuple[list[Ints], list[Ints]] = [], []
+    callers = args["captured_caller"] = []
     launches = np.array([trace.launch[graft.work[0]] for graft in grafts])
     count = len(trace)
     for graft, launch in zip(grafts, launches.tolist(), strict=True):
@@ -101,9 +91,8 @@ def with_grafts(trace: Trace, grafts: Sequence[Graft]) -> Trace:
             values = own.get(column.name, getattr(capture, column.name)[tree.rows])
             columns[column.name].append(np.broadcast_to(values, new.shape).astype(column.dtype))
         # A row's id is its number here, before the rows are sorted.
-        callers[0].extend([new, graft.work])
-        for at in (tree.parent, tree.of_call):
-            callers[1].append(np.where(at >= 0, take(new, at), launch))
+        for rows, at in ((new, tree.parent), (graft.work, tree.of_call)):
+            callers.append(ArgColumn("captured_caller", rows, take(new, at, launch)))
         for name in _COPIED_ARGS & capture.args.keys() if graft.has_shapes else ():
             source = capture.args[name]
             at = lookup(source.rows, tree.rows)
@@ -111,7 +100,6 @@ def with_grafts(trace: Trace, grafts: Sequence[Graft]) -> Trace:
                 args[name].append(replace(source, rows=new[at >= 0], data=source.data[at[at >= 0]]))
     with_id = np.append(np.unique(launches), np.arange(len(trace), count))
     args["captured_id"] = [ArgColumn("captured_id", with_id, with_id)]
-    args["captured_caller"] = [_int_column("captured_caller", *callers)]
     sized = {launch: g.size for launch, g in zip(launches.tolist(), grafts, strict=True) if g.size}
     args["captured_size"] = [
         ArgColumn.of("captured_size", sorted(sized), map(sized.get, sorted(sized)))

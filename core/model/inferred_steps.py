@@ -19,7 +19,7 @@ from tracegraph.core.model.passes import (
 from tracegraph.core.model.recording import Recording
 from tracegraph.core.semantics.calls import SYNCS
 from tracegraph.core.semantics.copies import Direction
-from tracegraph.core.semantics.host import MODULE_PREFIX, Purpose
+from tracegraph.core.semantics.host import Purpose, is_module_frame
 from tracegraph.core.semantics.markers import (
     NAMES_A_LAYER,
     NAMES_A_STEP,
@@ -43,8 +43,7 @@ class _Events:
     """What the program did, in order: the kernels by their launches, or without any, the ops."""
 
     def __init__(self, trace: Recording) -> None:
-        work = trace.rows(Role.WORK)
-        work = work[trace.launch[work] >= 0]
+        work = trace.launched_work()
         rows, calls = (work, trace.launch[work]) if work.size else (trace.rows(Role.OP),) * 2
         order = np.lexsort((trace.start_ns[rows], trace.start_ns[calls]))
         self.trace, self.row, self.call = trace, rows[order], calls[order]
@@ -112,9 +111,8 @@ def _by_optimizer(trace: Recording) -> Markers | None:
 
 def _inside_one_call(trace: Recording, rows: Ints) -> bool:
     """Whether one call of an op or a module holds several of these, which are then its parts."""
-    frames = trace.rows(Role.PYTHON)
     is_call = trace.role == Role.OP
-    is_call[frames[trace.by_name(lambda name: name.startswith(MODULE_PREFIX), frames) > 0]] = True
+    is_call[trace.rows_named(is_module_frame, Role.PYTHON)] = True
     is_outer = is_call & (take(nearest(trace.parent, is_call), trace.parent) < 0)
     call = nearest(trace.parent, is_outer)[rows]
     return bool(((call[1:] == call[:-1]) & (call[1:] >= 0)).any())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracegraph.core.base.arrays import places_of
 from tracegraph.core.base.symbols import Symbols
 from tracegraph.core.model.args import concatenate
 from tracegraph.core.model.diagnostics import Diagnostics
@@ -19,8 +20,7 @@ _TABLES = {"name_id": "names", "category_id": "categories", "lane_id": "lanes"}
 def in_row_order(trace: Trace, columns: dict[str, Any], **changes: Any) -> Trace:
     """`trace` with these stored columns, sorted. Args and flows refer to their rows as given."""
     order = np.lexsort((-columns["duration_ns"], columns["start_ns"], columns["lane_id"]))
-    new_row = np.empty(len(order), np.int64)
-    new_row[order] = np.arange(len(order))
+    new_row = places_of(order, len(order))
     changes["args"] = {
         name: column.moved(new_row) for name, column in sorted(changes["args"].items())
     }

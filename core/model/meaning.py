@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, factorize, groups, is_any, take
+from tracegraph.core.base.arrays import Ints, factorize, groups, is_any, mask_of, take
 from tracegraph.core.base.errors import compile_pattern
 from tracegraph.core.base.nesting import climb
 from tracegraph.core.model.trace import Trace
@@ -154,9 +154,8 @@ def _under_their_ops(trace: Trace, kernels: Ints, by_name: Ints) -> Ints:
     if samplers.size:
         is_sampling = take(trace.enclosing(samplers), trace.caller[kernels]) >= 0
         # Some samplers also hold the model's head.
-        family[is_sampling & (family != FAMILY_NAMES.index("gemm"))] = FAMILY_NAMES.index(
-            "sampling"
-        )
+        is_sampling &= family != FAMILY_NAMES.index("gemm")
+        family[is_sampling] = FAMILY_NAMES.index("sampling")
     return family
 
 
@@ -175,15 +174,13 @@ def collective_context(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
     if not rows.size:
         return rows, rows
     call = np.where(trace.on_host[rows], rows, trace.caller[rows])
-    has_args = np.zeros(len(trace), bool)
-    has_args[trace.arg("collective_name").rows] = True
+    has_args = mask_of(trace.arg("collective_name").rows, len(trace))
     outer = climb(trace.parent, call, has_args)
     is_label = is_any(trace.purpose, (Purpose.COLLECTIVE_LABEL, Purpose.HOST_COLLECTIVE))
     label = climb(trace.parent, call, is_label)
     if (label < 0).any():
         # A server's own collective is launched by an op whose first input is the message.
-        is_op = np.zeros(len(trace), bool)
-        is_op[trace.select(SERVER_COLLECTIVE_OP, Role.OP)] = True
+        is_op = mask_of(trace.select(SERVER_COLLECTIVE_OP, Role.OP), len(trace))
         label = np.where(label >= 0, label, climb(trace.parent, call, is_op))
     return np.where(has_args[rows] | (outer < 0), rows, outer), label
 

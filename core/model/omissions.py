@@ -65,10 +65,8 @@ def lost_launches(trace: Recording) -> Ints:
     if not lost.size:
         return lost
     # A runtime call and the driver call inside it are one launch under two ids.
-    served = np.zeros(len(trace), bool)
-    served[trace.launch[work][trace.launch[work] >= 0]] = True
     parent = trace.parent
-    wraps = np.isin(lost, parent[served])
+    wraps = np.isin(lost, parent[trace.launch[trace.launched_work()]])
     lost = lost[~wraps & (take(trace.role, parent[lost], Role.OP) != Role.RUNTIME)]
     # A launch that is captured into a graph runs nothing.
     begun, ended = (
@@ -81,8 +79,7 @@ def lost_launches(trace: Recording) -> Ints:
 
 def cut_by_stop(trace: Recording, lost: Ints) -> Ints:
     """The lost launches that were still queued, or not yet made, when the device's record ends."""
-    work = trace.rows(Role.WORK)
-    work = work[trace.launch[work] >= 0]
+    work = trace.launched_work()
     if not (work.size and lost.size):
         return no_rows()
     in_flight = work[trace.end_ns[work] >= trace.end_ns[work].max() - IN_FLIGHT_NS]

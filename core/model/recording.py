@@ -19,7 +19,9 @@ from tracegraph.core.base.arrays import (
     is_any,
     join,
     lookup,
+    mask_of,
     no_rows,
+    places_of,
     read_only,
     run_starts,
     take,
@@ -147,8 +149,7 @@ class Recording:
 
     def subset(self, rows: Ints) -> Self:
         """A trace of these rows alone, which must be ascending. Times stay as they are."""
-        new_row = np.full(len(self), -1, np.int64)
-        new_row[rows] = np.arange(len(rows))
+        new_row = places_of(rows, len(self))
         source, target = new_row[self.flow_source], new_row[self.flow_target]
         kept = (source >= 0) & (target >= 0)
         return replace(
@@ -205,13 +206,14 @@ class Recording:
 
     def select(self, pattern: re.Pattern[str] | str, *roles: Role) -> Ints:
         """The rows of these roles with a name in which the regular expression is found."""
-        search = re.compile(pattern).search
-        matching = [i for i in self.name_ids_of(*roles).tolist() if search(self.names[i])]
+        return self.rows_named(re.compile(pattern).search, *roles)
+
+    def rows_named(self, test: Callable[[str], object], *roles: Role) -> Ints:
+        """The rows of these roles with a name that passes the test."""
+        matching = [i for i in self.name_ids_of(*roles).tolist() if test(self.names[i])]
         if not matching:
             return no_rows()
-        is_matching = np.zeros(len(self.names), bool)
-        is_matching[matching] = True
-        rows = np.flatnonzero(is_matching.take(self.name_id))
+        rows = np.flatnonzero(mask_of(np.array(matching), len(self.names)).take(self.name_id))
         return rows[is_any(self.role[rows], roles)]
 
     def name_ids_of(self, *roles: Role) -> Ints:
@@ -235,6 +237,15 @@ class Recording:
         rows = self.rows(Role.RUNTIME)
         return rows[is_any(self.call_kind[rows], kinds)]
 
+    def launched_work(self) -> Ints:
+        """The work whose launch was recorded."""
+        work = self.rows(Role.WORK)
+        return work[self.launch[work] >= 0]
+
+    def work_launched_by(self, *kinds: CallKind) -> Ints:
+        work = self.launched_work()
+        return work[is_any(self.call_kind[self.launch[work]], kinds)]
+
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute something derived from this trace only once."""
         known = self.__dict__.setdefault("_memo", {})
@@ -248,9 +259,7 @@ class Recording:
 
     def enclosing(self, rows: Ints) -> Ints:
         """For each row of the trace, the innermost of `rows` at or around it, or -1."""
-        marked = np.zeros(len(self), bool)
-        marked[rows] = True
-        return nesting.nearest(self.parent, marked)
+        return nesting.nearest(self.parent, mask_of(rows, len(self)))
 
     def outermost(self, rows: Ints) -> Ints:
         """Those of these host rows, which must be ascending, that lie in none of the others."""
@@ -314,8 +323,7 @@ class Recording:
         )
         number: dict[tuple[str | None, str], int] = {key: i for i, key in enumerate(keys)}
         of_lane = np.array([number.get((lane.device, lane.clock), -1) for lane in self.lanes])
-        work = self.rows(Role.WORK)
-        work = self.by_start(work)
+        work = self.by_start(self.rows(Role.WORK))
         return tuple(
             Device(*keys[i], read_only(work[at])) for i, at in groups(of_lane[self.lane_id[work]])
         )

@@ -138,8 +138,8 @@ class Steps:
         trace, ends_ns = self.trace, self._earlier_work_ends_ns
         if not (ends_ns and self.is_marked):
             return self.start_ns
-        work = trace.rows(Role.WORK)
-        work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
+        work = trace.launched_work()
+        work = work[trace.on_trace_clock[work]]
         work = work[self.position[work] == np.flatnonzero(self.launched_count)[:1].sum()]
         work = trace.by_start(work)
         # Earlier work on another stream can go on beside the step's own.
@@ -195,11 +195,6 @@ def markers_of(trace: Recording, rows: Ints, index: Ints) -> Markers:
     return Markers.spanning(trace, rows, index)
 
 
-def _without_markers(trace: Recording) -> Steps:
-    inferred = inferred_markers(trace)
-    return series_of(trace, *inferred) if inferred else one_window(trace)
-
-
 def one_window(trace: Recording) -> Steps:
     """The whole recording, without iterations."""
     return Steps(
@@ -227,7 +222,9 @@ def all_series(trace: Recording) -> tuple[Steps, ...]:
         markers = markers_of(trace, rows, index if (index >= 0).all() else np.arange(len(rows)))
         name = None if model is None else str(model)
         series.append(series_of(trace, markers, Source.MARKERS, name))
-    return tuple(series) or (_without_markers(trace),)
+    if not series and (inferred := inferred_markers(trace)):
+        return (series_of(trace, *inferred),)
+    return tuple(series) or (one_window(trace),)
 
 
 def main_series(trace: Recording) -> Steps:

@@ -1,6 +1,5 @@
 """A server's steps: which forward passes form one, what batch it runs, and where it pauses."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -46,9 +45,12 @@ DRAFT_WORK_SHARE = 0.4
 @once_per_trace
 def forward_passes(trace: Recording) -> Ints:
     """The host slices in which a server runs a model, in order of time."""
-    rows = trace.rows(Role.ANNOTATION)
-    rows = rows[trace.by_name(lambda name: batch_of(name) is not None, rows) > 0]
-    return trace.by_start(rows)
+    return trace.by_start(trace.rows_named(batch_of, Role.ANNOTATION))
+
+
+def _draft_spans(trace: Recording) -> Ints:
+    parts = (Draft.BEFORE, Draft.AFTER)
+    return trace.rows_named(lambda name: draft_part(name) in parts, Role.ANNOTATION)
 
 
 def _draft_parts(trace: Recording, rows: Ints) -> Ints:
@@ -56,9 +58,7 @@ def _draft_parts(trace: Recording, rows: Ints) -> Ints:
     part = trace.by_name(draft_part, rows)
     if not (part == Draft.TARGET).any():
         return np.zeros_like(part)
-    spans = trace.rows(Role.ANNOTATION)
-    spans = spans[np.isin(trace.by_name(draft_part, spans), (Draft.BEFORE, Draft.AFTER))]
-    around = trace.enclosing(spans)[rows]
+    around = trace.enclosing(_draft_spans(trace))[rows]
     part[around >= 0] = trace.by_name(draft_part, around[around >= 0])
     part[part == Draft.PLAIN_DECODE] = Draft.BEFORE
     # Outside such a span, the draft's prefill repeats the name of the target's, with less work.
@@ -74,9 +74,7 @@ def _cycles(trace: Recording, rows: Ints) -> Markers | None:
     if not (trace.by_name(draft_part, rows) == Draft.TARGET).any():
         return None
     # A draft that is replayed as a graph has no forward pass of its own, but only its span.
-    spans = trace.rows(Role.ANNOTATION)
-    spans = spans[np.isin(trace.by_name(draft_part, spans), (Draft.BEFORE, Draft.AFTER))]
-    rows = outermost_markers(trace, np.union1d(forward_passes(trace), spans))
+    rows = outermost_markers(trace, np.union1d(forward_passes(trace), _draft_spans(trace)))
     part = _draft_parts(trace, rows)
     is_target = part <= Draft.TARGET
     # Of the draft's passes between two of the target's, the first takes in the accepted tokens.
@@ -95,8 +93,8 @@ def _cycles(trace: Recording, rows: Ints) -> Markers | None:
 
 def _launched_work(trace: Recording, markers: Markers) -> tuple[Ints, Ints]:
     """The work that these own, and the position of its owner."""
-    work = trace.rows(Role.WORK)
-    work = work[(trace.launch[work] >= 0) & trace.on_trace_clock[work]]
+    work = trace.launched_work()
+    work = work[trace.on_trace_clock[work]]
     owner = markers.owner_at(trace.start_ns[trace.launch[work]])
     return work[owner >= 0], owner[owner >= 0]
 
@@ -156,15 +154,11 @@ def server_markers(trace: Recording, rows: Ints, index: Ints) -> Markers:
     silence = markers.opens_ns[1:] - np.maximum.accumulate(ends)[:-1]
     paused = _waits_for_requests(trace, markers, by_step, ends, silence)
     # SGLang records prefill and decode apart, and writes the first file in between.
-    paused |= (
-        np.diff(np.searchsorted(np.array(trace.resumed_ns, np.int64), markers.opens_ns, "right"))
-        > 0
-    )
-    # What the next recording launches before its first step is not this step's.
     resumed = np.append(np.array(trace.resumed_ns, np.int64), INT_MAX)
-    until = np.minimum(
-        markers.owns_until_ns, resumed[np.searchsorted(resumed, markers.opens_ns, "right")]
-    )
+    recording = np.searchsorted(resumed, markers.opens_ns, "right")
+    paused |= np.diff(recording) > 0
+    # What the next recording launches before its first step is not this step's.
+    until = np.minimum(markers.owns_until_ns, resumed[recording])
     return replace(markers, owns_until_ns=until).with_pauses_before(np.flatnonzero(paused) + 1)
 
 
@@ -201,7 +195,7 @@ def _with_prompt_chunks(
     Decode is one launch of a full graph, and a step with a prompt is replayed in pieces. Without
     graphs, a chunk follows the one before it and has far more to compute.
     """
-    unsure = owner[trace.named(re.compile(WITHOUT_CHUNKS), rows)]
+    unsure = owner[trace.named(WITHOUT_CHUNKS, rows)]
     unsure = unsure[[by_step[at].phase == Phase.DECODE for at in unsure.tolist()]]
     if not unsure.size:
         return by_step

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, is_any, take
+from tracegraph.core.base.arrays import Bools, Ints, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.model.clocks import SKEW_NS, kernels_of_blocking_launches, work_on_host_clock
 from tracegraph.core.model.passes import pass_timeline
@@ -47,9 +47,7 @@ class Trace(Recording):
         return call[work_on_host_clock(self, work).end_ns <= self.end_ns[call] + SKEW_NS]
 
     def _blocking_copies(self) -> Ints:
-        work = self.rows(Role.WORK)
-        kinds = take(self.call_kind, self.launch[work], CallKind.NONE)
-        work = work[is_any(kinds, (CallKind.COPY, CallKind.ASYNC_COPY))]
+        work = self.work_launched_by(CallKind.COPY, CallKind.ASYNC_COPY)
         call, direction = self.launch[work], self.copy_direction[work]
         is_synchronous = self.call_kind[call] == CallKind.COPY
         to_host, pageable = direction == Direction.DtoH, self.pageable[work]
@@ -87,7 +85,6 @@ class Trace(Recording):
     @computed_column
     def graph_replay(self) -> Ints:
         replay = np.full(len(self), -1, np.int32)
-        work = self.rows(Role.WORK)
-        work = work[take(self.call_kind, self.launch[work], 0) == CallKind.GRAPH_LAUNCH]
+        work = self.work_launched_by(CallKind.GRAPH_LAUNCH)
         replay[work] = self.launch[work]
         return replay

@@ -5,6 +5,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from tracegraph.core.semantics.rules import Rules
+
 
 class Frame(NamedTuple):
     filename: str
@@ -35,21 +37,21 @@ class Phase(IntEnum):
 
 
 # Each is searched for in "filename:function".
-_PHASES = {
-    Phase.MODEL_SETUP: re.compile(
-        r"torch/nn/modules/module\.py:_apply$|torch/nn/modules/\w+\.py:__init__$"
+_phase_in = Rules(
+    {
+        Phase.MODEL_SETUP: r"torch/nn/modules/module\.py:_apply$|torch/nn/modules/\w+\.py:__init__$"
         r"|torch/nn/parameter\.py:(__deepcopy__|materialize)$"
-        r"|:(set_module_tensor_to_device|_load_state_dict_into_meta_model|_init_sharded_param)$"
-    ),
-    Phase.OPTIMIZER_SETUP: re.compile(r"torch/optim/\w+\.py:(_init_group|load_state_dict)$"),
-    Phase.BACKWARD: re.compile(
-        r"torch::autograd::(Engine::|python::PythonEngine::)|\.py:(backward|_engine_run_backward)$"
-        r"|torch/utils/checkpoint\.py:(unpack_hook|recompute_fn)$"
-    ),
-    Phase.SHARDING: re.compile(r":(_alloc_storage|alloc_storage|foreach_all_gather\w*)$"),
-    Phase.FORWARD: re.compile(r"torch/nn/modules/module\.py:_call_impl$|\.py:forward$"),
-    Phase.OPTIMIZER: re.compile(r"torch/optim/(?!lr_scheduler|swa_utils)\w+\.py:"),
-}
+        r"|:(set_module_tensor_to_device|_load_state_dict_into_meta_model|_init_sharded_param)$",
+        Phase.OPTIMIZER_SETUP: r"torch/optim/\w+\.py:(_init_group|load_state_dict)$",
+        Phase.BACKWARD: r"torch::autograd::(Engine::|python::PythonEngine::)"
+        r"|\.py:(backward|_engine_run_backward)$"
+        r"|torch/utils/checkpoint\.py:(unpack_hook|recompute_fn)$",
+        Phase.SHARDING: r":(_alloc_storage|alloc_storage|foreach_all_gather\w*)$",
+        Phase.FORWARD: r"torch/nn/modules/module\.py:_call_impl$|\.py:forward$",
+        Phase.OPTIMIZER: r"torch/optim/(?!lr_scheduler|swa_utils)\w+\.py:",
+    },
+    Phase.NONE,
+)
 _PYTHON = re.compile(r"\.py$|^<(stdin|ipython-input)")
 _LIBRARY = re.compile(
     r"(site|dist)-packages/|(^|/)lib/python3[.\d]*t?/|(?i:python[^/]*/lib/[\w]+\.py$)"
@@ -77,8 +79,7 @@ def is_users(frame: Frame) -> bool:
 
 @lru_cache(_CACHED_FRAMES)
 def _phase(frame: Frame) -> Phase:
-    text = f"{frame.filename}:{frame.function}".replace("\\", "/")
-    return next((phase for phase, pattern in _PHASES.items() if pattern.search(text)), Phase.NONE)
+    return _phase_in(f"{frame.filename}:{frame.function}".replace("\\", "/"))
 
 
 def phase_of(stack: Stack) -> Phase:

@@ -112,6 +112,10 @@ def is_user_frame(name: str) -> bool:
     return match is not None and re.split(r"[/\\]|\.py$", match[1])[0] not in _FRAMEWORK
 
 
+def is_module_frame(name: str) -> bool:
+    return name.startswith(MODULE_PREFIX)
+
+
 def frame_parts(name: str) -> tuple[str, int, str]:
     """The file, line and function of a frame of user code, such as "net.py(12): forward"."""
     file, line, function = re.split(r"(?<=\.py)\((\d+)\): ", name, maxsplit=1)
