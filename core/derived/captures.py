@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, groups, no_rows, percent, take
+from tracegraph.core.base.arrays import Bools, Ints, groups, no_rows, percent, places_of, take
 from tracegraph.core.base.periods import aligned
 from tracegraph.core.base.symbols import Symbols
 from tracegraph.core.derived.causes import capture_episodes
@@ -30,7 +31,7 @@ LEAST_ALIGNED_SHARE = 0.5
 class Launches:
     """What went into one graph, or what one eager step ran."""
 
-    source: int  # which capture
+    capture: Trace
     calls: Ints
     names: Ints
     size: int | None  # in tokens
@@ -40,7 +41,8 @@ class Launches:
 class _Pairing(NamedTuple):
     launches: Launches
     calls: Ints  # for each kernel of the replay, its launch in the capture, or -1
-    verified: Ints  # 1 where their names were compared
+    verified: Bools  # where their names were compared
+    has_shapes: bool  # whether the capture's shapes are the replay's
 
 
 class _Names:
@@ -50,11 +52,9 @@ class _Names:
         self._symbols = Symbols(["(unnamed)", "(copy or memset)"])
 
     def of_text(self, name: str | None) -> int:
-        return (
-            self._symbols.id(name.removesuffix(".kd").removesuffix(" [clone .kd]"))
-            if name
-            else UNNAMED
-        )
+        if not name:
+            return UNNAMED
+        return self._symbols.id(name.removesuffix(".kd").removesuffix(" [clone .kd]"))
 
     def of_work(self, trace: Trace, work: Ints) -> Ints:
         ids, at = np.unique(trace.name_id[work], return_inverse=True)
@@ -73,7 +73,7 @@ class _Names:
         return np.where(is_kernel, np.array(list(map(self.of_text, texts)), np.int64), MOVE)
 
 
-def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
+def _captured(capture: Trace, names: _Names) -> Iterator[Launches]:
     calls = np.union1d(
         capture.calls(CallKind.KERNEL_LAUNCH, CallKind.ASYNC_COPY, CallKind.COPY),
         capture.select(MEMSET_CALL, Role.RUNTIME),
@@ -87,7 +87,7 @@ def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
     for start, end, span in zip(starts, ends, spans.tolist(), strict=True):
         inside = calls[slice(*np.searchsorted(called_ns, [start, end]))]
         yield Launches(
-            source=source,
+            capture=capture,
             calls=inside,
             names=names.of_calls(capture, inside),
             size=captured_size(capture.name(span) if span >= 0 else "", capture.path),
@@ -96,7 +96,7 @@ def _captured(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
         seen[span] += 1
 
 
-def _eager(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
+def _eager(capture: Trace, names: _Names) -> Iterator[Launches]:
     """One step for each size and sequence."""
     steps, work = main_series(capture), capture.rows(Role.WORK)
     work = work[(capture.op[work] >= 0) & (capture.graph_replay[work] < 0)]
@@ -107,7 +107,7 @@ def _eager(source: int, capture: Trace, names: _Names) -> Iterator[Launches]:
         if step >= 0 and (key := (size, kernels[at].tobytes())) not in seen:
             seen.add(key)
             yield Launches(
-                source=source,
+                capture=capture,
                 calls=capture.launch[work[at]],
                 names=kernels[at],
                 size=size,
@@ -129,9 +129,7 @@ def _in_order(replayed: Ints, launches: Launches, is_one_stream: bool) -> Ints |
     ours, theirs = (np.argsort(each, kind="stable") for each in (replayed, captured))
     if is_one_stream or not np.array_equal(replayed[ours], captured[theirs]):
         return None
-    places = np.empty(len(replayed), np.int64)
-    places[ours] = theirs
-    return places
+    return theirs[places_of(ours, len(ours))]
 
 
 def _misfit(launches: Launches, tokens: int | None) -> tuple[int, int]:
@@ -157,106 +155,84 @@ def _has_its_shapes(launches: Launches, others: Sequence[Launches], tokens: int 
     return launches.size < 2 * tokens or any((other.size or tokens) < tokens for other in others)
 
 
-class _Matcher:
-    def __init__(self, captures: Sequence[Trace]) -> None:
-        self.names = _Names()
-        per_capture = [
-            list(_captured(source, capture, self.names))
-            or list(_eager(source, capture, self.names))
-            for source, capture in enumerate(captures)
-        ]
-        self.all = [launches for each in per_capture for launches in each]
-        self._known: dict[object, tuple[_Pairing, bool] | None] = {}
+def _exact(
+    known: Sequence[Launches], names: bytes, is_one_stream: bool, ordinal: int, tokens: int | None
+) -> _Pairing | None:
+    """The graph that a replay of kernels with these names is."""
+    replayed = np.frombuffer(names, np.int64)
+    graphs = (each for each in known if each.ordinal is not None)
+    fits = {g: at for g in graphs if (at := _in_order(replayed, g, is_one_stream)) is not None}
+    if not fits:
+        return None
+    # The pieces of a piecewise graph are alike, so the ith launch goes with the ith piece.
+    best = min(fits, key=lambda g: (_misfit(g, tokens), abs((g.ordinal or 0) - ordinal)))
+    has_shapes = _has_its_shapes(best, list(fits), tokens)
+    return _Pairing(best, best.calls[fits[best]], best.names[fits[best]] != UNNAMED, has_shapes)
 
-    def exact(
-        self, replayed: Ints, is_one_stream: bool, ordinal: int, tokens: int | None
-    ) -> tuple[_Pairing, bool] | None:
-        """The graph that this replay is, and whether its shapes hold."""
-        key = (replayed.tobytes(), is_one_stream, ordinal, tokens)
-        if key not in self._known:
-            graphs = (each for each in self.all if each.ordinal is not None)
-            fits = {
-                g: at for g in graphs if (at := _in_order(replayed, g, is_one_stream)) is not None
-            }
-            # The pieces of a piecewise graph are alike, so the ith launch goes with the ith piece.
-            best = min(
-                fits,
-                key=lambda g: (_misfit(g, tokens), abs((g.ordinal or 0) - ordinal)),
-                default=None,
-            )
-            self._known[key] = (
-                None
-                if best is None
-                else (
-                    _Pairing(best, best.calls[fits[best]], best.names[fits[best]] != UNNAMED),
-                    _has_its_shapes(best, list(fits), tokens),
-                )
-            )
-        return self._known[key]
 
-    def nearest(self, replayed: Ints, tokens: int | None) -> tuple[_Pairing, bool] | None:
-        """The eager step, or other graph, whose kernels' names line up best with these."""
-        key = (replayed.tobytes(), tokens)
-        if key not in self._known:
-            self._known[key] = None
-            named = [each for each in self.all if (each.names > MOVE).any() and each.names.all()]
-            shared = {each: int(np.isin(replayed, each.names).sum()) for each in named}
-            best = min(named, key=lambda each: (each.size != tokens, -shared[each]), default=None)
-            if best is not None and shared[best] < LEAST_ALIGNED_SHARE * len(replayed):
-                best = max(named, key=shared.__getitem__)
-            places = no_rows() if best is None else aligned(replayed, best.names)
-            is_kernel = replayed > MOVE
-            if (
-                best is not None
-                and is_kernel.any()
-                and np.mean(places[is_kernel] >= 0) >= LEAST_ALIGNED_SHARE
-            ):
-                pairing = _Pairing(best, take(best.calls, places), (places >= 0).astype(np.int64))
-                self._known[key] = pairing, best.size == tokens
-        return self._known[key]
+def _nearest(known: Sequence[Launches], names: bytes, tokens: int | None) -> _Pairing | None:
+    """The eager step, or other graph, whose kernels' names line up best with these."""
+    replayed = np.frombuffer(names, np.int64)
+    named = [each for each in known if (each.names > MOVE).any() and each.names.all()]
+    is_kernel = replayed > MOVE
+    if not (named and is_kernel.any()):
+        return None
+    shared = {each: int(np.isin(replayed, each.names).sum()) for each in named}
+    best = min(named, key=lambda each: (each.size != tokens, -shared[each]))
+    if shared[best] < LEAST_ALIGNED_SHARE * len(replayed):
+        best = max(named, key=shared.__getitem__)
+    places = aligned(replayed, best.names)
+    if np.mean(places[is_kernel] >= 0) < LEAST_ALIGNED_SHARE:
+        return None
+    return _Pairing(best, take(best.calls, places), places >= 0, best.size == tokens)
 
 
 def _pairings(
-    trace: Trace, matcher: _Matcher, replayed: Ints
-) -> Iterator[tuple[Ints, _Pairing, bool]]:
-    """Some of the kernels, their launches in a capture, and whether its shapes hold for them."""
-    steps, names = main_series(trace), matcher.names.of_work(trace, replayed)
+    trace: Trace, captures: Sequence[Trace], replayed: Ints
+) -> Iterator[tuple[Ints, _Pairing]]:
+    """Some of the kernels, and their launches in a capture."""
+    numbers, known = _Names(), list[Launches]()
+    for capture in captures:
+        known += list(_captured(capture, numbers)) or _eager(capture, numbers)
+    # Steps replay the same few graphs. Names are passed as bytes, which the cache can hash.
+    exact, nearest = cache(partial(_exact, known)), cache(partial(_nearest, known))
+    steps, names = main_series(trace), numbers.of_work(trace, replayed)
     for step, members in groups(steps.position[replayed]):
         tokens = steps.batches[step].token_count if step >= 0 else None
         left = [no_rows()]
         for ordinal, (_, at) in enumerate(groups(trace.start_ns[trace.launch[replayed[members]]])):
             at = members[at]
             is_one_stream = len(np.unique(trace.lane_id[replayed[at]])) == 1
-            if (paired := matcher.exact(names[at], is_one_stream, ordinal, tokens)) or (
-                not steps.is_marked and (paired := matcher.nearest(names[at], tokens))
-            ):
-                yield replayed[at], *paired
+            if pairing := exact(names[at].tobytes(), is_one_stream, ordinal, tokens):
+                yield replayed[at], pairing
             elif steps.is_marked:
                 left.append(at)
+            elif pairing := nearest(names[at].tobytes(), tokens):
+                yield replayed[at], pairing
         at = np.concatenate(left)
-        if at.size and (paired := matcher.nearest(names[at], tokens)):
-            yield replayed[at], *paired
+        if at.size and (pairing := nearest(names[at].tobytes(), tokens)):
+            yield replayed[at], pairing
 
 
 def with_captures(trace: Trace, captures: Sequence[Trace], given: tuple[str, ...] = ()) -> Trace:
     """The trace, in which replayed kernels have the ops, shapes and modules of their captures."""
     replayed = trace.by_start(np.flatnonzero(trace.graph_replay >= 0))
     grafts, matched, verified, shaped = [], [no_rows()], 0, 0
-    for work, pairing, has_shapes in _pairings(trace, _Matcher(captures), replayed):
-        launches, paired = pairing.launches, pairing.calls >= 0
+    for work, (launches, calls, is_verified, has_shapes) in _pairings(trace, captures, replayed):
+        paired = calls >= 0
         size = launches.size if has_shapes and launches.ordinal is not None else None
         for _, at in groups(trace.launch[work[paired]]):
             grafts.append(
                 Graft(
-                    capture=captures[launches.source],
+                    capture=launches.capture,
                     work=work[paired][at],
-                    calls=pairing.calls[paired][at],
+                    calls=calls[paired][at],
                     has_shapes=has_shapes,
                     size=size,
                 )
             )
         matched.append(work[paired])
-        verified += int(pairing.verified[paired].sum())
+        verified += int(is_verified[paired].sum())
         shaped += int(paired.sum()) if has_shapes else 0
     rows = np.concatenate(matched)
     match = CaptureMatch(
