@@ -62,16 +62,11 @@ class _Builder(Sketch):
 
     def block(self, kind: Edge, waits: syncs.Waits) -> None:
         """Each call waits until its work has ended."""
-        calls, source, source_ns = (
-            waits.waiter,
-            self.ends(waits.work),
-            self.streams.end_ns[waits.work],
-        )
-        lane, start, end = (
-            c[calls] for c in (self.trace.lane_id, self.trace.start_ns, self.trace.end_ns)
-        )
-        self.wait(lane, start, np.clip(source_ns, start, end))
-        self.edges(kind, source, self.points(lane, np.maximum(source_ns, start)), calls)
+        trace, calls, done_ns = self.trace, waits.waiter, self.streams.end_ns[waits.work]
+        lane, start = trace.lane_id[calls], trace.start_ns[calls]
+        self.wait(lane, start, np.clip(done_ns, start, trace.end_ns[calls]))
+        woken = self.points(lane, np.maximum(done_ns, start))
+        self.edges(kind, self.ends(waits.work), woken, calls)
 
     def add_polls(self, polls: Polls) -> None:
         done_ns = self.streams.end_ns[polls.work]
@@ -91,7 +86,8 @@ class _Builder(Sketch):
         rows = np.concatenate([rows, launches, issuing_calls(trace, launches), producer, consumer])
         # A pool's other threads only wait for those that launch.
         lanes = np.unique(trace.lane_id[rows]) if wakers.size else handovers.graph_lanes(host, rows)
-        self.add_handovers(Edge.HANDOVER, handovers.between_threads(host, lanes, consumer, wakers))
+        for handed in handovers.between_threads(host, lanes, consumer, wakers):
+            self.add_handovers(Edge.HANDOVER, handed)
         self.add_handovers(Edge.DATA, handovers.data_handovers(trace, producer, consumer))
         self.add_thread_ends(lanes)
 

@@ -1,5 +1,6 @@
 """How host threads depend on each other: hand-overs, and the data edges that a trace records."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +48,6 @@ class Handovers(NamedTuple):
             np.full(size, source_lane), time_ns, np.full(size, lane), since_ns, time_ns
         )
 
-    @staticmethod
-    def join(parts: "list[Handovers]") -> "Handovers":
-        return Handovers(*(np.concatenate([no_rows(), *(p[i] for p in parts)]) for i in range(5)))
-
 
 def data_edges(trace: Trace) -> tuple[Ints, Ints]:
     """Producer and consumer ops. An input comes from the latest earlier op to make it."""
@@ -91,7 +88,7 @@ def _bursts(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
     return rows[outer], reach[outer]
 
 
-def _with_main(host: Host, lane: int, rows: Ints, consumers: Ints) -> list[Handovers]:
+def _with_main(host: Host, lane: int, rows: Ints, consumers: Ints) -> Iterator[Handovers]:
     trace = host.trace
     main, (rows, since) = int(host.driver[lane]), _bursts(trace, rows)
     start, end = trace.start_ns[rows], done_ns(host, rows)
@@ -113,10 +110,8 @@ def _with_main(host: Host, lane: int, rows: Ints, consumers: Ints) -> list[Hando
         joined = quiet & ran_collective & (tiles.end[own] - done <= RESUME_NS)
         woken = (start - since >= IDLE_NS) | (since == 0)
     woken &= ~np.isin(rows, consumers)
-    return [
-        Handovers.of(main, lane, since[woken], start[woken]),
-        Handovers.of(lane, main, began[joined], done[joined]),
-    ]
+    yield Handovers.of(main, lane, since[woken], start[woken])
+    yield Handovers.of(lane, main, began[joined], done[joined])
 
 
 def pool_wakers(host: Host, streams: Streams) -> Ints:
@@ -152,7 +147,7 @@ def _in_pool(trace: Trace, lane: int, rows: Ints, wakers: Ints) -> Handovers:
     )
 
 
-def between_threads(host: Host, lanes: Ints, consumers: Ints, wakers: Ints) -> Handovers:
+def between_threads(host: Host, lanes: Ints, consumers: Ints, wakers: Ints) -> Iterator[Handovers]:
     """The main thread wakes the others, and waits for a backward pass or a host collective.
 
     In a pool of threads there is no main one, and `wakers` wake them instead.
@@ -160,13 +155,11 @@ def between_threads(host: Host, lanes: Ints, consumers: Ints, wakers: Ints) -> H
     trace = host.trace
     rows = trace.rows(Role.ANNOTATION, Role.OP, Role.RUNTIME)
     rows = rows[np.isin(trace.lane_id[rows], lanes)]
-    parts = []
     for lane, at in groups(trace.lane_id[rows]):
         if wakers.size:
-            parts.append(_in_pool(trace, lane, rows[at], wakers))
+            yield _in_pool(trace, lane, rows[at], wakers)
         elif lane != host.driver[lane]:
-            parts += _with_main(host, lane, rows[at], consumers)
-    return Handovers.join(parts)
+            yield from _with_main(host, lane, rows[at], consumers)
 
 
 def data_handovers(trace: Trace, producer: Ints, consumer: Ints) -> Handovers:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, groups, is_any, no_rows, take
+from tracegraph.core.base.arrays import Ints, groups, is_any, mask_of, take
 from tracegraph.core.derived.causes import Cause
 from tracegraph.core.derived.host import Pieces
 from tracegraph.core.derived.selection import Scope
@@ -139,33 +139,27 @@ class StepGraph:
         kind, row = kind[other], np.where(kind[other] == Edge.WORK, row[other], -1)
         usual = graph.weight_ns[edges[other]] <= MAX_LATENCY_NS
         # The delay includes host time where an op or an enqueue stands for the launch, or it blocks.
-        call_kind = take(
-            trace.call_kind, take(trace.launch, graph.row[edges[other]]), CallKind.NONE
-        )
+        launch = take(trace.launch, graph.row[edges[other]])
+        call_kind = take(trace.call_kind, launch, CallKind.NONE)
         by_op = is_any(call_kind, (CallKind.NONE, CallKind.ENQUEUE))
-        by_op |= (call_kind == CallKind.KERNEL_LAUNCH) & trace.blocking[
-            trace.launch[graph.row[edges[other]]]
-        ]
-        launched, queued = kind == Edge.LAUNCH, (kind == Edge.STREAM) | (kind == Edge.EVENT)
-        tests = [row >= 0, launched & (usual | by_op), queued & usual]
+        by_op |= (call_kind == CallKind.KERNEL_LAUNCH) & trace.blocking[launch]
+        cause = of_kind[take(trace.kind, row, Kind.NONE)]
         latency, between, unknown = range(len(host.names), len(self.names))
-        causes: list[Any] = [
-            of_kind[trace.kind[row]],
-            PathCause.LAUNCH_DELAY,
-            PathCause.LAUNCH_DELAY,
-        ]
-        labels: list[Any] = [take(trace.name_id, row), latency, between]
+        label = take(trace.name_id, row, unknown)
+        launched = (kind == Edge.LAUNCH) & (usual | by_op)
+        queued = is_any(kind, (Edge.STREAM, Edge.EVENT)) & usual
+        cause[launched | queued] = PathCause.LAUNCH_DELAY
+        label[launched], label[queued] = latency, between
         host_cause = of_host[host.cause(doing.row)]
         # Of the runtime's calls, only those that launch something are part of the launch delay.
-        launches = np.zeros(len(trace) + 1, bool)
-        launches[trace.launch[trace.rows(Role.WORK)]] = True
+        launches = mask_of(trace.launch[trace.rows(Role.WORK)], len(trace) + 1)
         host_cause[(host_cause == PathCause.LAUNCH_DELAY) & ~launches[doing.row]] = (
             PathCause.HOST_OP
         )
         return Stretches(
             *Pieces.join([doing, Pieces(other, start[other], end[other], row)]),
-            np.append(host_cause, np.select(tests, causes, PathCause.UNEXPLAINED)),
-            np.append(host.label(doing.row), np.select(tests, labels, unknown)),
+            np.append(host_cause, cause),
+            np.append(host.label(doing.row), label),
         )
 
     def recorded_path(self, windows: Ints) -> Stretches:
@@ -177,17 +171,15 @@ class StepGraph:
         end = np.minimum(graph.time_ns[graph.target[edges]], (self.end_ns - lag)[window])
         path = self.stretches(edges, start, end)
         shift = lag[window[path.edge]]
-        path = path._replace(start=path.start + shift, end=path.end + shift)
+        path = path._replace(edge=window[path.edge], start=path.start + shift, end=path.end + shift)
         # A window can outlast its last node, as when a thread outside the graph ends it.
-        reached = np.maximum(graph.time_ns[self.last_nodes(graph.time_ns)] + lag, self.start_ns)[
-            windows
-        ]
+        last = self.last_nodes(graph.time_ns)
+        reached = np.maximum(graph.time_ns[last] + lag, self.start_ns)[windows]
         short = reached < self.end_ns[windows]
         rest = np.ones(short.sum(), np.int64)
         tail: Sequence[Ints] = (
             *(windows[short], reached[short], self.end_ns[windows][short]),
             *(-rest, PathCause.UNEXPLAINED * rest, (len(self.names) - 1) * rest),
         )
-        path = path._replace(edge=window[path.edge] if edges.size else no_rows())
         joined = Stretches(*(np.append(a, b) for a, b in zip(path, tail, strict=True)))
         return joined.where(np.argsort(joined.start, kind="stable"))

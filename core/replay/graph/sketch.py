@@ -12,8 +12,10 @@ from tracegraph.core.base.arrays import (
     groups,
     last_true,
     lookup,
+    mask_of,
     median,
     no_rows,
+    places_of,
     run_ends,
     run_starts,
 )
@@ -94,8 +96,7 @@ class Sketch:
         edges = _Edges.join([edges._replace(source=leaves_from[edges.source]), along_threads])
         time = np.concatenate([[0], self._start_ns, self._end_ns, point_ns])
         order = self._topological_order(time, edges)
-        place = np.empty(len(order), np.int64)
-        place[order] = np.arange(len(order))
+        place = places_of(order, len(order))
         time, edges = time[order], edges.renumbered(place)
         edges = edges.where(edges.source < edges.target)
         edges = _anchored(edges, place[leaves_from][order])
@@ -163,8 +164,7 @@ def _anchored(edges: _Edges, wait_began: Ints) -> _Edges:
     source, target, kind, _ = edges
     explained = np.zeros(len(wait_began), bool)
     explained[target[kind != Edge.WAITED]] = explained[0] = True
-    inside_wait = np.zeros(len(wait_began), bool)
-    inside_wait[source[kind == Edge.WAITED]] = True
+    inside_wait = mask_of(source[kind == Edge.WAITED], len(wait_began))
     unknown = (kind == Edge.WAITED) & ~explained[target] & ~inside_wait[target]
     source[unknown], kind[unknown] = wait_began[source[unknown]], Edge.THREAD
     explained[target] = True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_true, no_rows, take
+from tracegraph.core.base.arrays import INT_MAX, INT_MIN, Ints, groups, last_true, take
 from tracegraph.core.model.clocks import Times
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
@@ -39,7 +39,7 @@ class Streams:
         self.by_lane = {
             lane: Stream(trace, work[at], times.end_ns) for lane, at in groups(trace.lane_id[work])
         }
-        self.launched = work[trace.launch[work] >= 0] if work.size else no_rows()
+        self.launched = work[trace.launch[work] >= 0]
 
     def ending_by(self, work: Ints, latest_ns: Ints) -> "Streams":
         """With each of `work`, and so all before it on its stream, ending by its time at the latest."""

@@ -10,6 +10,7 @@ from tracegraph.core.base.arrays import (
     distinct,
     groups,
     is_any,
+    join,
     lookup,
     no_rows,
     take,
@@ -83,9 +84,8 @@ def _behind_event(streams: Streams, rows: Ints) -> tuple[Ints, Bools]:
     """The work behind the event that each sync row names, and whether the row tells it."""
     trace = streams.trace
     calls = trace.rows(Role.RUNTIME)
-    calls = calls[np.argsort(trace.correlation[calls], kind="stable")]
-    wanted = trace.arg("wait_on_cuda_event_record_corr_id").ints(rows, -2)
-    record = take(calls, lookup(trace.correlation[calls], np.where(wanted < 0, -2, wanted)))
+    wanted = trace.arg("wait_on_cuda_event_record_corr_id").ints(rows)
+    record = take(calls, join(trace.correlation[calls], wanted))
     lane_of = {(lane.device, lane.stream): i for i, lane in enumerate(trace.lanes)}
     on = zip(
         trace.lane_id[rows].tolist(), trace.arg("wait_on_stream").ints(rows).tolist(), strict=True
@@ -100,10 +100,8 @@ def _behind_event(streams: Streams, rows: Ints) -> tuple[Ints, Bools]:
 def _recorded_host_waits(streams: Streams) -> tuple[list[Waits], Ints]:
     """The waits, and the calls that they account for."""
     trace, launch = streams.trace, streams.trace.launch
-    one, whole = (
-        _sync_rows(streams, CallKind.STREAM_SYNC),
-        _sync_rows(streams, CallKind.DEVICE_SYNC),
-    )
+    one = _sync_rows(streams, CallKind.STREAM_SYNC)
+    whole = _sync_rows(streams, CallKind.DEVICE_SYNC)
     event = _sync_rows(streams, CallKind.EVENT_SYNC)
     # A query leaves the same row as a synchronise, but does not wait.
     event = event[trace.blocking[launch[event]]]
