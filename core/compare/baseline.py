@@ -9,10 +9,10 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.base.errors import UsageError
-from tracegraph.core.compare.callers import Callers, scaled_sum
+from tracegraph.core.compare.callers import scaled_sum
 from tracegraph.core.compare.metrics import BUSY, COUNTS, KERNELS, PEAK, WALL
-from tracegraph.core.compare.samples import CHOSEN_MARKERS, RankSamples, StepKind
-from tracegraph.core.compare.tables import NameTable, divide_up, mean_over_ranks
+from tracegraph.core.compare.samples import CHOSEN_MARKERS, Figures, RankSamples, Setup, StepKind
+from tracegraph.core.compare.tables import divide_up, mean_over_ranks
 from tracegraph.core.job.presence import missing_ranks, run_numbers
 from tracegraph.core.semantics.accelerators import UNKNOWN
 
@@ -32,18 +32,9 @@ class KindPatterns(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Run:
+class Run(Figures):
     ranks: tuple[int, ...]
-    iterations: tuple[int, ...] | None
-    damage: tuple[str, ...]
-    peak_bytes: int | None = None  # also outside the complete iterations
-    flops_coverage_pct: int | None = None  # of kernel time, on the rank with the least
-    metrics: dict[str, Ints]
-    tables: dict[str, NameTable]  # each covers the last `named_count` samples
-    callers: dict[str, Callers] = field(default_factory=dict)  # not stored in the file
-    step_kinds: tuple[StepKind, ...] | None = None  # of a server
     left_out_ns: dict[str, int] = field(default_factory=dict)  # in iterations that are no samples
-    waiting_ns: int | None = None  # of a server, between its steps
     owners: dict[str, int] = field(default_factory=dict)  # a snapshot's bytes at its peak, by line
 
     @property
@@ -52,7 +43,7 @@ class Run:
 
     @property
     def named_count(self) -> int:
-        """All samples, except in a file that was upgraded from format 1."""
+        """How many of the last samples the tables cover: all, unless the file is of format 1."""
         return self.tables["kernel"].size
 
     def at(self, samples: Ints) -> "Run":
@@ -68,27 +59,16 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Baseline:
+class Baseline(Setup):
     """Several accelerator types or models are joined by " + "."""
 
-    accelerator_type: str
-    accelerator_model: str | None
-    world_size: int | None
     device_count: int  # in one trace; of snapshots, in all of them
-    devices: tuple[str, ...] = ()
-    step_marker: str | None
-    model: str | None = None
-    step_source: str | None = None
-    step_names: tuple[str, ...] = ()
-    counted_by: str | None = None
-    backward_pass_count: int | None = None
     communication: tuple[str, ...]
     not_communication: tuple[str, ...] = ()
     runs: tuple[Run, ...]
     step_rules: int = STEP_RULES
 
     # The rest is not stored in the file.
-    is_as_marked: bool = True
     file: str | None = None  # that it was read from
     arguments: tuple[str, ...] = ()  # for the `tracegraph baseline` that measures it so
     notes: tuple[str, ...] = ()

@@ -126,18 +126,8 @@ SOURCES = {
     "op_host": ("op", "self_host"),
     "span": ("span", "host"),
     "host": ("host", "time"),
+    "family": ("kernel", "time"),  # families are the same for all vendors, and need no ops
 }
-
-
-def name_changes(
-    base: Baseline | None, new: Baseline, kind: str, time_field: str | None = None
-) -> tuple[NameChange, ...]:
-    """Largest change first. Without a base, everything counts as added."""
-    table, time = SOURCES[kind][0], time_field or SOURCES[kind][1]
-    before, after = base.means(table, time) if base else {}, new.means(table, time)
-    counted = kind != "host"
-    counts = [side.means(table, "count") if side and counted else {} for side in (base, new)]
-    return _changes(kind, before, after, counts)
 
 
 def _by_family(side: Baseline, key: str) -> dict[str, float]:
@@ -152,16 +142,20 @@ def _by_family(side: Baseline, key: str) -> dict[str, float]:
     return totals
 
 
-def family_changes(base: Baseline, new: Baseline) -> tuple[NameChange, ...]:
-    """Families are the same for all vendors, and need no ops."""
-    counts = [_by_family(side, "count") for side in (base, new)]
-    return _changes("family", _by_family(base, "time"), _by_family(new, "time"), counts)
-
-
-def _changes(
-    kind: str, before: dict[str, float], after: dict[str, float], counts: list[dict[str, float]]
+def name_changes(
+    base: Baseline | None, new: Baseline, kind: str, time_field: str | None = None
 ) -> tuple[NameChange, ...]:
+    """Largest change first. Without a base, everything counts as added."""
+    table, time = SOURCES[kind][0], time_field or SOURCES[kind][1]
+
+    def means(side: Baseline | None, key: str) -> dict[str, float]:
+        if side is None:
+            return {}
+        return _by_family(side, key) if kind == "family" else side.means(table, key)
+
+    before, after = means(base, time), means(new, time)
     changes, counted = [], kind != "host"
+    counts = [means(side, "count") if counted else {} for side in (base, new)]
     for name in before.keys() | after.keys():
         old, now = round(before.get(name, 0)), round(after.get(name, 0))
         calls = [round(count.get(name, 0), 2) if counted else None for count in counts]

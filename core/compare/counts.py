@@ -1,12 +1,10 @@
 """Metrics that are the same from run to run. One that the trace cannot give is left out."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tracegraph.core.analyses.memory.ledger import Ledger, ledgers
 from tracegraph.core.analyses.roofline.analysis import roofline
-from tracegraph.core.base.arrays import INT_MAX, Ints, distinct, is_any, take
+from tracegraph.core.base.arrays import INT_MAX, Ints, distinct, is_any, places_of, take
 from tracegraph.core.compare import metrics
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.job.instances import described_collectives
@@ -19,9 +17,7 @@ from tracegraph.core.semantics.roles import Kind, Role
 
 def sample_of(scope: Scope, rows: Ints) -> Ints:
     """Each row's position among the complete iterations, or -1."""
-    place = np.full(len(scope.steps), -1)
-    place[scope.complete] = np.arange(len(scope.complete))
-    return take(place, scope.steps.position[rows])
+    return take(places_of(scope.complete, len(scope.steps)), scope.steps.position[rows])
 
 
 def _count(scope: Scope, rows: Ints) -> Ints:
@@ -101,16 +97,6 @@ def _copy_bytes(scope: Scope) -> Ints | None:
     return _bytes(scope, rows, trace.arg("bytes").ints(rows).tolist()) if scope.devices else None
 
 
-_COUNTERS: dict[str, Callable[[Scope], Ints | None]] = {
-    metrics.KERNELS: _kernels,
-    metrics.LAUNCHES: _launches,
-    metrics.SYNCS: _syncs,
-    metrics.ALLOCATIONS: _allocations,
-    metrics.COLLECTIVE_BYTES: _collective_bytes,
-    metrics.COPY_BYTES: _copy_bytes,
-}
-
-
 def _flops(scope: Scope) -> tuple[Ints | None, int | None]:
     if not scope.trace.loaded_args.covers(ArgRequest.of("shapes")):
         return None, None
@@ -130,6 +116,13 @@ def _flops(scope: Scope) -> tuple[Ints | None, int | None]:
 
 def counts(scope: Scope) -> tuple[dict[str, Ints], int | None]:
     """Each count in each complete iteration, and the percentage of kernel time that `flops` covers."""
-    by_metric = {name: counter(scope) for name, counter in _COUNTERS.items()}
+    by_metric = {
+        metrics.KERNELS: _kernels(scope),
+        metrics.LAUNCHES: _launches(scope),
+        metrics.SYNCS: _syncs(scope),
+        metrics.ALLOCATIONS: _allocations(scope),
+        metrics.COLLECTIVE_BYTES: _collective_bytes(scope),
+        metrics.COPY_BYTES: _copy_bytes(scope),
+    }
     by_metric[metrics.FLOPS], coverage_pct = _flops(scope)
     return {name: values for name, values in by_metric.items() if values is not None}, coverage_pct

@@ -13,7 +13,6 @@ from tracegraph.core.compare.changes import (
     NameChange,
     SideInfo,
     device_kind,
-    family_changes,
     metric_change,
     name_changes,
 )
@@ -132,7 +131,7 @@ def diff(base: Side, new: Side, selection: Selection | None = None) -> Diff:
         kernels=name_changes(before, after, "kernel") if by_kernel else (),
         ops=name_changes(before, after, "op_device" if BUSY in compared else "op_host"),
         host=name_changes(before, after, "host") if same_stalls else (),
-        families=family_changes(before, after) if BUSY in compared else (),
+        families=name_changes(before, after, "family") if BUSY in compared else (),
         phases=_phase_changes(*sides),
         mix=mix,
     )

@@ -34,10 +34,8 @@ def _time_metrics(*sides: Baseline) -> Iterator[str]:
 def _with_times(side: Baseline, times: dict[str, Floats]) -> Baseline:
     runs, first = [], 0
     for run in side.runs:
-        own = {name: np.rint(ns[first : first + run.size]) for name, ns in times.items()}
-        runs.append(
-            replace(run, metrics=run.metrics | {k: v.astype(np.int64) for k, v in own.items()})
-        )
+        own = {k: np.rint(ns[first : first + run.size]).astype(np.int64) for k, ns in times.items()}
+        runs.append(replace(run, metrics=run.metrics | own))
         first += run.size
     return replace(side, runs=tuple(runs))
 

@@ -31,18 +31,17 @@ def rank_notes(sides: Mapping[str, Baseline]) -> list[str]:
     ]
 
 
-def flops_notes(sides: Mapping[str, Baseline]) -> list[str]:
+def flops_notes(sides: Mapping[str, Baseline]) -> Iterator[str]:
     shares = [
         f"{side.flops_coverage_pct}% in {which}"
         for which, side in sides.items()
         if side.flops_coverage_pct is not None and side.flops_coverage_pct < FULL_COVERAGE_PCT
     ]
-    if not shares:
-        return []
-    return [
-        f"flops covers only part of kernel time ({', '.join(shares)}). "
-        "`tracegraph roofline` lists the rest"
-    ]
+    if shares:
+        yield (
+            f"flops covers only part of kernel time ({', '.join(shares)}). "
+            "`tracegraph roofline` lists the rest"
+        )
 
 
 def flops_are_unseen(base: Baseline | None, new: Baseline) -> bool:

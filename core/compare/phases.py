@@ -43,10 +43,8 @@ class Stratum(NamedTuple):
             return limit
         if not (of_peers := series.series(self.peers, metric)):
             return limit
-        peers, own = (
-            np.concatenate(of_peers),
-            np.concatenate(series.series(self.base, metric) or ()),
-        )
+        peers = np.concatenate(of_peers)
+        own = np.concatenate(series.series(self.base, metric) or ())
         spread = noise.relative_spread(peers)
         is_among_peers = self.peers.step_kinds[0].phase == self.phase
         if counts[1] == 1 and is_among_peers and own.any():

@@ -1,7 +1,7 @@
 """Reduce a trace to per-iteration samples: all that a comparison or a baseline needs of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.kernels import FAMILY_NAMES
 from tracegraph.core.semantics.markers import without_numbers
 from tracegraph.core.semantics.names import stable_name
-from tracegraph.core.semantics.roles import Kind
+from tracegraph.core.semantics.roles import kind_name
 from tracegraph.core.semantics.serving import Phase
 
 # What marked the iterations: the trace's own markers, or other slices that a pattern chose.
@@ -59,31 +59,44 @@ class CutStep(NamedTuple):
     is_expected: bool  # starting and stopping a recording may each cost one
 
 
-@dataclass(frozen=True, kw_only=True)
-class RankSamples:
-    rank: int | None
-    world_size: int | None
-    devices: tuple[str, ...]
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Setup:
+    """What a rank or a job ran on, and what its iterations are."""
+
     accelerator_type: str
     accelerator_model: str | None
+    world_size: int | None
+    devices: tuple[str, ...] = ()
     step_marker: str | None
-    model: str | None  # as it was selected
-    step_source: str | None
-    counted_by: str | None  # what ended a step of `tracegraph record`
-    backward_pass_count: int | None  # in a sample
-    step_names: tuple[str, ...]  # of the markers, without their numbers
+    model: str | None = None  # as it was selected
+    step_source: str | None = None
+    step_names: tuple[str, ...] = ()  # of the markers, without their numbers
+    counted_by: str | None = None  # what ended a step of `tracegraph record`
+    backward_pass_count: int | None = None  # in a sample
+    # Whether each sample is just what its marker spans, as under the first step rules. Not stored.
+    is_as_marked: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Figures:
+    """What was measured, on one rank or over all those of a run."""
+
     iterations: tuple[int, ...] | None  # None: the whole trace is the one sample
     damage: tuple[str, ...]  # why the figures may be too low
-    peak_bytes: int | None  # of the whole selection, so also before the first iteration
-    flops_coverage_pct: int | None
+    peak_bytes: int | None = None  # of the whole selection, so also outside the complete iterations
+    flops_coverage_pct: int | None = None  # of kernel time, on the rank with the least
     metrics: dict[str, Ints]
     tables: dict[str, NameTable]
-    callers: dict[str, Callers]  # for "op_host", "op_device" and "host"
-    step_kinds: tuple[StepKind, ...] | None = None
+    # For "op_host", "op_device" and "host". Not stored.
+    callers: dict[str, Callers] = field(default_factory=dict)
+    step_kinds: tuple[StepKind, ...] | None = None  # of a server
+    waiting_ns: int | None = None  # of a server, in empty turns and waits for requests
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RankSamples(Setup, Figures):
+    rank: int | None
     cut_steps: tuple[CutStep, ...]
-    waiting_ns: int | None  # of a server, in empty turns and waits for requests
-    # Whether each sample is just what its marker spans, as all were under the first step rules.
-    is_as_marked: bool
 
 
 class _Sampler:
@@ -121,7 +134,7 @@ class _Sampler:
         by_time = np.argsort(sum_by(group, trace.duration_ns[work], len(first)), kind="stable")
         labels = {}
         for row in work[first[by_time]].tolist():
-            label = {"kind": Kind(int(trace.kind[row])).name.lower()}
+            label = {"kind": kind_name(int(trace.kind[row]))}
             if trace.family[row]:
                 label["family"] = FAMILY_NAMES[trace.family[row]]
             labels[stable_name(trace.name(row))] = label
@@ -197,8 +210,8 @@ class _Sampler:
         if scope.devices:
             splits = step_splits(scope, scope.complete, recorded=True)
             for name in (metrics.BUSY, metrics.COMMUNICATION, *metrics.SPLIT):
-                field = f"{name.removeprefix('device.')}_ns"
-                totals = [sum(getattr(split, field) for split in each) for each in splits]
+                key = f"{name.removeprefix('device.')}_ns"
+                totals = [sum(getattr(split, key) for split in each) for each in splits]
                 times[name] = self.per_device(np.array(totals))
         return times
 
@@ -218,13 +231,7 @@ def _memory(scope: Scope) -> tuple[dict[str, Ints], int | None]:
 def _passes(scope: Scope) -> dict[str, Ints]:
     if (times := pass_times(scope)) is None:
         return {}
-    tables = dict(
-        zip(
-            metrics.PASS_PARTS,
-            (times.host_ns, times.device_ns, times.idle_ns, times.exposed_communication_ns),
-            strict=True,
-        )
-    )
+    tables = {part: getattr(times, f"{part}_ns") for part in metrics.PASS_PARTS}
     return {
         metrics.pass_metric(kind, part): table[kind]
         for kind in PASSES

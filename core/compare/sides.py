@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import UsageError
+from tracegraph.core.base.errors import UsageError, flag_of
 from tracegraph.core.compare.baseline import Baseline, KindPatterns, combine
 from tracegraph.core.compare.narrowing import narrowed
 from tracegraph.core.compare.samples import OWN_MARKERS, RankSamples, rank_samples
@@ -45,11 +46,9 @@ class Method:
         return replace(self, selection=selection, patterns=patterns)
 
     def options(self) -> Iterator[str]:
-        yield from (word for option in self.selection.options() for word in option)
-        for flag, patterns in zip(
-            ("--communication", "--not-communication"), self.patterns, strict=True
-        ):
-            yield from (word for pattern in patterns for word in (flag, pattern))
+        yield from chain.from_iterable(self.selection.options())
+        for name, patterns in self.patterns._asdict().items():
+            yield from (word for pattern in patterns for word in (flag_of(name), pattern))
 
 
 Side = Baseline | Trace | Iterable[Trace]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Floats, Ints, factorize, no_rows, ranges, sum_by
+from tracegraph.core.base.arrays import Floats, Ints, factorize, no_rows, places_of, ranges, sum_by
 
 # The fields of each table. "host" holds what the host did while it held the step up.
 FIELDS = {
@@ -94,10 +94,8 @@ def mean_over_ranks(tables: Sequence[NameTable], places: Sequence[Ints]) -> Name
     name, sample = [no_rows()], [no_rows()]
     labels: dict[str, Mapping[str, str]] = {}
     for table, at in zip(tables, places, strict=True):
-        in_job = np.full(table.size, -1)
-        in_job[at] = np.arange(size)
         name.append(table.name + len(names))
-        sample.append(in_job[table.sample])
+        sample.append(places_of(at, table.size)[table.sample])
         names += table.names
         labels |= table.labels
     fields = {key: np.concatenate([t.fields[key] for t in tables]) for key in tables[0].fields}
