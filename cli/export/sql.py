@@ -14,7 +14,8 @@ from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.text import distinct_texts
-from tracegraph.core.tables.relations import IDENTITY, MEANINGS, NULL, Relation, Texts
+from tracegraph.core.tables.export import NULL, Relation, Texts
+from tracegraph.core.tables.relations import IDENTITY, MEANINGS
 from tracegraph.parsers.run.results import Entry
 
 # DuckDB holds Python's lock while it converts rows, so a signal is seen only between two fetches.

@@ -11,7 +11,7 @@ from tracegraph.core.base.nesting import ancestors
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.diagnosis.evidence import judged_scopes, typical_windows
 from tracegraph.core.model.trace import Trace
-from tracegraph.core.semantics.host import MODULE_PREFIX, is_user_frame
+from tracegraph.core.semantics.host import is_module_frame, is_user_frame
 from tracegraph.core.semantics.roles import HOST_ROLES, Role
 from tracegraph.core.tables.timeline import drawn_devices
 
@@ -56,9 +56,7 @@ def slowest_step(scope: Scope) -> int:
 def is_library_frame(trace: Trace, rows: Ints) -> Bools:
     """Python frames that are neither the user's code nor a module's call."""
     is_library: Bools = trace.role[rows] == Role.PYTHON
-    is_own = trace.by_name(
-        lambda n: n.startswith(MODULE_PREFIX) or is_user_frame(n), rows[is_library]
-    )
+    is_own = trace.by_name(lambda n: is_module_frame(n) or is_user_frame(n), rows[is_library])
     is_library[is_library] = is_own == 0
     return is_library
 

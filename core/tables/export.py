@@ -1,11 +1,12 @@
 """A trace's rows as flat records, with the derived columns."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tracegraph.core.base.arrays import Ints, take
+from tracegraph.core.base.arrays import INT_MIN, Ints, take
 from tracegraph.core.derived.selection import Scope
 from tracegraph.core.model.args import ArgColumn, ArgRequest
 from tracegraph.core.model.schema import SCHEMA, Column
@@ -13,6 +14,8 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Role
 
 CHUNK_ROWS = 32768
+# Stands for NULL in a column of integers.
+NULL = INT_MIN
 
 # `parent`, `launch` and `graph_replay` refer to `row`. Released in this order, so it is fixed.
 _LEADING = """path rank row name category role kind start_ns duration_ns process thread device clock
@@ -26,6 +29,16 @@ _TYPES: dict[str, type] = {
     **dict.fromkeys(("rank", "row", "iteration"), int),
     **{c.name: str if c.labels else bool if c.dtype is np.bool_ else int for c in _PLAIN},
 }
+
+
+class Texts(NamedTuple):
+    """A column of text. A code of -1, like a value of None, is NULL."""
+
+    codes: Ints
+    values: Sequence[str | None]
+
+
+Relation = dict[str, NDArray[Any] | Texts]
 
 
 def column_types(args: Mapping[str, type]) -> dict[str, type]:
@@ -49,13 +62,12 @@ def chunks(rows: Ints) -> Iterator[Ints]:
 
 def _type_of(column: ArgColumn) -> type:
     """int, float, str, or object for anything else."""
-    types = {type(column.decode(code)) for code in range(len(column.table or ()))}
-    if column.table is None or types == {str}:
-        return int if column.table is None else str
-    exact = all(
-        type(v := column.decode(i)) is float or (type(v) is int and abs(v) < 2**53)
-        for i in range(len(column.table))
-    )
+    if column.table is None:
+        return int
+    values = list(map(column.decode, range(len(column.table))))
+    if set(map(type, values)) == {str}:
+        return str
+    exact = all(type(v) is float or (type(v) is int and abs(v) < 2**53) for v in values)
     return float if exact else object
 
 
@@ -76,33 +88,45 @@ def column_name(arg: str) -> str:
     return f"arg_{arg}" if arg in _TYPES else arg
 
 
-def _texts(table: Any, ids: Ints) -> list[Any]:
-    """`table[id]` for each id, and None for -1."""
-    return list(map([*table, None].__getitem__, ids.tolist()))
+def or_null(values: Ints) -> Ints:
+    return np.where(values >= 0, values.astype(np.int64), NULL)
 
 
-def _numbers(values: Ints) -> list[int | None]:
-    return [None if value < 0 else value for value in values.tolist()]
-
-
-def _values(column: Column, values: Ints) -> list[Any]:
+def _of_schema(column: Column, values: Ints) -> NDArray[Any] | Texts:
     if column.labels:
-        return _texts(column.labels, values)
-    return _numbers(values) if column.optional else values.tolist()
+        return Texts(values, column.labels)
+    if column.optional:
+        return or_null(values)
+    return values if column.dtype is np.bool_ else values.astype(np.int64)
+
+
+def row_columns(scope: Scope, rows: Ints) -> Relation:
+    """The columns that `export` and `query` share."""
+    trace, lane = scope.trace, scope.trace.lane_id[rows]
+    return {
+        "row": rows.astype(np.int64),
+        "name": Texts(trace.name_id[rows], trace.names),
+        "category": Texts(trace.category_id[rows], trace.categories),
+        **{key: Texts(lane, [getattr(each, key) for each in trace.lanes]) for key in _OF_LANE},
+        "iteration": or_null(take(scope.steps.index, scope.steps.position[rows])),
+        **{c.name: _of_schema(c, getattr(trace, c.name)[rows]) for c in _PLAIN},
+    }
+
+
+def _listed(column: NDArray[Any] | Texts) -> list[Any]:
+    if isinstance(column, Texts):
+        return list(map([*column.values, None].__getitem__, column.codes.tolist()))
+    values: list[Any] = column.tolist()
+    return [None if v == NULL else v for v in values] if NULL in column else values
 
 
 def records(scope: Scope, rows: Ints, args: Mapping[str, type]) -> dict[str, list[Any]]:
     """The columns of `rows`, by name. None stands for what a row does not have."""
-    trace, lane = scope.trace, scope.trace.lane_id[rows]
-    columns = {
+    trace = scope.trace
+    return {
         "path": [trace.path] * len(rows),
         "rank": [trace.rank] * len(rows),
-        "row": rows.tolist(),
-        "name": _texts(trace.names, trace.name_id[rows]),
-        "category": _texts(trace.categories, trace.category_id[rows]),
-        **{name: _texts((getattr(each, name) for each in trace.lanes), lane) for name in _OF_LANE},
-        "iteration": _numbers(take(scope.steps.index, scope.steps.position[rows])),
-        "op": _texts(trace.names, take(trace.name_id, trace.op[rows])),
-        **{c.name: _values(c, getattr(trace, c.name)[rows]) for c in _PLAIN},
+        "op": _listed(Texts(take(trace.name_id, trace.op[rows]), trace.names)),
+        **{name: _listed(column) for name, column in row_columns(scope, rows).items()},
+        **{column_name(name): trace.arg(name).values(rows) for name in args},
     }
-    return columns | {column_name(name): trace.arg(name).values(rows) for name in args}

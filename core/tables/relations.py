@@ -1,14 +1,12 @@
 """A trace as the relations that `query` offers: columns of numbers, and of codes into texts."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracegraph.core.analyses.ops import op_self_ns
-from tracegraph.core.base.arrays import INT_MIN, Ints, lookup, sum_by, take
+from tracegraph.core.base.arrays import Ints, lookup, sum_by, take
 from tracegraph.core.base.nesting import subtree_sums
 from tracegraph.core.derived import context
 from tracegraph.core.derived.gaps import busiest_device
@@ -16,27 +14,15 @@ from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.derived.split import Activity
 from tracegraph.core.job.instances import described_collectives
 from tracegraph.core.model.args import ArgRequest
-from tracegraph.core.model.schema import COLUMNS, SCHEMA
+from tracegraph.core.model.schema import COLUMNS
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import HOST_ROLES, Role
 from tracegraph.core.semantics.serving import Phase
-from tracegraph.core.tables.export import chosen_rows
+from tracegraph.core.tables.export import NULL, Relation, Texts, chosen_rows, or_null, row_columns
 
-# Stands for NULL in a column of integers.
-NULL = INT_MIN
 SHOWN_ARGS = ("bytes", "input_dims", "input_type")
 
 
-class Texts(NamedTuple):
-    """A column of text. A code of -1, like a value of None, is NULL."""
-
-    codes: Ints
-    values: Sequence[str | None]
-
-
-Relation = dict[str, NDArray[Any] | Texts]
-
-_OF_LANE = ("process", "thread", "device", "clock", "stream")
 _RESOLVED = ("name_id", "category_id", "lane_id", "op", "iteration")
 _OF_SPLIT = ("busy_ns", "compute_ns", "exposed_communication_ns", "exposed_memory_ns", "idle_ns")
 
@@ -95,10 +81,6 @@ MEANINGS = {
 }
 
 
-def _optional(values: Ints) -> Ints:
-    return np.where(values >= 0, values.astype(np.int64), NULL)
-
-
 def _known(values: Iterable[int | None]) -> Ints:
     return np.array([NULL if v is None or not NULL < v < -NULL else v for v in values], np.int64)
 
@@ -117,18 +99,15 @@ def _labelled(labels: context.Labels, rows: Ints) -> Texts:
 
 
 def _slices(scope: Scope, rows: Ints) -> Relation:
-    trace, lane, position = scope.trace, scope.trace.lane_id[rows], scope.steps.position[rows]
+    trace, position = scope.trace, scope.steps.position[rows]
     op = np.where(trace.is_opaque(rows), -1, trace.op[rows])
     self_ns = trace.stack(*HOST_ROLES).self_ns(len(trace))[rows]
     columns: Relation = {
-        "row": rows.astype(np.int64),
-        "name": Texts(trace.name_id[rows], trace.names),
-        "category": Texts(trace.category_id[rows], trace.categories),
-        **{key: Texts(lane, [getattr(each, key) for each in trace.lanes]) for key in _OF_LANE},
-        "iteration": _optional(take(scope.steps.index, position)),
+        **row_columns(scope, rows),
+        "end_ns": trace.end_ns[rows],
         "phase": Texts(take(scope.steps.phase, position, 0), [each.label for each in Phase]),
         "op": Texts(take(trace.name_id, op), trace.names),
-        "op_row": _optional(op),
+        "op_row": or_null(op),
         "module": _labelled(context.modules(trace), rows),
         "source": _labelled(context.source_lines(trace), rows),
         "self_ns": np.where(trace.has_role(*HOST_ROLES)[rows], self_ns, NULL),
@@ -136,18 +115,8 @@ def _slices(scope: Scope, rows: Ints) -> Relation:
     }
     for name in SHOWN_ARGS[1:]:
         column = trace.arg(name)
-        codes = (
-            take(column.data, lookup(column.rows, op)) if column.table else np.full(len(rows), -1)
-        )
+        codes = take(column.data, lookup(column.rows, op)) if column.table else np.full(len(op), -1)
         columns[name] = Texts(codes, column.table or ())
-    for name in MEANINGS["slices"].keys() & SCHEMA.keys() - columns.keys():
-        declared, values = SCHEMA[name], getattr(trace, name)[rows]
-        if declared.labels:
-            columns[name] = Texts(values, declared.labels)
-        elif declared.dtype is np.bool_:
-            columns[name] = values
-        else:
-            columns[name] = _optional(values) if declared.optional else values.astype(np.int64)
     return {name: columns[name] for name in MEANINGS["slices"]}
 
 
@@ -204,11 +173,10 @@ def relations(
     scope = Scope.of(trace, selection)
     rows = chosen_rows(scope, python_frames=True)
     slices = _slices(scope, rows)
-    for name in trace.args if args else ():
+    for name in trace.args:
         if args and name in args and name not in SHOWN_ARGS:
-            slices[f"arg_{name}" if name in slices or name in IDENTITY else name] = _arg(
-                trace, name, rows
-            )
+            is_taken = name in slices or name in IDENTITY
+            slices[f"arg_{name}" if is_taken else name] = _arg(trace, name, rows)
     return {
         "slices": slices,
         "op_times": _op_times(scope, rows),

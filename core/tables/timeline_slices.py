@@ -9,6 +9,7 @@ from tracegraph.core.base.arrays import (
     Ints,
     factorize,
     groups,
+    mask_of,
     run_ends,
     run_starts,
     sum_by,
@@ -133,9 +134,8 @@ def _gaps(scope: Scope, device: Device, kept: Excerpt, most: int) -> SliceLane:
     idle = DeviceGaps.of(scope, device)
     gaps = idle.gaps
     inside = np.flatnonzero(kept.windows.length_within(gaps.start, gaps.end) > 0)
-    is_chosen = np.zeros(len(gaps), bool)
-    is_chosen[inside[np.argsort((gaps.start - gaps.end)[inside], kind="stable")[:most]]] = True
-    pieces = idle.pieces.where(is_chosen[idle.pieces.gap])
+    longest = inside[np.argsort((gaps.start - gaps.end)[inside], kind="stable")[:most]]
+    pieces = idle.pieces.where(mask_of(longest, len(gaps))[idle.pieces.gap])
     cause, main = np.zeros(len(gaps), np.int64), _largest(pieces.gap, pieces.cause, pieces.duration)
     cause[pieces.gap[main]] = pieces.cause[main]
     pieces = pieces.where(pieces.cause == cause[pieces.gap])
