@@ -7,8 +7,6 @@ from typing import Protocol
 from tracegraph.core.base.errors import NotATraceError
 from tracegraph.parsers.build.draft import Draft, Header
 from tracegraph.parsers.build.reader import TraceFile
-from tracegraph.parsers.io.options import ReadOptions
-from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.sqlite import Database, open_database
 
 
@@ -17,11 +15,9 @@ class DatabaseProducer(Protocol):
 
     def matches(self, database: Database) -> bool: ...
 
-    def header(self, database: Database, source: Source) -> Header: ...
+    def header(self, database: Database, file: TraceFile) -> Header: ...
 
-    def read(
-        self, database: Database, source: Source, draft: Draft, options: ReadOptions
-    ) -> None: ...
+    def read(self, database: Database, file: TraceFile, draft: Draft) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,11 @@ class DatabaseReader:
 
     def read_header(self, file: TraceFile) -> Header:
         with open_database(file.stream, file.source) as database:
-            return self._producer(database).header(database, file.source)
+            return self._producer(database).header(database, file)
 
     def read(self, file: TraceFile) -> list[Draft]:
         with open_database(file.stream, file.source) as database:
             producer = self._producer(database)
-            draft = Draft(producer.header(database, file.source), file.diagnostics)
-            producer.read(database, file.source, draft, file.options)
+            draft = Draft(producer.header(database, file), file.diagnostics)
+            producer.read(database, file, draft)
         return [draft]

@@ -1,17 +1,13 @@
 """A trace under construction. Every reader fills one, and `finish` makes it a `Trace`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import (
-    Bools,
-    Ints,
-    factorize,
-    no_rows,
-)
+from tracegraph.core.base.arrays import Bools, Ints, factorize, no_rows
 from tracegraph.core.base.symbols import Symbols
 from tracegraph.core.model.args import ArgColumn, concatenate
 from tracegraph.core.model.diagnostics import Diagnostics
@@ -94,11 +90,7 @@ class Draft:
         """Add rows, and return them. Each column is an array or one value for all."""
         rows = np.arange(len(self), len(self) + count)
         for column in STORED:
-            given = (
-                columns[column.name]
-                if column.default is None
-                else columns.get(column.name, column.default)
-            )
+            given = columns.get(column.name, column.default)
             added = np.broadcast_to(np.asarray(given, column.dtype), count)
             setattr(self, column.name, np.concatenate([getattr(self, column.name), added]))
         return rows
@@ -125,6 +117,15 @@ class Draft:
             new = ArgColumn.of(name, rows, values)
         if len(new):
             self.args[name] = concatenate([old.only(~self._mask(new.rows)), new])
+
+    def set_args(self, of_rows: Iterable[tuple[int, Mapping[str, Any]]]) -> None:
+        """Set args from pairs of a row and its args. The rows of each arg must ascend."""
+        by_name: dict[str, dict[int, Any]] = defaultdict(dict)
+        for row, args in of_rows:
+            for name, value in args.items():
+                by_name[name][row] = value
+        for name, values in by_name.items():
+            self.set_arg(name, np.array(list(values)), values.values())
 
     def set_flows(self, source: Ints, target: Ints) -> None:
         """Replace the arrows by those between these rows, each in its source's category."""
@@ -161,11 +162,8 @@ class Draft:
         for column in STORED:
             values = getattr(self, column.name)
             is_unset = column.default == 0 and not values.any()
-            setattr(
-                self,
-                column.name,
-                np.zeros(len(rows), column.dtype) if is_unset else values.take(rows),
-            )
+            kept = np.zeros(len(rows), column.dtype) if is_unset else values.take(rows)
+            setattr(self, column.name, kept)
         new_row = np.full(size, -1, np.int64)
         new_row[rows] = np.arange(len(rows))
         self.args = {name: column.moved(new_row) for name, column in self.args.items()}

@@ -1,17 +1,21 @@
 """Steps that several producers' readers take on a draft."""
 
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, groups, lookup
+from tracegraph.core.base.arrays import Bools, Ints, as_of_join, factorize, groups, lookup, take
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.host import purpose_of_overhead
+from tracegraph.core.semantics.markers import STEP_NAMES
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
 from tracegraph.parsers.build.times import NO_TIME
+
+T = TypeVar("T")
 
 # Each framework's spelling of an element type, in lower case, with PyTorch's.
 ELEMENT_TYPES = {
@@ -39,6 +43,11 @@ def element_type(spelling: str) -> str:
     return ELEMENT_TYPES.get(plain, plain)
 
 
+def without_descriptor(kernel: str) -> str:
+    """ROCm's profilers name a kernel by its descriptor's symbol, which ends in .kd."""
+    return re.sub(r"( \[clone \.kd\]|\.kd)$", "", kernel)
+
+
 def stream_lane(device: str, stream: str) -> Lane:
     return Lane(device, stream, f"stream {stream}", device)
 
@@ -49,12 +58,18 @@ def discard(draft: Draft, rows: Ints | Bools) -> None:
     draft.start_ns[rows] = NO_TIME
 
 
+def per_value(function: Callable[..., T], *columns: Ints) -> tuple[list[T], Ints]:
+    """`function(*values)` for each distinct combination, and each row's place among those."""
+    place, first = factorize(*columns)
+    return list(map(function, *(column[first].tolist() for column in columns))), place
+
+
 def set_coded(
-    draft: Draft, name: str, rows: Ints, codes: Ints, decode: Callable[[int], Any]
+    draft: Draft, name: str, rows: Ints, decode: Callable[..., Any], *codes: Ints
 ) -> None:
-    """Set an arg of ascending `rows` to `decode(code)`, asked once per code. None is left out."""
-    distinct, at = np.unique(codes, return_inverse=True)
-    values = ArgColumn.of(name, np.arange(len(distinct)), map(decode, distinct.tolist()))
+    """Set an arg of ascending `rows` to `decode(*codes)`. None is left out."""
+    decoded, at = per_value(decode, *codes)
+    values = ArgColumn.of(name, np.arange(len(decoded)), decoded)
     position = lookup(values.rows, at)
     has_value = position >= 0
     data = values.data[position[has_value]]
@@ -67,7 +82,7 @@ def derive_arg(
     """Set an arg from another one of the same rows."""
     column = draft.arg(source)
     rows = rows[column.has(rows)]
-    set_coded(draft, name, rows, column.codes(rows), lambda c: convert(column.decode(c)))
+    set_coded(draft, name, rows, lambda code: convert(column.decode(code)), column.codes(rows))
 
 
 def link_launches(correlation: Ints, work: Ints, launch: Ints) -> None:
@@ -84,3 +99,36 @@ def mark_overhead(draft: Draft, rows: Ints) -> None:
     """These rows are the profiler's own report of the time that it, or the driver, took."""
     for name_id, at in groups(draft.name_id[rows]):
         draft.purpose[rows[at]] = purpose_of_overhead(draft.names.values[name_id])
+
+
+def mark_range_steps(draft: Draft) -> bool:
+    """Among the ranges that a program names itself, with NVTX or ROCTX."""
+    return any(mark_steps(draft, pattern) for pattern in STEP_NAMES)
+
+
+def mark_steps(draft: Draft, pattern: str) -> bool:
+    """Make iterations of the host slices whose whole name matches. Group 1 is the number."""
+    match = re.compile(pattern).fullmatch
+    rows = np.flatnonzero(draft.where_name(match) & (draft.role <= Role.OP))
+    matches = [match(draft.names.values[name]) for name in draft.name_id[rows].tolist()]
+    draft.set_arg("step", rows, [int(m[1]) if m and m.lastindex else -1 for m in matches])
+    draft.role[rows[draft.role[rows] == Role.OP]] = Role.ANNOTATION
+    return bool(rows.size)
+
+
+def allocation_of(block: Ints, time_ns: Ints, is_free: Bools) -> Ints:
+    """For each event, the position of its block's last allocation so far, or -1."""
+    made = np.flatnonzero(~is_free)
+    allocation = np.arange(len(block))
+    allocation[is_free] = take(
+        made, as_of_join(block[made], time_ns[made], block[is_free], time_ns[is_free])
+    )
+    return allocation
+
+
+def mark_allocations(draft: Draft, rows: Ints, size_bytes: Ints, is_free: Bools) -> None:
+    """Make memory events of ascending `rows`. A size below 1 is not known."""
+    draft.role[rows], draft.kind[rows], draft.duration_ns[rows] = Role.MEMORY, Kind.NONE, 0
+    draft.name_id[rows] = draft.names.id("[memory]")
+    change, known = np.where(is_free, -size_bytes, size_bytes), size_bytes > 0
+    draft.set_arg("bytes", rows, ArgColumn("bytes", rows[known], change[known]))

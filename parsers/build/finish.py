@@ -88,8 +88,7 @@ def _sorted_trace(draft: Draft, request: ArgRequest) -> Trace:
     lanes, new_lane = draft.lanes.compact(draft.lane_id)
     draft.name_id, draft.lane_id = new_name[draft.name_id], new_lane[draft.lane_id]
     header = draft.header
-    on_epoch = origin >= EPOCH_FROM_NS
-    base = 0 if on_epoch else header.base_unix_ns
+    base = 0 if origin >= EPOCH_FROM_NS else header.base_unix_ns
     trace = Trace(
         path="",
         format=header.format,

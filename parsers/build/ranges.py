@@ -9,7 +9,7 @@ import numpy as np
 from tracegraph.core.base.arrays import Ints
 from tracegraph.core.semantics.roles import Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import set_coded
+from tracegraph.parsers.build.edits import per_value, set_coded
 from tracegraph.parsers.build.tables import set_ints
 from tracegraph.parsers.io.sqlite import ABSENT
 
@@ -49,11 +49,10 @@ def _dims(sizes: str | None) -> Any:
 
 def read_labels(draft: Draft, rows: Ints) -> None:
     """Of these ascending rows, make ops of PyTorch's, and move their ids and sizes to args."""
-    texts, label = np.unique(draft.name_id[rows], return_inverse=True)
-    labels = [_parse(draft.names.values[text]) for text in texts.tolist()]
+    labels, label = per_value(lambda id_: _parse(draft.names.values[id_]), draft.name_id[rows])
     draft.name_id[rows] = draft.names.ids(entry.name for entry in labels)[label]
     is_op = np.array([entry.is_op for entry in labels], bool)[label]
     draft.role[rows[is_op & (draft.role[rows] == Role.ANNOTATION)]] = Role.OP
     number = np.array([entry.sequence_number for entry in labels], np.int64)[label]
     set_ints(draft, "sequence_number", rows, number)
-    set_coded(draft, "input_dims", rows, label, lambda i: _dims(labels[i].sizes))
+    set_coded(draft, "input_dims", rows, lambda i: _dims(labels[i].sizes), label)

@@ -1,6 +1,5 @@
 """Collect rows one by one, for formats whose records must be read in turn."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,26 +30,12 @@ class Row:
 
 
 def append_rows(draft: Draft, rows: list[Row]) -> None:
+    numbers = ("start_ns", "duration_ns", "role", "kind", "correlation", "backward_mark")
     added = draft.append(
         len(rows),
         name_id=draft.names.ids(row.name for row in rows),
         category_id=draft.categories.ids(row.category for row in rows),
         lane_id=draft.lanes.ids(row.lane for row in rows),
-        **{
-            column: np.array([getattr(row, column) for row in rows], np.int64)
-            for column in (
-                "start_ns",
-                "duration_ns",
-                "role",
-                "kind",
-                "correlation",
-                "backward_mark",
-            )
-        },
+        **{name: np.array([getattr(row, name) for row in rows], np.int64) for name in numbers},
     )
-    args: dict[str, dict[int, Any]] = defaultdict(dict)
-    for position, row in enumerate(rows):
-        for name, value in row.args.items():
-            args[name][position] = value
-    for name, values in args.items():
-        draft.set_arg(name, added[list(values)], values.values())
+    draft.set_args(zip(added.tolist(), (row.args for row in rows), strict=True))

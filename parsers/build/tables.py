@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, factorize
+from tracegraph.core.base.arrays import Bools, Ints
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
+from tracegraph.parsers.build.edits import per_value
 from tracegraph.parsers.build.times import MAX_NS, NO_TIME
 from tracegraph.parsers.io.sqlite import ABSENT, Columns
 
@@ -21,8 +22,8 @@ def where(columns: Columns, keep: Bools | Ints) -> Columns:
 
 def name_ids(draft: Draft, name: Callable[..., str], *columns: Ints) -> Ints:
     """The id of `name(*values)` for each row, asking once per combination of values."""
-    group, first = factorize(*columns)
-    return draft.names.ids(map(name, *(column[first].tolist() for column in columns)))[group]
+    names, at = per_value(name, *columns)
+    return draft.names.ids(names)[at]
 
 
 def string_ids(draft: Draft, strings: Mapping[int, str], ids: Ints) -> Ints:
@@ -30,8 +31,8 @@ def string_ids(draft: Draft, strings: Mapping[int, str], ids: Ints) -> Ints:
 
 
 def lane_ids(draft: Draft, lane: Callable[..., Lane], *columns: Ints) -> Ints:
-    group, first = factorize(*columns)
-    return draft.lanes.ids(map(lane, *(column[first].tolist() for column in columns)))[group]
+    lanes, at = per_value(lane, *columns)
+    return draft.lanes.ids(lanes)[at]
 
 
 def add_slices(

@@ -29,6 +29,8 @@ class Chrome:
 
     format: ClassVar[str] = "chrome"
     framework: ClassVar[str | None] = None
+    vendor: ClassVar[str | None] = None
+    work_nests: ClassVar[bool] = False
     args: ClassVar[frozenset[str]] = frozenset({"name"})  # needed to read the file at all
     # Whether a slice may lack its end because the recording stopped inside it.
     allows_unfinished: ClassVar[bool] = True
@@ -54,7 +56,9 @@ class Chrome:
             world_size=non_negative(info.get("world_size")) or None,
             base_unix_ns=base_time(metadata),
             backend=backend if isinstance(backend, str) else None,
+            vendor=self.vendor,
             framework=self.framework,
+            work_nests=self.work_nests,
             metadata=metadata,
         )
 

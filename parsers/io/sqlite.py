@@ -42,6 +42,7 @@ class Database:
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name.lower() for (name,) in listed if isinstance(name, str)}
         self._filter: tuple[str, Any] | None = None
+        self._prefix = self._suffix = ""
 
     def has(self, table: str) -> bool:
         return table.lower() in self._tables
@@ -56,7 +57,14 @@ class Database:
         narrowed._filter = _plain(column), value
         return narrowed
 
+    def within(self, prefix: str, suffix: str) -> "Database":
+        """The same, selecting from tables by what stands between these in their names."""
+        narrowed = copy.copy(self)
+        narrowed._prefix, narrowed._suffix = prefix, suffix
+        return narrowed
+
     def _select(self, table: str, names: str, form: str, absent: str) -> Iterator[tuple[Any, ...]]:
+        table = self._prefix + table + self._suffix
         if not self.has(table):
             return iter(())
         listed = self._connection.execute(f"PRAGMA table_info({_quoted(table)})")
@@ -78,11 +86,8 @@ class Database:
 
     def rows(self, table: str, names: str) -> list[tuple[Any, ...]]:
         """Values as they are stored, for small tables and for text. None where absent."""
-        return list(
-            self._select(
-                table, names, "CASE typeof({0}) WHEN 'blob' THEN NULL ELSE {0} END", "NULL"
-            )
-        )
+        form = "CASE typeof({0}) WHEN 'blob' THEN NULL ELSE {0} END"
+        return list(self._select(table, names, form, "NULL"))
 
     def ints(self, table: str, names: str) -> Columns:
         """Integer columns, even if stored as text. ABSENT stands for anything else."""

@@ -1,14 +1,12 @@
 """torch.autograd.profiler, from before Kineto."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tracegraph.core.semantics.frameworks import PYTORCH
 from tracegraph.core.semantics.markers import PROFILER_STEP
 from tracegraph.core.semantics.roles import Role
-from tracegraph.parsers.build.draft import Draft, Header
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.draft import Draft
+from tracegraph.parsers.build.edits import mark_steps
 from tracegraph.parsers.chrome.columns import Signature
 from tracegraph.parsers.chrome.dialect import Chrome, Placement, work_placement
 from tracegraph.parsers.chrome.events import Events
@@ -17,13 +15,11 @@ from tracegraph.parsers.chrome.events import Events
 class LegacyAutograd(Chrome):
     format = "torch-autograd"
     framework = PYTORCH
+    work_nests = True
 
     @classmethod
     def matches(cls, events: Events) -> bool:
         return any(s.pid.lower() in ("cpu functions", "cuda functions") for s in events.signatures)
-
-    def header(self) -> Header:
-        return replace(super().header(), work_nests=True)
 
     def place(self, event: Signature) -> Placement:
         if event.pid.lower() == "cuda functions":

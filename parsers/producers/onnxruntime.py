@@ -4,8 +4,7 @@ import numpy as np
 
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import stream_lane
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.edits import mark_steps, stream_lane
 from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Signature
 from tracegraph.parsers.chrome.dialect import Chrome, Placement, work_placement

@@ -8,8 +8,7 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.frameworks import PADDLE
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import set_correlation
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.edits import mark_steps, set_correlation
 from tracegraph.parsers.chrome.columns import Signature
 from tracegraph.parsers.chrome.dialect import Chrome, Placement, work_placement
 from tracegraph.parsers.chrome.events import Events

@@ -12,8 +12,13 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.accelerators import DeviceProperties
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft, FlowEnds, Header
-from tracegraph.parsers.build.edits import derive_arg, link_launches, stream_lane
-from tracegraph.parsers.build.markers import mark_range_steps
+from tracegraph.parsers.build.edits import (
+    derive_arg,
+    link_launches,
+    mark_range_steps,
+    stream_lane,
+    without_descriptor,
+)
 from tracegraph.parsers.build.times import MAX_NS, NO_TIME
 from tracegraph.parsers.build.values import label, mapping
 from tracegraph.parsers.chrome.columns import Signature
@@ -31,6 +36,7 @@ _ROUNDING_NS = 2000
 
 class Rocprof(Chrome):
     format = "rocprof"
+    vendor = "AMD GPU"
     args = Chrome.args | {"begin_ns", "end_ns", "queue_id", "dev_id", "gpu_id", "size"}
     allows_unfinished = False
 
@@ -50,11 +56,11 @@ class Rocprof(Chrome):
 
     def header(self) -> Header:
         agents = _agents(mapping(self.events.metadata.get("otherData")), self._gpus)
-        return replace(super().header(), vendor="AMD GPU", device_properties=agents)
+        return replace(super().header(), device_properties=agents)
 
     def place(self, event: Signature) -> Placement:
         process = self.events.process_names.get(event.pid, "")
-        name = re.sub(r"( \[clone \.kd\]|\.kd)$", "", event.name)
+        name = without_descriptor(event.name)
         if process == COPY:
             return Placement(Role.WORK, stream_lane(COPY, "copy"), name, Kind.MEMORY)
         if gpu := _GPU.fullmatch(process):
@@ -93,18 +99,13 @@ def _agents(other: dict[str, Any], used: list[str]) -> tuple[DeviceProperties, .
     nodes = [label(other.get(f"{agent}Node")) for agent in agents]
     # Some versions number GPUs among all agents, CPUs included.
     numbers = nodes if set(used) <= set(nodes) else map(str, range(len(agents)))
-    return tuple(
-        DeviceProperties(
-            number,
-            re.sub(
-                r"(AMD|Instinct|Radeon)(?=\w)",
-                r"\1 ",
-                label(other.get(f"{agent}MarketingName") or other.get(f"{agent}Name")),
-            ),
-            sm_count=as_int(other.get(f"{agent}ComputeUnit")),
-        )
-        for number, agent in zip(numbers, agents, strict=True)
-    )
+    devices = []
+    for number, agent in zip(numbers, agents, strict=True):
+        name = label(other.get(f"{agent}MarketingName") or other.get(f"{agent}Name"))
+        name = re.sub(r"(AMD|Instinct|Radeon)(?=\w)", r"\1 ", name)
+        sm_count = as_int(other.get(f"{agent}ComputeUnit"))
+        devices.append(DeviceProperties(number, name, sm_count=sm_count))
+    return tuple(devices)
 
 
 def _link_flows(draft: Draft) -> None:

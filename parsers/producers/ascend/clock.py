@@ -71,9 +71,8 @@ def read_clock(source: Source) -> Clock:
     host_log = texts.get("host_start.log", "")
     first_tick = _logged(texts.get("dev_start.log", ""), "cntvct")
     monotonic_ns = _logged(host_log, "clock_monotonic_raw")
-    began_us, began_monotonic_ns = map(
-        as_int, map(start.get, ("collectionTimeBegin", "clockMonotonicRaw"))
-    )
+    began_us = as_int(start.get("collectionTimeBegin"))
+    began_monotonic_ns = as_int(start.get("clockMonotonicRaw"))
     if first_tick is None or monotonic_ns is None or began_us is None or began_monotonic_ns is None:
         return Clock(device, mhz, first_tick or 0, None)
     host_mhz = _number((_entries(info.get("CPU")) or [{}])[0].get("Frequency"))

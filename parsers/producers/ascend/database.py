@@ -12,8 +12,8 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.markers import PROFILER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft, Header
-from tracegraph.parsers.build.edits import link_launches, set_coded, stream_lane
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.edits import link_launches, mark_steps, set_coded, stream_lane
+from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import (
     UNNAMED,
     add_slices,
@@ -23,8 +23,6 @@ from tracegraph.parsers.build.tables import (
     string_ids,
     where,
 )
-from tracegraph.parsers.io.options import ReadOptions
-from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.sqlite import ABSENT, Database
 from tracegraph.parsers.producers.ascend import rules
 
@@ -45,7 +43,7 @@ def matches(database: Database) -> bool:
     )
 
 
-def header(database: Database, source: Source) -> Header:
+def header(database: Database, file: TraceFile) -> Header:
     ranks = set(database.ints("RANK_DEVICE_MAP", "rankId")["rankId"].tolist()) - {ABSENT}
     devices = database.texts("NPU_INFO", "id name")
     return Header(
@@ -57,7 +55,7 @@ def header(database: Database, source: Source) -> Header:
     )
 
 
-def read(database: Database, source: Source, draft: Draft, options: ReadOptions) -> None:
+def read(database: Database, file: TraceFile, draft: Draft) -> None:
     export = Export(database, draft)
     ops, calls = export.add_ops(), export.add_calls()
     tasks, collectives = export.add_tasks(), export.add_collectives()
@@ -92,7 +90,7 @@ class Export:
         self._device = max(int(devices[0]), 0) if devices.size else 0
 
     def _set_text(self, name: str, rows: Ints, ids: Ints, convert: Callable[[Any], Any]) -> None:
-        set_coded(self.draft, name, rows, ids, lambda id_: convert(self.strings.get(id_)))
+        set_coded(self.draft, name, rows, lambda id_: convert(self.strings.get(id_)), ids)
 
     def add_ops(self) -> Keyed:
         draft, table = self.draft, "PYTORCH_API"
@@ -135,9 +133,8 @@ class Export:
         calls = self.database.ints(table, "startNs! endNs! globalTid connectionId name type")
 
         def name_of(id_: int, type_: int) -> str:
-            return CALL_PREFIXES.get(self._types.get(type_, ""), "") + self.strings.get(
-                id_, UNNAMED
-            )
+            prefix = CALL_PREFIXES.get(self._types.get(type_, ""), "")
+            return prefix + self.strings.get(id_, UNNAMED)
 
         name = name_ids(draft, name_of, calls["name"], calls["type"])
         lane = lane_ids(draft, _host_lane, calls["globalTid"])
@@ -199,7 +196,7 @@ class Export:
         set_ints(draft, "group_size", rows, ops["rankSize"])
         # Exports without the enumeration keep the type's name among the strings.
         types = self.database.texts("ENUM_HCCL_DATA_TYPE", "id name") or self.strings
-        set_coded(draft, "data_type", rows, ops["dataType"], types.get)
+        set_coded(draft, "data_type", rows, types.get, ops["dataType"])
         rules.describe_collectives(draft, rows)
         return rows, ops["connectionId"]
 
@@ -240,4 +237,4 @@ class Export:
             set_ints(draft, "addr", rows, part["block"] + 1)
             for what in _TOTALS:
                 set_ints(draft, f"total_{what.lower()}", rows, part[f"{end}Total{what}"])
-            set_coded(draft, "allocator", rows, part["pool"], _pool_name)
+            set_coded(draft, "allocator", rows, _pool_name, part["pool"])

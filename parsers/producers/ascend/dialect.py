@@ -12,9 +12,14 @@ from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.markers import PROFILER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
-from tracegraph.parsers.build.draft import Draft, Header
-from tracegraph.parsers.build.edits import derive_arg, discard, set_correlation, stream_lane
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.draft import Draft
+from tracegraph.parsers.build.edits import (
+    derive_arg,
+    discard,
+    mark_steps,
+    set_correlation,
+    stream_lane,
+)
 from tracegraph.parsers.build.times import NO_TIME, to_ns
 from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Signature
@@ -33,6 +38,7 @@ HOST_ROLES = {
 }
 # Arrows from a launch to its task: from the framework's op, and from the CANN call.
 FROM_OP, FROM_CALL = "async_npu", "HostToDevice"
+NO_MODEL = 4294967295  # single operators, outside any compiled graph
 
 _MODEL = re.compile(r"Model ID: ?(\d+)")
 _ITERATION = re.compile(r"Iteration ([0-9]{1,18})")
@@ -41,6 +47,7 @@ _PHASES = {"step_forward_backward_ns": "FP_BP Time {}", "step_refresh_ns": "Iter
 
 class Ascend(Chrome):
     format = "ascend"
+    vendor = rules.VENDOR
     args = Chrome.args | {"labels", "connection_id", "model_id", "count", "data_type", "rank_size"}
     args |= {"fp_start", "bp_end"}
     allows_unfinished = False
@@ -64,9 +71,6 @@ class Ascend(Chrome):
         if names & {HARDWARE, STEP_TRACE, "CANN"} or FROM_OP in events.categories:
             return True
         return not events.metadata and "Python" in names and "cpu_op" in events.categories
-
-    def header(self) -> Header:
-        return replace(super().header(), vendor=rules.VENDOR)
 
     def _process(self, event: Signature) -> str:
         return self.events.process_names.get(event.pid, "")
@@ -120,10 +124,12 @@ class Ascend(Chrome):
         collectives = np.flatnonzero(draft.kind == Kind.COMMUNICATION)
         rules.describe_collectives(draft, collectives)
         draft.set_arg("group_size", collectives, draft.arg("rank_size"))
-        draft.call_kind[self.events.where(lambda s: s.category == "enqueue" and s.phase == "X")] = (
-            CallKind.ENQUEUE
-        )
-        rules.mark_models(draft, "model_id")
+        enqueues = self.events.where(lambda s: s.category == "enqueue" and s.phase == "X")
+        draft.call_kind[enqueues] = CallKind.ENQUEUE
+        # Tie each piece of work to its graph, so that models that run side by side stay apart.
+        work = np.flatnonzero(draft.role == Role.WORK)
+        work = work[~np.isin(draft.arg("model_id").ints(work), (-1, NO_MODEL))]
+        derive_arg(draft, "step_model", "model_id", work, str)
         linked = np.flatnonzero((draft.role >= Role.RUNTIME) & (draft.role <= Role.WAIT))
         set_correlation(draft, "connection_id", linked)
         mark_steps(draft, PROFILER_STEP)
@@ -167,12 +173,8 @@ def _mark_iterations(draft: Draft) -> None:
 
 def _stated_phases(draft: Draft, markers: Ints) -> tuple[Ints, Ints]:
     """The phases by the markers' own args, where those are times inside the marker; else -1."""
-    forward, backward = (
-        to_ns(
-            [None if value is None else label(value) for value in draft.arg(name).values(markers)]
-        )
-        for name in ("fp_start", "bp_end")
-    )
+    forward = to_ns(list(map(label, draft.arg("fp_start").values(markers))))
+    backward = to_ns(list(map(label, draft.arg("bp_end").values(markers))))
     start = draft.start_ns[markers]
     end = start + draft.duration_ns[markers]
     ended = (backward > 0) & (start <= backward) & (backward <= end)

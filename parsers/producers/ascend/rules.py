@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import derive_arg, discard, link_launches, set_coded
+from tracegraph.parsers.build.edits import derive_arg, discard, link_launches, per_value, set_coded
 
 VENDOR = "Ascend NPU"
-NO_MODEL = 4294967295  # single operators, outside any compiled graph
 TASK_QUEUE = "async_task_queue"  # the category of the arrows from Enqueue to Dequeue
 
 # By name, since a task's type changes between versions. A task that matches none is a kernel.
@@ -80,46 +79,38 @@ def split_dims(text: Any) -> Any:
     return [[int(size) for size in re.findall(r"-?[0-9]{1,18}", part)] for part in parts]
 
 
+class _Collective(NamedTuple):
+    name: str
+    operation: str | None = None
+    group: str | None = None
+    seq: int | None = None
+
+
+def _collective(name: str) -> _Collective:
+    if not (match := _COLLECTIVE.match(name + "_")):
+        return _Collective(name)
+    op, seq = match["op"].lower(), int(match["seq"]) if match["seq"] else None
+    return _Collective(match["name"], COLLECTIVE_NAMES.get(op, op), match["group"], seq)
+
+
 def describe_collectives(draft: Draft, rows: Ints) -> None:
     """Unpack names such as hcom_allReduce__586_2_1. The rows have `count` and `data_type`."""
-    names, ids = draft.names.values, draft.name_id[rows]
-    parts = {id_: _COLLECTIVE.match(names[id_] + "_") for id_ in np.unique(ids).tolist()}
-    facts: dict[int, dict[str, Any]] = {
-        id_: {
-            "name": match["name"],
-            "collective_name": COLLECTIVE_NAMES.get(match["op"].lower(), match["op"].lower()),
-            "process_group_name": match["group"],
-            "seq": match["seq"] and int(match["seq"]),
-        }
-        if match
-        else {"name": names[id_]}
-        for id_, match in parts.items()
-    }
-    for arg in ("collective_name", "process_group_name", "seq"):
-        values = {id_: match.get(arg) for id_, match in facts.items()}
-        set_coded(draft, arg, rows, ids, values.get)
+    parts, at = per_value(lambda id_: _collective(draft.names.values[id_]), draft.name_id[rows])
+    set_coded(draft, "collective_name", rows, lambda i: parts[i].operation, at)
+    set_coded(draft, "process_group_name", rows, lambda i: parts[i].group, at)
+    set_coded(draft, "seq", rows, lambda i: parts[i].seq, at)
     derive_arg(draft, "dtype", "data_type", rows, lambda t: COLLECTIVE_TYPES.get(str(t), t))
-    output, both = (
-        np.isin(ids, [id_ for id_, match in facts.items() if match.get("collective_name") in ops])
-        for ops in (_COUNT_IS_OUTPUT, _COUNT_IS_BOTH)
-    )
+    output = np.array([part.operation in _COUNT_IS_OUTPUT for part in parts], bool)[at]
+    both = np.array([part.operation in _COUNT_IS_BOTH for part in parts], bool)[at]
     draft.set_arg("in_msg_nelems", rows[~output], draft.arg("count"))
     draft.set_arg("out_msg_nelems", rows[output | both], draft.arg("count"))
     # With its group and number in the name, every collective would be a kernel of its own.
-    short = draft.names.ids([match["name"] for match in facts.values()])
-    draft.name_id[rows] = short[np.searchsorted(list(facts), ids)]
+    draft.name_id[rows] = draft.names.ids(part.name for part in parts)[at]
     if rows.size:
         draft.header.backend = "hccl"
         # A collective that runs on the vector cores is listed as a task of its stream too.
         repeats = (draft.kind == Kind.COMPUTE) & draft.where_name(_COLLECTIVE.match)
         discard(draft, repeats)
-
-
-def mark_models(draft: Draft, source: str) -> None:
-    """Tie each piece of work to its graph, so that models that run side by side stay apart."""
-    work = np.flatnonzero(draft.role == Role.WORK)
-    work = work[~np.isin(draft.arg(source).ints(work), (-1, NO_MODEL))]
-    derive_arg(draft, "step_model", source, work, str)
 
 
 def arrows(trace: Trace, category: str) -> Bools:

@@ -9,10 +9,9 @@ import numpy as np
 
 from tracegraph.core.semantics.roles import Role
 from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.rows import Row, append_rows
 from tracegraph.parsers.build.times import MAX_NS, NO_TIME
-from tracegraph.parsers.io.options import ReadOptions
-from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.sqlite import Database
 from tracegraph.parsers.producers.ascend import rules
 from tracegraph.parsers.producers.ascend.clock import Clock, read_clock
@@ -41,8 +40,8 @@ def matches(database: Database) -> bool:
     return any(map(database.has, (MARKS, GRAPH_RUNS, FRAMEWORK_STEPS)))
 
 
-def header(database: Database, source: Source) -> Header:
-    base = read_clock(source).first_tick_unix_ns
+def header(database: Database, file: TraceFile) -> Header:
+    base = read_clock(file.source).first_tick_unix_ns
     return Header("ascend-step-trace", base_unix_ns=base, vendor=rules.VENDOR)
 
 
@@ -108,8 +107,8 @@ def _activities(clock: Clock, model: int, marks: list[Mark]) -> Iterator[Row]:
                 yield _slice(clock, model, name, opened.pop(tag - 1), tick)
 
 
-def read(database: Database, source: Source, draft: Draft, options: ReadOptions) -> None:
-    clock = read_clock(source)
+def read(database: Database, file: TraceFile, draft: Draft) -> None:
+    clock = read_clock(file.source)
     marks: dict[int, list[Mark]] = defaultdict(list)
     for model, tick, tag in _table(database, draft, MARKS, "model_id! timestamp! tag_id!"):
         marks[model].append(Mark(tick, tag))

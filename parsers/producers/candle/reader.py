@@ -16,7 +16,7 @@ from tracegraph.parsers.build.draft import Draft, Header
 from tracegraph.parsers.build.edits import element_type
 from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.rows import Row, append_rows
-from tracegraph.parsers.build.values import label
+from tracegraph.parsers.build.values import label, mapping
 from tracegraph.parsers.producers.candle.lanes import Lanes
 from tracegraph.parsers.producers.candle.records import FIELDS, READINGS, Record, records
 
@@ -52,8 +52,7 @@ def _header(meta: Record | None) -> Header:
             f"its schema is {label(meta.get('schema'))[:60]!r}. Only {' and '.join(SCHEMAS)} "
             "are read: record it with a candle-graph that writes one of them."
         )
-    contract = meta.get("capture_contract")
-    declared = contract.get("device_timing") if isinstance(contract, dict) else None
+    declared = mapping(meta.get("capture_contract")).get("device_timing")
     return Header(
         FORMAT,
         base_unix_ns=_unix_ns(meta.get("timestamp")),

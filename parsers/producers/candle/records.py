@@ -26,10 +26,6 @@ def _amount(value: Any, limit: int = MAX_NS) -> int:
     return number
 
 
-def _duration(value: Any) -> int:
-    return _amount(value, MAX_DURATION_NS)
-
-
 def _text(value: Any) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError
@@ -65,7 +61,7 @@ FIELDS = {
 }
 _TYPES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("start_ns", "timestamp_ns", "bytes", *READINGS), _amount),
-    "duration_ns": _duration,
+    "duration_ns": lambda value: _amount(value, MAX_DURATION_NS),
     "shape": _list_of(_amount),
     "inputs": _list_of(_text),
     "measured": _one_of(False, True),

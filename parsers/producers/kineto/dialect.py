@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.core.base.arrays import as_of_join, factorize, take
+from tracegraph.core.base.arrays import as_of_join, take
 from tracegraph.core.model.args import ArgColumn, as_int
 from tracegraph.core.model.diagnostics import CODES, Diagnostics
 from tracegraph.core.model.recording import Lane
@@ -17,8 +17,13 @@ from tracegraph.core.semantics.markers import INFERENCE_STEP, PROFILER_STEP
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.semantics.tensors import OUT_OF_MEMORY
 from tracegraph.parsers.build.draft import Draft, Header
-from tracegraph.parsers.build.edits import mark_overhead, set_correlation, stream_lane
-from tracegraph.parsers.build.markers import mark_steps
+from tracegraph.parsers.build.edits import (
+    mark_overhead,
+    mark_steps,
+    per_value,
+    set_correlation,
+    stream_lane,
+)
 from tracegraph.parsers.build.values import label
 from tracegraph.parsers.chrome.columns import Signature
 from tracegraph.parsers.chrome.dialect import Chrome, Placement
@@ -89,6 +94,10 @@ def device_properties(metadata: Mapping[str, Any]) -> tuple[DeviceProperties, ..
     return tuple(devices)
 
 
+def _allocator(kind: int, index: int) -> str:
+    return DEVICE_TYPES.get(kind, f"type{kind}") + (f":{index}" if kind and index >= 0 else "")
+
+
 def mark_memory_events(draft: Draft) -> None:
     is_event = draft.where_name(MEMORY_EVENT.__eq__)
     is_failure = draft.where_name(OUT_OF_MEMORY.__eq__)
@@ -98,11 +107,7 @@ def mark_memory_events(draft: Draft) -> None:
         return
     draft.role[rows[is_event[rows]]] = Role.MEMORY
     kind, index = draft.arg("device_type").ints(rows, 0), draft.arg("device_id").ints(rows)
-    group, first = factorize(kind, index)
-    names = [
-        DEVICE_TYPES.get(k, f"type{k}") + (f":{i}" if k and i >= 0 else "")
-        for k, i in zip(kind[first].tolist(), index[first].tolist(), strict=True)
-    ]
+    names, group = per_value(_allocator, kind, index)
     table = tuple(f'"{name}"' for name in names)
     unnamed = rows[~draft.arg("allocator").has(rows)]
     draft.set_arg("allocator", unnamed, ArgColumn("allocator", rows, group, table))
@@ -183,14 +188,10 @@ class Kineto(Chrome):
         overlaps.rejoin(draft)
         _inherit_losses(draft, self.events.metadata.get(SOURCE_WARNINGS))
         role = draft.role
-        set_correlation(
-            draft, "correlation", np.flatnonzero((role >= Role.RUNTIME) & (role <= Role.WAIT))
-        )
-        draft.move_to_lanes(
-            np.flatnonzero((role == Role.WORK) | (role == Role.WAIT)),
-            ("device", "stream"),
-            _by_args,
-        )
+        linked = np.flatnonzero((role >= Role.RUNTIME) & (role <= Role.WAIT))
+        set_correlation(draft, "correlation", linked)
+        on_device = np.flatnonzero((role == Role.WORK) | (role == Role.WAIT))
+        draft.move_to_lanes(on_device, ("device", "stream"), _by_args)
         copies = np.flatnonzero((role == Role.WORK) & draft.where_name("dma_request".__eq__))
         draft.set_arg("bytes", copies, draft.arg("size"))
         draft.duration_ns[role == Role.INSTANT] = 0

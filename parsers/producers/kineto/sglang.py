@@ -45,9 +45,7 @@ def rank_numbers(positions: Collection[Position]) -> dict[Position, int]:
             ranks = extended
             stride *= 1 + max(position[axis] for position in positions)
     if max(ranks.values()) > MAX_RANK:
-        return {
-            position: rank for rank, position in enumerate(sorted(ranks, key=ranks.__getitem__))
-        }
+        ranks = {position: n for n, position in enumerate(sorted(ranks, key=ranks.__getitem__))}
     return ranks
 
 
@@ -85,15 +83,13 @@ def _may_include(group: Any, rank: int) -> bool:
 def _device_lists(listed: Any, rank_count: int) -> Sequence[list[Any]]:
     """The merge joins the ranks' lists, so a new one begins where an id comes again."""
     lists: list[dict[int | None, Any]] = []
+    first_of_id: dict[int | None, Any] = {}
     for entry in listed if isinstance(listed, list) else []:
         id_ = as_int(mapping(entry).get("id"))
         if not lists or id_ in lists[-1]:
             lists.append({})
         lists[-1][id_] = entry
+        first_of_id.setdefault(id_, entry)
     if len(lists) == rank_count:
         return [list(by_id.values()) for by_id in lists]
-    first_of_id: dict[int | None, Any] = {}
-    for by_id in lists:
-        for id_, entry in by_id.items():
-            first_of_id.setdefault(id_, entry)
     return [list(first_of_id.values())] * rank_count

@@ -1,11 +1,12 @@
 """Write traces as one valid Chrome trace, in Kineto's dialect, for Perfetto."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegraph.core.analyses.critical_path import merged_segments
 from tracegraph.core.base.arrays import Ints, lookup, no_rows
@@ -17,6 +18,7 @@ from tracegraph.core.model.args import MODEL_ARGS, ArgRequest
 from tracegraph.core.model.recording import TRACE_CLOCK, Lane
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.replay.graph.paths import StepGraph
+from tracegraph.core.semantics.accelerators import DeviceProperties
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.core.tables import export
 from tracegraph.core.tables.tracks import counter_tracks
@@ -69,22 +71,20 @@ def header(
     return keys | ({SOURCE_WARNINGS: warnings} if warnings else {})
 
 
-def _device_properties(trace: Trace) -> list[dict[str, Any]]:
-    devices = []
-    for device in trace.device_properties:
-        major, _, minor = (device.capability or "").partition(".")
-        entry: dict[str, Any] = {
-            "id": int(device.device) if device.device.isdecimal() else device.device
-        }
-        entry |= {
-            "name": device.name,
-            "totalGlobalMem": device.memory_bytes,
-            "numSms": device.sm_count,
-        }
-        devices.append(
-            entry | ({"computeMajor": int(major), "computeMinor": int(minor)} if minor else {})
-        )
-    return devices
+def _device_entry(device: DeviceProperties) -> dict[str, Any]:
+    major, _, minor = (device.capability or "").partition(".")
+    entry = {
+        "id": int(device.device) if device.device.isdecimal() else device.device,
+        "name": device.name,
+        "totalGlobalMem": device.memory_bytes,
+        "numSms": device.sm_count,
+    }
+    return entry | ({"computeMajor": int(major), "computeMinor": int(minor)} if minor else {})
+
+
+def _zipped(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """The columns' rows, as Python numbers."""
+    return zip(*(column.tolist() for column in columns), strict=True)
 
 
 @dataclass
@@ -106,9 +106,9 @@ class ChromeWriter:
         self._next_id += count
         return self._next_id - count
 
-    def _write(self, events: Sequence[str]) -> None:
-        if events:
-            self.file.write(harmless_json(self._separator + ",\n".join(events)).encode())
+    def _write(self, events: Iterable[str]) -> None:
+        if text := ",\n".join(events):
+            self.file.write(harmless_json(self._separator + text).encode())
             self._separator = ",\n"
 
     def begin(self, keys: dict[str, Any]) -> None:
@@ -143,7 +143,7 @@ class ChromeWriter:
             self._name("thread", pids[process], tid, overlaps.track_name(lane, number % width))
             places[number] = f'"pid":{pids[process]},"tid":{tid}'
         moved = np.flatnonzero((level > 0) & trace.on_host)
-        homes = zip(moved.tolist(), (track - level)[moved].tolist(), strict=True)
+        homes = _zipped(moved, (track - level)[moved])
         return places, track, {row: f'"{overlaps.HOME_THREAD}":{tids[at]}' for row, at in homes}
 
     def _args(self, scope: Scope, rows: Ints, rank: int | None) -> list[list[str]]:
@@ -160,24 +160,15 @@ class ChromeWriter:
             f'"device":{_id(_device(lane))},"stream":{_id(lane.thread)}' for lane in trace.lanes
         ]
         on_device = np.flatnonzero(~trace.on_host[rows])
-        for at, lane in zip(
-            on_device.tolist(), trace.lane_id[rows[on_device]].tolist(), strict=True
-        ):
+        for at, lane in _zipped(on_device, trace.lane_id[rows[on_device]]):
             members[at].append(where[lane])
         for name, column in trace.args.items():
-            if (
-                name not in _OWN_ARGS
-                and name in self.args
-                and (rank is None or column.key != "rank")
-            ):
+            is_replaced = name in _OWN_ARGS or (rank is not None and column.key == "rank")
+            if name in self.args and not is_replaced:
                 key, place = json.dumps(column.key), lookup(column.rows, rows)
-                having = np.flatnonzero(place >= 0)
-                for at, code in zip(
-                    having.tolist(), column.data[place[having]].tolist(), strict=True
-                ):
-                    members[at].append(
-                        f"{key}:{code if column.table is None else column.table[code]}"
-                    )
+                having, table = np.flatnonzero(place >= 0), column.table
+                for at, code in _zipped(having, column.data[place[having]]):
+                    members[at].append(f"{key}:{code if table is None else table[code]}")
         return members
 
     def _events(
@@ -186,20 +177,16 @@ class ChromeWriter:
         trace = scope.trace
         heads: dict[tuple[int, ...], str] = {}
         columns = (trace.name_id, trace.category_id, trace.role, trace.kind)
-        keys = zip(*(column[rows].tolist() for column in columns), strict=True)
-        each = zip(
-            rows.tolist(), keys, start.tolist(), trace.duration_ns[rows].tolist(), strict=True
-        )
-        for (row, key, time, duration), place, args in zip(
-            each, where, self._args(scope, rows, rank), strict=True
-        ):
+        keys = _zipped(*(column[rows] for column in columns))
+        each = _zipped(rows, start, trace.duration_ns[rows])
+        members = self._args(scope, rows, rank)
+        for (row, time, duration), key, place, args in zip(each, keys, where, members, strict=True):
             name, category, role, kind = key
             if key not in heads:
                 phase = "X" if role < Role.BOOKKEEPING else "C" if role == Role.COUNTER else "i"
                 head = {"ph": phase, "cat": _category(trace.categories[category], role, kind)}
-                heads[key] = json.dumps(head | {"name": trace.names[name]}, separators=(",", ":"))[
-                    :-1
-                ]
+                head["name"] = trace.names[name]
+                heads[key] = json.dumps(head, separators=(",", ":"))[:-1]
             extent = f'"dur":{exact_micros(duration)}' if role < Role.BOOKKEEPING else '"s":"t"'
             args += [self._homes[row]] if row in self._homes else []
             body = "{" + ",".join(args) + "}"
@@ -210,7 +197,7 @@ class ChromeWriter:
     def add(self, scope: Scope, shift_ns: int, label: str, rank: int | None) -> None:
         """One trace, with its time 0 at `shift_ns`. In a merged file, `rank` marks its events."""
         trace, rows = scope.trace, export.chosen_rows(scope, self.python_frames)
-        self._properties = self._properties or _device_properties(trace)
+        self._properties = self._properties or list(map(_device_entry, trace.device_properties))
         self._lacks_timing |= trace.declares_missing_work
         places, track, self._homes = self._places(trace, rows, label)
         start = trace.start_ns + shift_ns
@@ -219,32 +206,22 @@ class ChromeWriter:
                 start[device.rows] -= trace.start_ns[device.rows[0]]
         for chunk in export.chunks(rows):
             where = [places[number] for number in track[chunk].tolist()]
-            self._write(list(self._events(scope, chunk, start[chunk], where, rank)))
+            self._write(self._events(scope, chunk, start[chunk], where, rank))
 
         launched = rows[(trace.role[rows] == Role.WORK) & (trace.launch[rows] >= 0)]
-        source, target = (
-            np.append(trace.launch[launched], trace.flow_source),
-            np.append(launched, trace.flow_target),
-        )
+        source = np.append(trace.launch[launched], trace.flow_source)
+        target = np.append(launched, trace.flow_target)
         category = np.append(np.full(len(launched), -1), trace.flow_category_id)
         names = [json.dumps(name or "flow") for name in (*trace.categories, "ac2g")]
-        for chunk in export.chunks(
-            np.flatnonzero((lookup(rows, source) >= 0) & (lookup(rows, target) >= 0))
-        ):
+        drawn = np.flatnonzero((lookup(rows, source) >= 0) & (lookup(rows, target) >= 0))
+        for chunk in export.chunks(drawn):
             first = self._ids(len(chunk))
             for phase, ends in (('"s"', source[chunk]), ('"f","bp":"e"', target[chunk])):
-                values = zip(
-                    category[chunk].tolist(),
-                    track[ends].tolist(),
-                    start[ends].tolist(),
-                    strict=True,
-                )
+                values = _zipped(category[chunk], track[ends], start[ends])
                 self._write(
-                    [
-                        f'{{"ph":{phase},"id":{first + i},"cat":{names[c]},"name":{names[c]},'
-                        f'{places[t]},"ts":{exact_micros(time)}}}'
-                        for i, (c, t, time) in enumerate(values)
-                    ]
+                    f'{{"ph":{phase},"id":{first + i},"cat":{names[c]},"name":{names[c]},'
+                    f'{places[t]},"ts":{exact_micros(time)}}}'
+                    for i, (c, t, time) in enumerate(values)
                 )
         if self.counters or self.critical_path:
             self._derived(scope, shift_ns, label)
@@ -256,22 +233,18 @@ class ChromeWriter:
         for name, unit, time, value in counter_tracks(scope) if self.counters else ():
             head = f'{{"ph":"C","name":{json.dumps(name)},{place},"ts":'
             for chunk in export.chunks(np.arange(len(time))):
-                points = zip((time[chunk] + shift_ns).tolist(), value[chunk].tolist(), strict=True)
-                self._write(
-                    [f'{head}{exact_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points]
-                )
+                points = _zipped(time[chunk] + shift_ns, value[chunk])
+                self._write(f'{head}{exact_micros(t)},"args":{{"{unit}":{v}}}}}' for t, v in points)
         if self.critical_path:
             self._name("thread", pid, pid, "critical path")
             model = StepGraph.of(scope)
             path = model.recorded_path(scope.chosen)
             # The category is that of a profiler's own rows, so no analysis takes these for work.
             self._write(
-                [
-                    f'{{"ph":"X","cat":"Trace","name":{json.dumps(s.name)},{place},'
-                    f'"ts":{exact_micros(s.start_ns + shift_ns)},"dur":{exact_micros(s.duration_ns)},'
-                    f'"args":{{"cause":"{s.cause}"}}}}'
-                    for s in merged_segments(model.names, path)
-                ]
+                f'{{"ph":"X","cat":"Trace","name":{json.dumps(s.name)},{place},'
+                f'"ts":{exact_micros(s.start_ns + shift_ns)},"dur":{exact_micros(s.duration_ns)},'
+                f'"args":{{"cause":"{s.cause}"}}}}'
+                for s in merged_segments(model.names, path)
             )
 
 
@@ -280,8 +253,5 @@ def _device(lane: Lane) -> str:
 
 
 def _id(text: str) -> str:
-    return (
-        text
-        if text.isascii() and text.isdecimal() and (text == "0" or text[0] != "0")
-        else json.dumps(text)
-    )
+    is_number = text.isascii() and text.isdecimal() and (text == "0" or text[0] != "0")
+    return text if is_number else json.dumps(text)

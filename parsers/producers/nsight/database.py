@@ -13,8 +13,9 @@ from tracegraph.core.semantics.calls import CallKind
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.roles import Kind, Role
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft, Header
-from tracegraph.parsers.build.edits import mark_overhead, set_coded, stream_lane
-from tracegraph.parsers.build.markers import mark_range_steps
+from tracegraph.parsers.build.edits import mark_overhead, mark_range_steps, set_coded, stream_lane
+from tracegraph.parsers.build.ranges import read_labels
+from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import (
     UNNAMED,
     add_slices,
@@ -25,17 +26,18 @@ from tracegraph.parsers.build.tables import (
     where,
 )
 from tracegraph.parsers.build.values import label
-from tracegraph.parsers.io.options import ReadOptions, Split
-from tracegraph.parsers.io.sources import Source
+from tracegraph.parsers.io.options import Split
 from tracegraph.parsers.io.sqlite import ABSENT, Columns, Database
 from tracegraph.parsers.producers.nsight import copies as memcpy
-from tracegraph.parsers.producers.nsight.nvtx import add_ranges
+from tracegraph.parsers.producers.nsight.nccl import add_payloads
 
 KERNEL, MEMCPY, MEMSET, GRAPH, SYNC, EVENT, RUNTIME = (
     f"CUPTI_ACTIVITY_KIND_{name}"
     for name in "KERNEL MEMCPY MEMSET GRAPH_TRACE SYNCHRONIZATION CUDA_EVENT RUNTIME".split()
 )
-MEMORY, OVERHEAD = "CUDA_GPU_MEMORY_USAGE_EVENTS", "PROFILER_OVERHEAD"
+MEMORY, OVERHEAD, NVTX = "CUDA_GPU_MEMORY_USAGE_EVENTS", "PROFILER_OVERHEAD", "NVTX_EVENTS"
+# Values of NVTX's eventType. The others name threads, categories and domains.
+MARKS, PUSHED, STARTED = (34, 65), (59, 70), (60, 71)
 _ON_DEVICE = "start! end! deviceId contextId streamId correlationId globalPid "
 _WORK_COLUMNS = {
     KERNEL: "demangledName shortName",
@@ -61,7 +63,7 @@ def _pid(global_id: Ints) -> Ints:
 
 
 def matches(database: Database) -> bool:
-    tables = (KERNEL, MEMCPY, RUNTIME, "NVTX_EVENTS", "TARGET_INFO_SESSION_START_TIME")
+    tables = (KERNEL, MEMCPY, RUNTIME, NVTX, "TARGET_INFO_SESSION_START_TIME")
     return any(map(database.has, tables))
 
 
@@ -103,7 +105,7 @@ def _mpi_ranks(database: Database) -> dict[int, set[int]]:
     return ranks
 
 
-def header(database: Database, source: Source) -> Header:
+def header(database: Database, file: TraceFile) -> Header:
     began = database.ints("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")["utcEpochNs"]
     return Header(
         "nsight-systems",
@@ -114,7 +116,7 @@ def header(database: Database, source: Source) -> Header:
     )
 
 
-def read(database: Database, source: Source, draft: Draft, options: ReadOptions) -> None:
+def read(database: Database, file: TraceFile, draft: Draft) -> None:
     export = Export(database, draft)
     export.add_calls()
     kernels = export.add_work()
@@ -122,10 +124,10 @@ def read(database: Database, source: Source, draft: Draft, options: ReadOptions)
     export.add_overhead()
     export.add_memory()
     export.correlate()
-    _add_geometry(database, draft, kernels, options.args)
-    add_ranges(database, draft, export.strings, export.host_lane)
+    _add_geometry(database, draft, kernels, file.options.args)
+    export.add_ranges()
     mark_range_steps(draft)
-    export.mark_ranks(options.split)
+    export.mark_ranks(file.options.split)
 
 
 class Export:
@@ -213,7 +215,7 @@ class Export:
         rows = self._add(SYNC, waits, name, Role.WAIT, Kind.NONE)
         for sync_type, call_kind in SYNC_CALLS.items():
             draft.call_kind[rows[kind == sync_type]] = call_kind
-        set_coded(draft, "cuda_sync_kind", rows, kind, SYNC_KINDS.get)
+        set_coded(draft, "cuda_sync_kind", rows, SYNC_KINDS.get, kind)
         events = self.database.ints(EVENT, "streamId correlationId globalPid eventSyncId")
         event = _join_in_process(
             _pid(events["globalPid"]), events["eventSyncId"], pid, waits["eventSyncId"]
@@ -226,10 +228,8 @@ class Export:
         draft, costs = self.draft, self.database.ints(OVERHEAD, "start end globalTid nameId")
         name = string_ids(draft, self.strings, costs["nameId"])
         lane = lane_ids(draft, self.host_lane, costs["globalTid"])
-        mark_overhead(
-            draft,
-            add_slices(draft, OVERHEAD, costs["start"], costs["end"], name, lane, Role.BOOKKEEPING),
-        )
+        times = costs["start"], costs["end"]
+        mark_overhead(draft, add_slices(draft, OVERHEAD, *times, name, lane, Role.BOOKKEEPING))
 
     def add_memory(self) -> None:
         """The driver's allocations, which `nsys profile --cuda-memory-usage=true` records."""
@@ -248,10 +248,8 @@ class Export:
         size = np.where(events["memoryOperationType"] == 0, events["bytes"], -events["bytes"])
         set_ints(draft, "bytes", rows, size, size != 0)
         set_ints(draft, "addr", rows, events["address"])
-        places = np.column_stack([pid, events["deviceId"], events["memKind"]])
-        place, first = factorize(*places.T)
-        names = [self._allocator(*values) for values in places[first].tolist()]
-        set_coded(draft, "allocator", rows, place, names.__getitem__)
+        places = pid, events["deviceId"], events["memKind"]
+        set_coded(draft, "allocator", rows, self._allocator, *places)
 
     def _allocator(self, pid: int, id_: int, kind: int) -> str:
         device = self.devices.name(pid, id_)
@@ -259,6 +257,36 @@ class Export:
         # Addresses mean nothing outside their process.
         users = set().union(*self._users.values()) if name == "cpu" else self._users[device]
         return f"{name} (pid {pid & 0xFFFFFF})" if len(users) > 1 else name
+
+    def add_ranges(self) -> None:
+        """NVTX ranges, PyTorch's `emit_nvtx` ops among them."""
+        database, draft = self.database, self.draft
+        ranges = database.ints(NVTX, "start! end eventType globalTid endGlobalTid")
+        ranges["name"] = draft.names.ids(
+            self.strings.get(id_, UNNAMED) if text is None else str(text)
+            for text, id_ in database.rows(NVTX, "text textId")
+        )
+        is_kept = np.isin(ranges["eventType"], (*MARKS, *PUSHED, *STARTED, ABSENT))
+        ranges = where(ranges, is_kept)
+        start, thread = ranges["start"], ranges["globalTid"]
+        is_mark = np.isin(ranges["eventType"], MARKS)
+        is_instant = is_mark | (ranges["end"] == ABSENT)
+        draft.diagnostics.add("unfinished_slice", int(np.count_nonzero(is_instant & ~is_mark)))
+
+        def lane_of(global_tid: int, crosses: bool) -> Lane:
+            lane = self.host_lane(global_tid)
+            # A range that ends on another thread is no part of either one's call stack.
+            return Lane(lane.process, "ranges", "ranges across threads") if crosses else lane
+
+        crosses = (ranges["endGlobalTid"] > 0) & (ranges["endGlobalTid"] != thread)
+        role = np.where(is_instant, Role.INSTANT, Role.ANNOTATION)
+        lane = lane_ids(draft, lane_of, thread, crosses.astype(np.int64))
+        end = np.where(is_instant, start, ranges["end"])
+        rows = add_slices(draft, NVTX, start, end, ranges["name"], lane, role)
+        read_labels(draft, rows)
+        row_of = np.full(len(is_kept), -1)
+        row_of[is_kept] = rows
+        add_payloads(database, NVTX, draft, row_of)
 
     def correlate(self) -> None:
         """Each process counts its own `correlationId`. Interleave them into one series."""
@@ -315,10 +343,8 @@ def _join_in_process(pid: Ints, ids: Ints, wanted_pid: Ints, wanted: Ints) -> In
 def _add_geometry(database: Database, draft: Draft, kernels: Ints, request: ArgRequest) -> None:
     for name in ("grid", "block"):
         if name in request:
-            sizes = np.column_stack([*database.ints(KERNEL, f"{name}X {name}Y {name}Z").values()])
-            group, first = factorize(*sizes.T)
-            values = [None if ABSENT in size else size for size in sizes[first].tolist()]
-            set_coded(draft, name, kernels, group, values.__getitem__)
+            sizes = database.ints(KERNEL, f"{name}X {name}Y {name}Z").values()
+            set_coded(draft, name, kernels, lambda *size: None if ABSENT in size else size, *sizes)
     if "registers_per_thread" in request or "shared_memory" in request:
         columns = "registersPerThread staticSharedMemory dynamicSharedMemory"
         registers, static, dynamic = database.ints(KERNEL, columns).values()

@@ -76,10 +76,8 @@ def _kernel_args(calls: list[_Call], group_sizes: dict[int | None, int]) -> dict
     is_exchange = operations == {"Send", "Recv"}
     if len(communicators) > 1 or (len(operations) > 1 and not is_exchange):
         return {}
-    operation, communicator = (
-        "SendRecv" if is_exchange else calls[0].operation,
-        calls[0].communicator,
-    )
+    operation = "SendRecv" if is_exchange else calls[0].operation
+    communicator = calls[0].communicator
     size = max(sum(c.size_bytes for c in calls if c.operation == each) for each in operations)
     members = group_sizes.get(communicator)
     args = {
@@ -96,7 +94,7 @@ def add_payloads(database: Database, table: str, draft: Draft, row_of: Ints) -> 
     """`row_of` has the draft's row for each of the table's, or -1."""
     group_sizes: dict[int | None, int] = {}
     calls: dict[int, _Call] = {}
-    args: dict[str, dict[int, Any]] = defaultdict(dict)
+    args: dict[int, dict[str, Any]] = {}
     for at, payload in _payloads(database, table, draft):
         row, communicator = int(row_of[at]), payload.get(COMMUNICATOR)
         if payload.get(RANKS, 0) > 0 and communicator is not None:
@@ -106,14 +104,12 @@ def add_payloads(database: Database, table: str, draft: Draft, row_of: Ints) -> 
             calls[row] = _Call(match[1], communicator, payload[SIZE])
             if payload.get(PEER, -1) >= 0:
                 # It counts within the communicator, so it is no `dst_rank` or `src_rank`.
-                args["nccl_peer"][row] = payload[PEER]
+                args[row] = {"nccl_peer": payload[PEER]}
     if not calls:
         return
     ranges = np.array(list(calls))
     for kernel, own in groups(_kernels_of(draft, ranges)):
         if kernel >= 0:
             served = [calls[row] for row in ranges[own].tolist()]
-            for name, value in _kernel_args(served, group_sizes).items():
-                args[name][kernel] = value
-    for name, values in args.items():
-        draft.set_arg(name, np.array(list(values)), values.values())
+            args[kernel] = _kernel_args(served, group_sizes)
+    draft.set_args(args.items())

@@ -11,7 +11,7 @@ from tracegraph.parsers.build.times import MAX_NS, NO_TIME
 
 REALTIME, MONOTONIC, BOOTTIME = 1, 3, 6
 NO_CLOCK = -1
-_OF_SEQUENCE = range(64, 128)
+OF_SEQUENCE = range(64, 128)  # the ids that each sequence defines for itself
 # How many snapshots may lie between two clocks. Real files need two.
 _MAX_HOPS = 4
 
@@ -31,10 +31,6 @@ class SequenceClock:
         return timestamp * self.unit_ns + self.offset_ns
 
 
-def is_of_sequence(clock_id: int) -> bool:
-    return clock_id in _OF_SEQUENCE
-
-
 class Clocks:
     def __init__(self) -> None:
         self._snapshots: list[dict[int, int]] = []
@@ -42,14 +38,14 @@ class Clocks:
     def add(self, snapshot: Any) -> dict[int, SequenceClock]:
         """Note a snapshot. Returns the clocks that it defines for its sequence."""
         times = {clock.id: clock.timestamp * (clock.unit_ns or 1) for clock in snapshot.clocks}
-        shared = {id_: ns for id_, ns in times.items() if not is_of_sequence(id_) and ns < MAX_NS}
+        shared = {id_: ns for id_, ns in times.items() if id_ not in OF_SEQUENCE and ns < MAX_NS}
         if len(shared) > 1:
             self._snapshots.append(shared)
         defined = {}
         for clock in snapshot.clocks:
-            if is_of_sequence(clock.id) or clock.is_incremental or clock.unit_ns > 1:
+            if clock.id in OF_SEQUENCE or clock.is_incremental or clock.unit_ns > 1:
                 reference = BOOTTIME if BOOTTIME in shared else next(iter(shared), clock.id)
-                reference = reference if is_of_sequence(clock.id) else clock.id
+                reference = reference if clock.id in OF_SEQUENCE else clock.id
                 defined[clock.id] = SequenceClock(
                     reference=reference,
                     offset_ns=times[reference] - times[clock.id],

@@ -75,7 +75,7 @@ def read(file: TraceFile) -> list[Draft]:
         draft.args[name] = column.moved(row).first_per_row()
     _add_counters(draft, collector, events, row)
     event, flow, ends = np.frombuffer(collector.flows, np.int64).reshape(-1, 3).T
-    if rocm.matches(draft):
+    if any(map(rocm.table_of, draft.categories.values)):
         rocm.interpret(draft, row[event], flow, file.options)
     else:
         _add_flows(draft, row[event], flow, ends > 0)
@@ -117,7 +117,7 @@ def _add_rows(draft: Draft, collector: Collector, events: Columns) -> Ints:
     # ROCm's profilers write each end straight after its begin, even where slices overlap.
     in_file_order = np.zeros(len(collector.track_ids), bool)
     begins = np.flatnonzero(type_ == BEGIN)
-    is_rocm = np.array([rocm.is_category(name) for name in draft.categories.values] + [False])
+    is_rocm = np.array([rocm.table_of(name) != "" for name in draft.categories.values] + [False])
     in_file_order[events["track"][begins[is_rocm[events["category"][begins]]]]] = True
     begin, end = _pairs(events, in_file_order).T
     duration = np.zeros(len(time), np.int64)

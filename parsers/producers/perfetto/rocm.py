@@ -25,15 +25,8 @@ _CATEGORY = re.compile(r"(?:rocm_)?(kernel_dispatch|memory_copy|(?:hip|hsa|marke
 _TRIPLE = re.compile(r"\((\d{1,10}), ?(\d{1,10}), ?(\d{1,10})\)")
 
 
-def is_category(name: str) -> bool:
-    return _CATEGORY.fullmatch(name) is not None
-
-
-def matches(draft: Draft) -> bool:
-    return any(map(is_category, draft.categories.values))
-
-
-def _table(category: str) -> str:
+def table_of(category: str) -> str:
+    """The table that a category's slices belong to. Empty if it is not ROCm's."""
     match = _CATEGORY.fullmatch(category)
     return "" if not match else records.CALLS if match[1].endswith("_api") else match[1]
 
@@ -89,7 +82,7 @@ def _add(draft: Draft, process: Process, table: str, rows: Ints, correlation: In
 def interpret(draft: Draft, flow_rows: Ints, flow: Ints, options: ReadOptions) -> None:
     """Give the slices of ROCm's categories the meaning that they have in its other outputs."""
     correlation = _correlation(draft, flow_rows, flow)
-    tables, table = intern(map(_table, draft.categories.values))
+    tables, table = intern(map(table_of, draft.categories.values))
     pids = np.array([int(lane.process) for lane in draft.lanes.values], np.int64)
     slices = np.flatnonzero(draft.role == Role.OP)
     processes = []

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,8 @@ class Collector:
         self.counter_values: list[float] = []
         self._values, self._count = array("q"), 0
         self._sequences: dict[int, _Sequence] = {}
-        self._runs = self._damage = self._buffer_losses = 0
+        self._runs = count(1)
+        self._damage = self._buffer_losses = 0
         self._arg_names: dict[bytes, str | None] = {}
         self._args: dict[bytes, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
         self._joiners: dict[str, ArgJoiner] = {}
@@ -79,7 +81,7 @@ class Collector:
 
     def add(self, packet: Any) -> None:
         if packet is None:  # a damaged one, of any sequence
-            self._damage = self._new_run()
+            self._damage = next(self._runs)
             return
         sequence, kind = self._sequence(packet), packet.WhichOneof("value")
         self.counts[kind or "other"] += 1
@@ -98,20 +100,16 @@ class Collector:
             lost = sum(b.overwritten + b.discarded + b.writer_losses for b in buffers)
             self._buffer_losses = max(self._buffer_losses, min(lost, 2**31))
 
-    def _new_run(self) -> int:
-        self._runs += 1
-        return self._runs
-
     def _sequence(self, packet: Any) -> _Sequence:
         sequence = self._sequences.get(packet.sequence)
         if sequence is None or packet.is_first:
             # The first packet of every sequence says that the one before it was dropped.
-            sequence = self._sequences[packet.sequence] = _Sequence(run=self._new_run())
+            sequence = self._sequences[packet.sequence] = _Sequence(run=next(self._runs))
         elif packet.previous_dropped:
             self._diagnostics.add("lost_packets")
-            sequence.run, sequence.state.is_valid = self._new_run(), False
+            sequence.run, sequence.state.is_valid = next(self._runs), False
         elif sequence.run < self._damage:
-            sequence.run = self._new_run()
+            sequence.run = next(self._runs)
         if packet.flags & _CLEARS_STATE or packet.state_cleared:
             sequence.state = _State(is_valid=True)
         state = sequence.state
@@ -140,7 +138,7 @@ class Collector:
             return (clocks.MONOTONIC, time) if 0 < time < MAX_NS else (clocks.NO_CLOCK, 0)
         if (clock := sequence.clocks.get(clock_id)) is not None:
             clock_id, time = clock.reference, clock.read(time)
-        elif clocks.is_of_sequence(clock_id):
+        elif clock_id in clocks.OF_SEQUENCE:
             return clocks.NO_CLOCK, 0
         return (clock_id, time) if abs(time) < MAX_NS > clock_id else (clocks.NO_CLOCK, 0)
 

@@ -1,10 +1,10 @@
 """rocprofv3's CSV files. Those of one process are the parts of one source."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -143,10 +143,10 @@ class _Reader:
                 by_guid.setdefault(row[at], []).append(row)
         for guid, own in by_guid.items():
             process = self.processes.setdefault(guid, Process())
-            cells: Cells = dict(zip(self._headings, zip(*own, strict=True), strict=True))
             if table == AGENTS:
-                _add_agents(process, cells)
+                _add_agents(process, self._headings, own)
             else:
+                cells: Cells = dict(zip(self._headings, zip(*own, strict=True), strict=True))
                 self._add_records(process, table, cells)
 
     def _add_records(self, process: Process, table: str, cells: Cells) -> None:
@@ -168,7 +168,7 @@ class _Reader:
         if table != records.CALLS:
             # A row without a name is no record: it may be a total that someone added.
             columns["start"] = np.where(_by_value(names, bool), columns["start"], ABSENT)
-        if table == records.CALLS:
+        else:
             columns["category"] = draft.categories.ids(cells.get("domain", [""] * len(names)))
             process.pid = process.pid or non_negative(cells.get("process_id", [0])[0]) or 0
         if table == records.ALLOCATIONS:
@@ -176,31 +176,25 @@ class _Reader:
         process.add(table, **columns)
 
 
-def _rows(cells: Cells) -> Iterator[dict[str, str]]:
-    return (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
-
-
-def _add_agents(process: Process, cells: Cells) -> None:
-    counts = {False: 0, True: 0}
-    for facts in _rows(cells):
+def _add_agents(process: Process, headings: list[str], rows: list[list[str]]) -> None:
+    ordinals = {False: count(), True: count()}
+    for row in rows:
+        facts = dict(zip(headings, row, strict=True))
         is_gpu = facts["agent_type"] == "GPU"
-        agent = Agent.of(is_gpu, counts[is_gpu], facts)
-        counts[is_gpu] += 1
+        ordinal = next(ordinals[is_gpu])
+        agent = Agent.of(is_gpu, ordinal, facts)
         # `--agent-index` may have chosen any of these numberings. The logical one is the default.
         process.agents.setdefault(process.agent_key(facts.get("node_id")), agent)
-        for spelled in (
-            facts.get("logical_node_id"),
-            f"{facts['agent_type']} {agent.properties.device}",
-        ):
-            process.agents[process.agent_key(spelled)] = agent
+        process.agents[process.agent_key(facts.get("logical_node_id"))] = agent
+        process.agents[process.agent_key(f"{facts['agent_type']} {ordinal}")] = agent
     process.agents.pop(ABSENT, None)
 
 
 def read_header(file: TraceFile) -> Header:
     reader = _Reader(file)
     reader.read(header_only=True)
-    gpus = {gpu.device: gpu for process in reader.processes.values() for gpu in process.gpus()}
-    return Header(FORMAT, vendor=records.VENDOR, device_properties=tuple(gpus.values()))
+    gpus = records.gpus_of(reader.processes.values())
+    return Header(FORMAT, vendor=records.VENDOR, device_properties=gpus)
 
 
 def read(file: TraceFile) -> list[Draft]:

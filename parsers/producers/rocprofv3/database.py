@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tracegraph.core.base.arrays import Ints, factorize, groups, join, take
+from tracegraph.core.base.arrays import Ints, groups, join, take
 from tracegraph.core.base.errors import ReadError
 from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.edits import per_value
+from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import UNNAMED, string_ids, where
 from tracegraph.parsers.build.values import label, mapping, non_negative
-from tracegraph.parsers.io.options import ReadOptions
-from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.io.sqlite import ABSENT, Columns, Database
 from tracegraph.parsers.producers.rocprofv3 import records, rules
 from tracegraph.parsers.producers.rocprofv3.records import SIZES, Agent, Process
@@ -24,6 +24,16 @@ from tracegraph.parsers.producers.rocprofv3.records import SIZES, Agent, Process
 FORMAT = "rocprofv3-db"
 DISPATCHES = "rocpd_kernel_dispatch"
 MAJOR_VERSION = "3"
+# For those of our columns that have another name in rocpd, that name.
+_STORED_AS = {
+    "agent": "agent_id",
+    "source": "src_agent_id",
+    "target": "dst_agent_id",
+    "queue": "queue_id",
+    "stream": "stream_id",
+    "shared_memory": "group_segment_size",
+    "bytes": "size",
+}
 
 
 def matches(database: Database) -> bool:
@@ -37,58 +47,43 @@ def _json(text: Any) -> dict[str, Any]:
         return {}
 
 
-class _Run:
-    """The rows of one guid in the tables of one suffix. Ids mean nothing outside them."""
-
-    def __init__(self, database: Database, suffix: str) -> None:
-        self._database, self._suffix = database, suffix
-
-    def ints(self, table: str, names: str) -> Columns:
-        return self._database.ints(f"rocpd_{table}{self._suffix}", names)
-
-    def rows(self, table: str, names: str) -> list[tuple[Any, ...]]:
-        return self._database.rows(f"rocpd_{table}{self._suffix}", names)
-
-    def texts(self, table: str, names: str) -> dict[int, str]:
-        return self._database.texts(f"rocpd_{table}{self._suffix}", names)
-
-    def agents(self) -> dict[int, Agent]:
-        agents = {}
-        columns = "id! type type_index name product_name extdata"
-        for id_, type_, index, name, product, more in self.rows("info_agent", columns):
-            facts = _json(more) | {"name": name, "product_name": product}
-            ordinal = non_negative(index)
-            agents[id_] = Agent.of(type_ == "GPU", id_ if ordinal is None else ordinal, facts)
-        return agents
+def _agents(run: Database) -> dict[int, Agent]:
+    agents = {}
+    columns = "id! type type_index name product_name extdata"
+    for id_, type_, index, name, product, more in run.rows("info_agent", columns):
+        facts = _json(more) | {"name": name, "product_name": product}
+        ordinal = non_negative(index)
+        agents[id_] = Agent.of(type_ == "GPU", id_ if ordinal is None else ordinal, facts)
+    return agents
 
 
-def _runs(database: Database) -> Iterator[_Run]:
-    """A merged database has several."""
+def _runs(database: Database) -> Iterator[Database]:
+    """The rows of each guid in the tables of each suffix. Ids mean nothing outside their run."""
     for suffix in database.suffixes(DISPATCHES):
-        for tag, value in database.rows(f"rocpd_metadata{suffix}", "tag value"):
+        tables = database.within("rocpd_", suffix)
+        for tag, value in tables.rows("metadata", "tag value"):
             if tag == "schema_version" and label(value).partition(".")[0] != MAJOR_VERSION:
                 raise ReadError(
                     f"its rocpd schema is version {label(value)[:20]}, and only version "
                     f"{MAJOR_VERSION} is read. Convert it with `rocpd convert -f csv -i FILE`."
                 )
-        guids = dict.fromkeys(database.rows(f"rocpd_info_process{suffix}", "guid"))
+        guids = dict.fromkeys(tables.rows("info_process", "guid"))
         for (guid,) in guids if len(guids) > 1 else [(None,)]:
-            yield _Run(database if guid is None else database.only("guid", guid), suffix)
+            yield tables if guid is None else tables.only("guid", guid)
 
 
-def header(database: Database, source: Source) -> Header:
-    gpus = (gpu for run in _runs(database) for gpu in Process(agents=run.agents()).gpus())
-    listed = tuple({gpu.device: gpu for gpu in gpus}.values())
-    return Header(FORMAT, vendor=records.VENDOR, device_properties=listed)
+def header(database: Database, file: TraceFile) -> Header:
+    gpus = records.gpus_of(Process(agents=_agents(run)) for run in _runs(database))
+    return Header(FORMAT, vendor=records.VENDOR, device_properties=gpus)
 
 
-def read(database: Database, source: Source, draft: Draft, options: ReadOptions) -> None:
+def read(database: Database, file: TraceFile, draft: Draft) -> None:
     processes = [process for run in _runs(database) for process in _Reader(run, draft).read()]
-    rules.interpret(draft, processes, options)
+    rules.interpret(draft, processes, file.options)
 
 
 class _Reader:
-    def __init__(self, run: _Run, draft: Draft) -> None:
+    def __init__(self, run: Database, draft: Draft) -> None:
         self._run, self._draft = run, draft
         self._strings = run.texts("string", "id! string!")
         self._events = run.ints("event", "id! category_id stack_id")
@@ -101,7 +96,7 @@ class _Reader:
         self._add_kernels()
         self._add_copies()
         self._add_allocations()
-        agents, hosts = run.agents(), run.texts("info_node", "id! hostname")
+        agents, hosts = _agents(run), run.texts("info_node", "id! hostname")
         listed = {id_: (pid, node) for id_, pid, node in run.rows("info_process", "id! pid nid")}
         threads = {tid: label(name) for tid, name in run.rows("info_thread", "tid name")}
         for id_, process in self._processes.items():
@@ -111,8 +106,7 @@ class _Reader:
         return list(self._processes.values())
 
     def _select(self, table: str, names: str) -> Columns:
-        columns = self._run.ints(table, f"start! end! pid tid event_id {names}")
-        return self._resolved(columns)
+        return self._resolved(self._run.ints(table, f"start! end! pid tid event_id {names}"))
 
     def _resolved(self, columns: Columns) -> Columns:
         """`correlation_id` is the user's own id. Work shares `stack_id` with its launch."""
@@ -125,8 +119,10 @@ class _Reader:
         }
 
     def _add(self, table: str, selected: Columns, **columns: Ints) -> None:
-        shared = ("start", "end", *{"thread", "correlation"}.intersection(records.COLUMNS[table]))
-        columns |= {name: selected[name] for name in shared}
+        """`columns` are those of the table's that were not selected as they are."""
+        for name in ("start", "end", *records.COLUMNS[table]):
+            if name not in columns:
+                columns[name] = selected[_STORED_AS.get(name, name)]
         for pid, at in groups(selected["pid"]):
             self._processes.setdefault(pid, Process()).add(table, **where(columns, at))
 
@@ -155,8 +151,7 @@ class _Reader:
             for at, event in zip(ranges.tolist(), calls["event_id"][ranges].tolist(), strict=True):
                 if message := _json(more.get(event, "{}")).get("message"):
                     name[at] = draft.names.id(label(message))
-        group, first = factorize(calls["category"])
-        texts = (self._strings.get(id_, UNNAMED) for id_ in calls["category"][first].tolist())
+        texts, group = per_value(lambda id_: self._strings.get(id_, UNNAMED), calls["category"])
         self._add(records.CALLS, calls, name=name, category=draft.categories.ids(texts)[group])
 
     def _add_kernels(self) -> None:
@@ -169,29 +164,14 @@ class _Reader:
         self._draft.diagnostics.add(
             "inconsistent_record", int((symbol < 0).sum()), detail="a kernel has no name"
         )
-        self._add(
-            records.KERNELS,
-            kernels,
-            name=string_ids(self._draft, names, kernels["kernel_id"]),
-            agent=kernels["agent_id"],
-            queue=kernels["queue_id"],
-            stream=kernels["stream_id"],
-            shared_memory=kernels["group_segment_size"],
-            registers=take(symbols["arch_vgpr_count"], symbol),
-            **{name: kernels[name] for name in SIZES},
-        )
+        name = string_ids(self._draft, names, kernels["kernel_id"])
+        registers = take(symbols["arch_vgpr_count"], symbol)
+        self._add(records.KERNELS, kernels, name=name, registers=registers)
 
     def _add_copies(self) -> None:
         copies = self._select("memory_copy", "name_id src_agent_id dst_agent_id size stream_id")
-        self._add(
-            records.COPIES,
-            copies,
-            name=string_ids(self._draft, self._strings, copies["name_id"]),
-            source=copies["src_agent_id"],
-            target=copies["dst_agent_id"],
-            stream=copies["stream_id"],
-            bytes=copies["size"],
-        )
+        name = string_ids(self._draft, self._strings, copies["name_id"])
+        self._add(records.COPIES, copies, name=name)
 
     def _add_allocations(self) -> None:
         events = self._select("memory_allocate", "agent_id address size")
@@ -201,12 +181,5 @@ class _Reader:
         ]
         events["is_free"] = np.array(actions, np.int64)
         events = where(events, events["is_free"] != ABSENT)
-        self._add(
-            records.ALLOCATIONS,
-            events,
-            name=np.full(len(events["start"]), self._draft.names.id(UNNAMED)),
-            agent=events["agent_id"],
-            address=events["address"],
-            bytes=events["size"],
-            is_free=events["is_free"],
-        )
+        name = np.full(len(events["start"]), self._draft.names.id(UNNAMED))
+        self._add(records.ALLOCATIONS, events, name=name)

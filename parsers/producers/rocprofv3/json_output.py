@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, factorize
+from tracegraph.core.base.arrays import Ints
 from tracegraph.core.base.errors import ReadError
 from tracegraph.parsers.build.draft import Draft, Header
+from tracegraph.parsers.build.edits import per_value
 from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import UNNAMED, name_ids, string_ids
 from tracegraph.parsers.build.values import label, mapping, non_negative
@@ -127,10 +128,8 @@ class _Reader:
             self._walker.skip()
 
     def _read_records(self, name: str) -> None:
-        table, diagnostics = (
-            records.CALLS if name.endswith("_api") else name,
-            self._draft.diagnostics,
-        )
+        table = records.CALLS if name.endswith("_api") else name
+        diagnostics = self._draft.diagnostics
         if self._walker.peek() != "[":
             self._walker.skip()
         elif table not in _TABLES:
@@ -186,8 +185,8 @@ class _Reader:
         return self.process
 
     def _name_calls(self, columns: Columns, kind: Ints) -> None:
-        draft, (group, first) = self._draft, factorize(kind)
-        domains = [label(self._kind(each).get("kind")) for each in kind[first].tolist()]
+        draft = self._draft
+        domains, group = per_value(lambda each: label(self._kind(each).get("kind")), kind)
         columns["category"] = draft.categories.ids(domains)[group]
         is_marker = np.array([bool(rules.is_marker(domain)) for domain in domains], bool)[group]
         for at in np.flatnonzero(is_marker).tolist():

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,7 +67,7 @@ class Process:
         given = dict.fromkeys(COLUMNS[table], ABSENT) | columns
         if count:
             part = {name: np.broadcast_to(np.int64(0) + c, count) for name, c in given.items()}
-            self._parts[table].append(dict(part))
+            self._parts[table].append(part)
 
     def has(self, table: str) -> bool:
         return bool(self._parts[table])
@@ -99,3 +99,7 @@ class Process:
     def gpus(self) -> tuple[DeviceProperties, ...]:
         listed = (agent.properties for agent in self.agents.values() if agent.is_gpu)
         return tuple(gpu for gpu in listed if gpu.name or gpu.capability)
+
+
+def gpus_of(processes: Iterable[Process]) -> tuple[DeviceProperties, ...]:
+    return tuple({gpu.device: gpu for process in processes for gpu in process.gpus()}.values())

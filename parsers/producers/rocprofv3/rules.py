@@ -13,10 +13,15 @@ from tracegraph.core.model.recording import Lane
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.copies import Direction, direction_of
 from tracegraph.core.semantics.roles import Kind, Role
-from tracegraph.parsers.build.allocations import allocation_of, mark_allocations
 from tracegraph.parsers.build.draft import PROCESS_RANK, Draft
-from tracegraph.parsers.build.edits import set_coded, stream_lane
-from tracegraph.parsers.build.markers import mark_range_steps
+from tracegraph.parsers.build.edits import (
+    allocation_of,
+    mark_allocations,
+    mark_range_steps,
+    set_coded,
+    stream_lane,
+    without_descriptor,
+)
 from tracegraph.parsers.build.ranges import NCCL_CALL, read_labels
 from tracegraph.parsers.build.tables import add_slices, lane_ids, name_ids, set_ints
 from tracegraph.parsers.io.options import ReadOptions, Split
@@ -29,6 +34,7 @@ from tracegraph.parsers.producers.rocprofv3.records import (
     SIZES,
     VENDOR,
     Process,
+    gpus_of,
 )
 
 # By their categories: HIP_RUNTIME_API, or in Perfetto's files hip_api and rocm_hip_api.
@@ -58,8 +64,7 @@ def interpret(draft: Draft, processes: Sequence[Process], options: ReadOptions) 
         rows = builder.rows[draft.correlation[builder.rows] >= 0]
         draft.correlation[rows] = draft.correlation[rows] * len(builders) + number
     mark_range_steps(draft)
-    gpus = {gpu.device: gpu for builder in builders for gpu in builder.process.gpus()}
-    draft.header = replace(draft.header, vendor=VENDOR, device_properties=tuple(gpus.values()))
+    draft.header = replace(draft.header, vendor=VENDOR, device_properties=gpus_of(processes))
     draft.link, draft.depends_on_split = _launch_from_hip, len(working) > 1
     if is_split:
         ranked = sorted((b for b in builders if b.devices), key=_Builder.order)
@@ -132,20 +137,16 @@ class _Builder:
             draft,
             "collective_name",
             rows,
-            draft.name_id[rows],
             lambda name: (match := NCCL_CALL.fullmatch(names[name])) and match[1],
+            draft.name_id[rows],
         )
 
     def _kernels(self, kernels: Columns, request: ArgRequest) -> None:
         draft, rows = self.draft, kernels["row"]
         agent, stream, queue = (kernels[name] for name in ("agent", "stream", "queue"))
         draft.role[rows], draft.kind[rows] = Role.WORK, Kind.COMPUTE
-        names = list(draft.names.values)
-        draft.name_id[rows] = name_ids(
-            draft,
-            lambda id_: re.sub(r"( \[clone \.kd\]|\.kd)$", "", names[id_]),
-            draft.name_id[rows],
-        )
+        names, ids = draft.names.values, draft.name_id[rows]
+        draft.name_id[rows] = name_ids(draft, lambda id_: without_descriptor(names[id_]), ids)
         # Stream 0 is the default stream, but also stands for any that the profiler did not see.
         is_mixed = distinct_count(factorize(agent, stream)[0], queue) > 1
         stream = np.where((stream == 0) & is_mixed, ABSENT, stream)
@@ -161,8 +162,7 @@ class _Builder:
             items, block = sizes[known, :3], sizes[known, 3:]
             # The file's grid counts work-items, where ours counts blocks.
             for name, values in (("grid", -(-items // block)), ("block", block)):
-                group, first = factorize(*values.T)
-                set_coded(draft, name, rows[known], group, values[first].tolist().__getitem__)
+                set_coded(draft, name, rows[known], lambda *size: size, *values.T)
 
     def _copies(self, copies: Columns) -> None:
         draft, rows = self.draft, copies["row"]
@@ -193,7 +193,7 @@ class _Builder:
         size, agent = (np.where(made >= 0, events[n][made], events[n]) for n in ("bytes", "agent"))
         mark_allocations(draft, rows, size, is_free)
         set_ints(draft, "addr", rows, events["address"])
-        set_coded(draft, "allocator", rows, agent, self._allocator)
+        set_coded(draft, "allocator", rows, self._allocator, agent)
 
     def _allocator(self, agent: int) -> str | None:
         if agent == ABSENT:

@@ -64,10 +64,8 @@ class TensorFlow(Chrome):
         discard(draft, draft.role == Role.DEVICE_ANNOTATION)
         # "/host:CPU" repeats the nodes' names on the driver calls that they make.
         names = self.events.process_names
-        draft.role[
-            (draft.role == Role.OP)
-            & draft.where_lane(lambda lane: names.get(lane.process, "").startswith("/host:"))
-        ] = Role.RUNTIME
+        in_driver = draft.where_lane(lambda lane: names.get(lane.process, "").startswith("/host:"))
+        draft.role[(draft.role == Role.OP) & in_driver] = Role.RUNTIME
         node = draft.arg("name")
         ops = np.flatnonzero((draft.role == Role.OP) & (draft.start_ns != NO_TIME))
         ops = ops[node.has(ops) & (draft.duration_ns[ops] >= 0)]

@@ -72,14 +72,13 @@ class Run:
 class NodeRuns:
     def __init__(self, draft: Draft, ops: Ints) -> None:
         self._by_node: dict[str, list[Run]] = defaultdict(list)
-        self.runs: list[Run] = []
+        self.runs: dict[int, Run] = {}  # by row
         ops = ops[np.argsort(draft.start_ns[ops], kind="stable")]
         for row, node in zip(ops.tolist(), map(label, draft.arg("name").values(ops)), strict=True):
             earlier, start = self._by_node[node], int(draft.start_ns[row])
             name = f"{node}#{len(earlier) + 1}" if earlier else node
             earlier.append(Run(row, name, start, start + int(draft.duration_ns[row])))
-            self.runs.append(earlier[-1])
-        self.runs.sort(key=lambda run: run.row)
+            self.runs[row] = earlier[-1]
 
     def source(self, text: str, time_ns: int, but: Run | None = None) -> tuple[Run, int] | None:
         """The run behind `node`, `node:1` or `^node` at that time, and the slot (-1: control)."""
@@ -106,22 +105,16 @@ class NodeRuns:
 
 def add_graph(events: Events, draft: Draft, ops: Ints) -> None:
     graph = NodeRuns(draft, ops)
-    by_row = {run.row: run for run in graph.runs}
     numbered = (re.fullmatch(r"input([0-9]{1,9})", name) for name in draft.args)
     for _, name in sorted((int(match[1]), match[0]) for match in numbered if match):
         column = draft.args[name]
         for row, text in zip(column.rows.tolist(), column.values(), strict=True):
-            if row in by_row:
-                graph.connect(by_row[row], label(text))
+            if row in graph.runs:
+                graph.connect(graph.runs[row], label(text))
     _add_tensors(events, draft, graph)
-    gradients = [run.row for run in graph.runs if _GRADIENT_NODE.search(run.name)]
+    gradients = [row for row, run in graph.runs.items() if _GRADIENT_NODE.search(run.name)]
     draft.backward_mark[gradients] = BackwardMark.NAMED
-    _set_args(draft, ops, [_node_args(run) for run in graph.runs])
-
-
-def _set_args(draft: Draft, rows: Ints, args: list[dict[str, Any]]) -> None:
-    for name in dict.fromkeys(name for of_row in args for name in of_row):
-        draft.set_arg(name, rows, [of_row.get(name) for of_row in args])
+    draft.set_args((row, _node_args(graph.runs[row])) for row in ops.tolist())
 
 
 def _node_args(run: Run) -> dict[str, Any]:
@@ -192,4 +185,4 @@ def _add_tensors(events: Events, draft: Draft, graph: NodeRuns) -> None:
     kept = np.array(sorted(memory), np.int64)
     discard(draft, np.setdiff1d(rows, kept))
     draft.role[kept] = Role.MEMORY
-    _set_args(draft, kept, [memory[row] for row in kept.tolist()])
+    draft.set_args(sorted(memory.items()))

@@ -5,9 +5,8 @@ import numpy as np
 from tracegraph.core.base.arrays import Ints, factorize, run_starts, take
 from tracegraph.core.model.args import ArgColumn
 from tracegraph.core.semantics.roles import Role
-from tracegraph.parsers.build.allocations import allocation_of, mark_allocations
 from tracegraph.parsers.build.draft import Draft
-from tracegraph.parsers.build.edits import derive_arg
+from tracegraph.parsers.build.edits import allocation_of, derive_arg, mark_allocations
 from tracegraph.parsers.build.values import label
 
 ARGS = frozenset(("allocator_name", "index_on_host", "allocation_bytes", "bytes_allocated"))

@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import chain
 from json.encoder import encode_basestring_ascii
 from typing import Any
@@ -21,7 +20,6 @@ from tracegraph.parsers.producers.xla.planes import SCHEMA, STAT_ID, STAT_NUMBER
 
 _MAX_TEXT_BYTES = 1 << 16
 _FEW = 32  # values, for which arrays are no gain
-_arg_name = lru_cache(maxsize=4096)(snake_case)
 
 
 class Stats:
@@ -87,7 +85,7 @@ class Stats:
         self._diagnostics.add("damaged_metadata", len(ids.damaged), detail="a stat")
         for id_, own in groups(ids.column("metadata_id")):
             key = self._name(id_)
-            if key is None or not self._is_wanted(name := _arg_name(key)):
+            if key is None or not self._is_wanted(name := snake_case(key)):
                 continue
             values = self._column(key, used[own], [pieces[at] for at in own.tolist()])
             place = np.full(len(stats.table), -1, np.int32)

@@ -37,16 +37,30 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-class _Facts:
-    """What the planes say of the recording and its devices."""
-
-    def __init__(self) -> None:
-        self._header = Header(FORMAT, framework=XLA)
+class _Reader:
+    def __init__(self, file: TraceFile) -> None:
+        self.space = Space(file.stream, file.diagnostics)
+        metadata = {"hostnames": self.space.hostnames, "device_peaks": {}}
+        self.draft = Draft(Header(FORMAT, framework=XLA, metadata=metadata), file.diagnostics)
         self._properties: dict[str, DeviceProperties] = {}
-        self._peaks: dict[str, dict[str, float]] = {}
+        self._request, self._diagnostics = file.options.args, file.diagnostics
+        self._columns = {name: Growing(dtype) for name, dtype in _COLUMNS.items()}
+        self._args: dict[str, ArgJoiner] = {}
+        self._counts: Counter[str] = Counter()
+        self._devices: list[rules.Device] = []
+        self._lines: list[tuple[Role, int]] = []  # the role and lane of each line's events
 
-    def add(self, device: rules.Device | None, stats: dict[str | None, Any]) -> None:
-        header = self._header
+    def stats(self, plane: Plane) -> Stats:
+        """Also notes the plane's own stats."""
+        names = plane.table(planes.STAT_METADATA, self._diagnostics)
+        stats = Stats(names, lambda n: n in rules.ARGS or n in self._request, self._diagnostics)
+        own = stats.by_name(plane.pieces[planes.STAT])
+        self._note(rules.Device.of(plane.name, ()), own)
+        return stats
+
+    def _note(self, device: rules.Device | None, stats: dict[str | None, Any]) -> None:
+        """Put into the header what a plane says of the recording and of its device."""
+        header = self.draft.header
         if 0 < (began := as_int(stats.get("profile_start_time")) or 0) < MAX_NS:
             header.base_unix_ns = header.base_unix_ns or began
         if device is None:
@@ -62,35 +76,10 @@ class _Facts:
             capability = f"{major}.{minor or 0}" if major else None
             sizes = cores or None, memory or None
             self._properties[device.name] = DeviceProperties(device.name, name, capability, *sizes)
+            header.device_properties = tuple(self._properties.values())
         rates = {key: stats.get(stat) for key, stat in _PEAKS.items()}
         if peaks := {k: v for k, v in rates.items() if isinstance(v, int | float) and 1 <= v < 1e9}:
-            self._peaks[device.name] = peaks
-
-    def header(self, space: Space) -> Header:
-        return replace(
-            self._header,
-            device_properties=tuple(self._properties.values()),
-            metadata={"hostnames": space.hostnames, "device_peaks": self._peaks},
-        )
-
-
-class _Reader:
-    def __init__(self, file: TraceFile) -> None:
-        self.draft, self.facts = Draft(Header(FORMAT), file.diagnostics), _Facts()
-        self._request, self._diagnostics = file.options.args, file.diagnostics
-        self._columns = {name: Growing(dtype) for name, dtype in _COLUMNS.items()}
-        self._args: dict[str, ArgJoiner] = {}
-        self._counts: Counter[str] = Counter()
-        self._devices: list[rules.Device] = []
-        self._lines: list[tuple[Role, int]] = []  # the role and lane of each line's events
-
-    def stats(self, plane: Plane) -> Stats:
-        """Also notes the plane's own stats."""
-        names = plane.table(planes.STAT_METADATA, self._diagnostics)
-        stats = Stats(names, lambda n: n in rules.ARGS or n in self._request, self._diagnostics)
-        own = stats.by_name(plane.pieces[planes.STAT])
-        self.facts.add(rules.Device.of(plane.name, ()), own)
-        return stats
+            header.metadata["device_peaks"][device.name] = peaks
 
     def add(self, plane: Plane) -> None:
         stats, table = self.stats(plane), plane.table(planes.EVENT_METADATA, self._diagnostics)
@@ -186,7 +175,7 @@ class _Reader:
                 joiner = self._args.setdefault(name, ArgJoiner(column.key))
                 joiner.add(column, len(self._columns["line"]))
 
-    def finish(self, space: Space) -> Draft:
+    def finish(self) -> Draft:
         draft, columns = self.draft, {name: c.take() for name, c in self._columns.items()}
         line = columns.pop("line")
         if not line.size:
@@ -202,7 +191,7 @@ class _Reader:
         draft.role[on_host & draft.where_name(rules.is_python_frame)] = Role.PYTHON
         draft.kind[draft.role == Role.WORK] = Kind.COMPUTE
         draft.args = {name: self._args.pop(name).finish() for name in sorted(self._args)}
-        draft.event_counts, draft.header = dict(self._counts), self.facts.header(space)
+        draft.event_counts = dict(self._counts)
         vendor = draft.header.vendor or rules.vendor_of(self._devices, draft.arg("kernel_details"))
         draft.header = replace(draft.header, vendor=vendor, work_nests=vendor == "TPU")
         is_mark = on_host & (draft.duration_ns == 0)
@@ -239,15 +228,15 @@ def _no_events(draft: Draft) -> ReadError:
 
 def read_header(file: TraceFile) -> Header:
     """The facts lie among the planes, so all of them are unpacked, but no event is parsed."""
-    reader, space = _Reader(file), Space(file.stream, file.diagnostics)
-    for plane in space.planes():
+    reader = _Reader(file)
+    for plane in reader.space.planes():
         reader.stats(plane)
-    return reader.facts.header(space)
+    return reader.draft.header
 
 
 def read(file: TraceFile) -> list[Draft]:
-    reader, space = _Reader(file), Space(file.stream, file.diagnostics)
-    for plane in space.planes():
+    reader = _Reader(file)
+    for plane in reader.space.planes():
         reader.add(plane)
         plane.pieces.clear()
-    return [reader.finish(space)]
+    return [reader.finish()]
