@@ -35,7 +35,7 @@ REQUESTS = [ArgRequest(), ArgRequest.of(["shapes", "rank_", "a", "input#"]), Arg
 def summary(backend, batch, request):
     """All that a reader takes from a batch, however it was cut into chunks."""
     try:
-        decoded = backend_named(backend).decode(batch, request)
+        decoded = backend_named(backend, request).decode(batch)
     except LimitError as error:
         return {"error": str(error)}
     columns, suspects, events_before = Columns(), {}, 0

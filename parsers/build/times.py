@@ -12,6 +12,7 @@ from tracegraph.core.base.arrays import INT_MIN, Ints
 FLOAT_EXACT_US = 2.0**43
 # Leaves room to add or subtract two times in an int64.
 MAX_NS = 4 * 10**18
+MAX_DURATION_NS = 30 * 86400 * 10**9
 NO_TIME = INT_MIN
 
 _TIME = r"[12]?[0-9]{15}\.[0-9]{3}"  # well below MAX_NS
@@ -94,6 +95,3 @@ def to_ns(values: list[Any], exact: bool = True) -> Ints:
     nanos[~usable] = NO_TIME if exact else MAX_NS
     nanos[missing] = NO_TIME
     return nanos
-
-
-MAX_DURATION_NS = 30 * 86400 * 10**9

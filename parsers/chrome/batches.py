@@ -72,7 +72,6 @@ class EventReader:
 
     def read(self, document: Document, lines: bool) -> bool:
         """Read events up to the array's closing bracket. False if the file ends first."""
-        document.has_events = True
         pending: deque[_Task] = deque()
         size, unused, in_flight = min(FIRST_BATCH_BYTES, BATCH_BYTES), 0, 1
         while True:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +24,7 @@ def _renumbered(column: ArgColumn) -> ArgColumn:
     first_use[column.data[::-1]] = np.arange(len(column) - 1, -1, -1)
     order = np.argsort(first_use)
     table = tuple(column.table[code] for code in order.tolist())
-    return ArgColumn(
-        column.key, column.rows, np.argsort(order).astype(np.int32)[column.data], table
-    )
+    return replace(column, data=np.argsort(order).astype(np.int32)[column.data], table=table)
 
 
 class Columns:

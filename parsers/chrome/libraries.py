@@ -20,11 +20,6 @@ _TIMESTAMP = re.compile(rb'"ts"\s*+:\s*+(-?[0-9][-+.eE0-9]*+)')
 _NUMBERS = frozenset({float, int})
 
 
-def with_orjson(array: bytes) -> list[Any]:
-    events: list[Any] = orjson.loads(array)
-    return events
-
-
 def with_ijson(array: bytes) -> list[Any]:
     import ijson
 

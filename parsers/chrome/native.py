@@ -17,7 +17,6 @@ from tracegraph.parsers.build.times import InexactError, exact_float, to_ns
 from tracegraph.parsers.chrome import _scanner, columns, decoding
 from tracegraph.parsers.chrome.columns import Chunk, Need
 from tracegraph.parsers.chrome.decoding import Decoded, LibraryDecoder, TextBatch
-from tracegraph.parsers.chrome.libraries import with_orjson
 
 _KEEPS = {
     Need.SKIPPED: _scanner.KEEP_NOTHING,
@@ -36,7 +35,7 @@ def decode_batch(batch: TextBatch, request: ArgRequest) -> Decoded:
         decoded = decoding.decode_pieces(batch, decoder)
         return decoded._replace(python_bytes=decoded.used_bytes - decoder.scanned_bytes)
     except InexactError:
-        return decoding.decode_batch(with_orjson, batch, request)
+        return decoding.decode_batch(orjson.loads, batch, request)
 
 
 class _MixedDecoder:
@@ -70,7 +69,7 @@ class _MixedDecoder:
     def _in_python(self) -> LibraryDecoder:
         if self._python is None:
             self._end_run()
-            self._python = LibraryDecoder(with_orjson, self._request, exact=False)
+            self._python = LibraryDecoder(orjson.loads, self._request, exact=False)
         return self._python
 
     def _end_run(self) -> None:

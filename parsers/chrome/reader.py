@@ -5,7 +5,6 @@ import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -60,14 +59,13 @@ class JsonReader:
         packed = not source.name.endswith((".json", ".jsonl"))
         expected_bytes = source.total_bytes * (TYPICAL_PACKING if packed else 1)
         offsets: dict[str, int] = {}
-        backend = backend_named(file.options.backend)
-        decode = partial(backend.decode, request=request)
+        backend = backend_named(file.options.backend, request)
         with (
             _without_gc(),
             file.open_pool() as processes,
-            Scheduler(decode, backend.runs_in_threads, processes, expected_bytes) as scheduler,
+            Scheduler(backend, processes, expected_bytes) as scheduler,
         ):
-            reader = EventReader(stream, decode, scheduler, diagnostics, offsets)
+            reader = EventReader(stream, backend.decode, scheduler, diagnostics, offsets)
             documents = DocumentReader(stream, diagnostics, reader).read()
         for recording in _recordings(_with_events(documents, diagnostics)):
             own = Diagnostics(diagnostics.warnings())

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from tracegraph.parsers.build.reader import Pool
+from tracegraph.parsers.chrome.backends import Backend
 from tracegraph.parsers.chrome.decoding import Decoded, TextBatch
 
 T = TypeVar("T")
@@ -36,16 +37,10 @@ class _Threads:
 class Scheduler:
     """`processes` is None for a single job. Threads take their place where the backend allows."""
 
-    def __init__(
-        self,
-        decode: Callable[[TextBatch], Decoded],
-        runs_in_threads: bool,
-        processes: Pool | None,
-        expected_bytes: int,
-    ) -> None:
-        self._decode, self._processes, self._expected_bytes = decode, processes, expected_bytes
+    def __init__(self, backend: Backend, processes: Pool | None, expected_bytes: int) -> None:
+        self._backend, self._processes, self._expected_bytes = backend, processes, expected_bytes
         self._threads: _Threads | None = None
-        if processes and runs_in_threads:
+        if processes and backend.runs_in_threads:
             self._threads = _Threads(min(processes.size, MAX_THREADS))
         self._warm_up: Future[Decoded] | None = None
         self._used_bytes = self._python_bytes = 0
@@ -63,12 +58,10 @@ class Scheduler:
 
     def pool(self, offset: int) -> Pool | None:
         """Who should get the batch that ends at this byte of the file."""
-        if self._threads is None:
+        needs_python = self._python_bytes > PYTHON_SHARE * max(self._used_bytes, THREADS_FROM_BYTES)
+        if self._threads is None or needs_python:
             return self._ready_processes(offset)
-        threads = self._threads if offset >= THREADS_FROM_BYTES else None
-        if self._python_bytes > PYTHON_SHARE * max(self._used_bytes, THREADS_FROM_BYTES):
-            return self._ready_processes(offset)
-        return threads
+        return self._threads if offset >= THREADS_FROM_BYTES else None
 
     def _ready_processes(self, offset: int) -> Pool | None:
         """Workers start for a large file. This process decodes alone until they are up."""
@@ -76,7 +69,7 @@ class Scheduler:
             return None
         if self._warm_up is None:
             nothing = TextBatch(b"", 0, lines=False, final=False)
-            self._warm_up = self._processes.submit(partial(self._decode, nothing))
+            self._warm_up = self._processes.submit(partial(self._backend.decode, nothing))
         if not self._warm_up.done():
             return None
         self._warm_up.result()  # raises if the worker died

@@ -45,15 +45,11 @@ def grouped(sources: list[Source]) -> list[Source]:
     return _number_hosts(_without_copies(_join_csv_sets(sources)))
 
 
-def _folder(source: Source) -> str:
-    return os.path.dirname(source.path if source.member else source.file)
-
-
 def _beside(source: Source) -> Iterator[Source]:
     if source.member or source.discovered or source.file == STDIN:
         return
     try:
-        names = sorted(os.listdir(_folder(source)))
+        names = sorted(os.listdir(source.folder))
     except OSError:
         return
     for name in filter(is_csv_of_a_set, names):
@@ -66,7 +62,7 @@ def _join_csv_sets(sources: list[Source]) -> list[Source]:
     together: dict[object, list[Source]] = defaultdict(list)
     for index, source in enumerate(sources):
         match = re.fullmatch(_CSV, source.name)
-        together[(_folder(source), match["stem"]) if match else index].append(source)
+        together[(source.folder, match["stem"]) if match else index].append(source)
     joined = []
     for key, parts in together.items():
         if isinstance(key, tuple):
@@ -85,7 +81,7 @@ def _output(source: Source) -> tuple[object, int]:
     for profiler, patterns in enumerate(_OUTPUTS):
         for place, pattern in enumerate(patterns):
             if match := re.fullmatch(pattern, source.name):
-                return (_folder(source), profiler, match["stem"]), place
+                return (source.folder, profiler, match["stem"]), place
     return None, 0
 
 
@@ -95,14 +91,14 @@ def _without_copies(sources: list[Source]) -> list[Source]:
     best: dict[object, int] = {}
     for recording, place in outputs:
         best[recording] = min(place, best.get(recording, place))
-    profiles = {_folder(source) for source in sources if re.fullmatch(_XPLANE, source.name)}
+    profiles = {source.folder for source in sources if re.fullmatch(_XPLANE, source.name)}
     return [
         source
         for source, (recording, place) in zip(sources, outputs, strict=True)
         if not source.discovered
         or not (
             place > best[recording]
-            or (_folder(source) in profiles and re.fullmatch(_PERFETTO_COPY, source.name))
+            or (source.folder in profiles and re.fullmatch(_PERFETTO_COPY, source.name))
         )
     ]
 
@@ -112,7 +108,7 @@ def _number_hosts(sources: list[Source]) -> list[Source]:
     hosts: dict[str, list[int]] = defaultdict(list)
     for index, source in enumerate(sources):
         if re.fullmatch(_XPLANE, source.name):
-            hosts[_folder(source)].append(index)
+            hosts[source.folder].append(index)
     numbered = list(sources)
     for job in (job for job in hosts.values() if len(job) > 1):
         for rank, index in enumerate(sorted(job, key=lambda i: natural_key(sources[i].name))):

@@ -32,11 +32,7 @@ class Codec(NamedTuple):
 
 
 class StreamDamageError(Exception):
-    """The stream ended badly. `code` is the warning that says how."""
-
-    def __init__(self, code: str) -> None:
-        super().__init__(code)
-        self.code = code
+    """The stream ended badly. Its text is the code of the warning that says how."""
 
 
 class _Zlib:

@@ -121,9 +121,8 @@ def _with_side_files(source: Source, in_archive: dict[str, list[Source]] | None)
     pattern = next((s for t, s in SIDE_FILES.items() if re.fullmatch(t, source.name)), None)
     if pattern is None:
         return source
-    folder = os.path.dirname(source.path if source.member else source.file)
     sides: list[Source] = []
-    for place in (folder, os.path.dirname(folder)):
+    for place in (source.folder, os.path.dirname(source.folder)):
         if in_archive is None:
             paths = sorted(glob.glob(os.path.join(glob.escape(place), "*")))
             near = [Source.of_file(path) for path in paths if os.path.isfile(path)]

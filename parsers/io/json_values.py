@@ -92,26 +92,22 @@ class Walker:
         except ValueError:
             raise self._broken(is_cut=False) from None
 
-    def items(self) -> Iterator[None]:
+    def items(self, opener: str = "[", closer: str = "]") -> Iterator[None]:
         """Stops before each element of an array, which the caller must then take or skip."""
-        self._expect("[")
-        if self.peek() == "]":
+        self._expect(opener)
+        if self.peek() == closer:
             self._at += 1
             return
         yield
-        while self._expect(",]") == ",":
+        while self._expect("," + closer) == ",":
             yield
 
     def keys(self) -> Iterator[str]:
         """Stops before each value of an object, which the caller must then take or skip."""
-        self._expect("{")
-        goes_on = self.peek() != "}"
-        self._at += not goes_on
-        while goes_on:
+        for _ in self.items("{", "}"):
             key = self.value()
             self._expect(":")
             yield str(key)
-            goes_on = self._expect(",}") == ","
 
     def elements(self) -> Iterator[Any]:
         """The values of an array. Damaged ones are dropped and counted."""

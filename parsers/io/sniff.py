@@ -92,15 +92,11 @@ PICKLE_NAME = re.compile(r"(?i)\.(pickle|pkl)(\.(gz|zst|zstd|bz2|xz))?$")
 # The names that profilers give, which no file of settings or results has.
 _PROFILERS_NAME = re.compile(r"(?i)(^|[./\\])trace(_view)?\.json(\.\w+)?$")
 _DATABASE_NAME = re.compile(r"(?i)\.(sqlite3?|db)(\.(gz|zst|zstd|bz2|xz))?$")
-_TRACE_KEYS = re.compile(rb'"(traceEvents|ph|schemaVersion|deviceProperties)"\s*:')
+TRACE_KEYS = re.compile(rb'"(traceEvents|ph|schemaVersion|deviceProperties)"\s*:')
 
 
 def is_pickle(head: bytes) -> bool:
     return re.match(PICKLE_START, head) is not None
-
-
-def looks_like_trace(head: bytes) -> bool:
-    return _TRACE_KEYS.search(head) is not None
 
 
 def should_be_a_trace(

@@ -48,6 +48,10 @@ class Source:
         return os.path.basename(self.path)
 
     @property
+    def folder(self) -> str:
+        return os.path.dirname(self.path if self.member else self.file)
+
+    @property
     def total_bytes(self) -> int:
         return sum(part.size_bytes or 0 for part in (self, *self.rest))
 
@@ -104,9 +108,9 @@ class Source:
                         yield block
                 return
             except StreamDamageError as damage:
-                first_failure = damage.code == "corrupt_stream" and careful_from is None
+                first_failure = str(damage) == "corrupt_stream" and careful_from is None
                 if not first_failure or self.size_bytes is None:
-                    diagnostics.add(damage.code, offset=position)
+                    diagnostics.add(str(damage), offset=position)
                     return
                 careful_from, progress = position, None
 

@@ -62,7 +62,7 @@ def _signature(head: bytes, name: str) -> bytes:
 
 def holds_trace(head: bytes, name: str) -> bool:
     """For a file that was found, not named. Raises NotATraceError for one that deserves a note."""
-    return _signature(head, name) != JSON or sniff.looks_like_trace(head)
+    return _signature(head, name) != JSON or sniff.TRACE_KEYS.search(head) is not None
 
 
 def reader_for(head: bytes, name: str) -> "Reader":

@@ -26,26 +26,18 @@ def _of_rank(sources: list[Source], rank: int | None) -> list[Source]:
     return [s for s, its in zip(sources, ranks, strict=True) if its in (None, chosen)]
 
 
-def _read_all(
-    paths: Sequence[str], rank: int | None, options: ReadOptions, read: Reader
-) -> tuple[list[Trace], list[tuple[str, str]]]:
-    """The captures, and the files that could not be read, with the reason."""
+def joined_with_captures(
+    trace: Trace, paths: Sequence[str], options: ReadOptions, read: Reader
+) -> Trace:
+    """A capture that the user named must be readable. One that merely lies there need not be."""
     inputs = find_inputs(paths, workers_only=False)
     captures, failed = [], inputs.failed
-    for source in _of_rank(inputs.sources, rank):
+    for source in _of_rank(inputs.sources, trace.rank):
         try:
             captures += read(source, replace(options, args=options.args | _ARGS))
         except ReadError as error:
             if not (source.discovered and isinstance(error, NotATraceError)):
                 failed.append((source.path, str(error)))
-    return captures, failed
-
-
-def joined_with_captures(
-    trace: Trace, paths: Sequence[str], options: ReadOptions, read: Reader
-) -> Trace:
-    """A capture that the user named must be readable. One that merely lies there need not be."""
-    captures, failed = _read_all(paths, trace.rank, options, read)
     if failed and options.capture:
         raise UsageError("--capture {}: {}".format(*failed[0]))
     failed += [(c.path, w.message) for c in captures for w in c.warnings if w.code == "truncated"]

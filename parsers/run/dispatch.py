@@ -105,13 +105,13 @@ def map_inputs(
     can_travel = not (keeps or inputs.has_pipe)
     # One file much larger than the rest is better spread over the workers by itself.
     worthwhile = jobs > 1 and sum(sizes) >= max(PARALLEL_FROM_BYTES, 1.5 * max(sizes, default=0))
-    executor: executors.Executor = executors.in_process
+    executor: Callable[..., executors.Finished[Results[R]]] = executors.in_process
     if scheduler is not None and can_travel:
-        executor, options = executors.dask_cluster(scheduler), replace(options, jobs=1)
+        executor, options = partial(executors.dask_cluster, scheduler), replace(options, jobs=1)
     elif can_travel and worthwhile:
-        executor, options = executors.local_workers(jobs), replace(options, jobs=1)
+        executor, options = partial(executors.local_workers, jobs), replace(options, jobs=1)
     here = executor is executors.in_process
-    wanted = None if ranks is None else RankFilter.of(ranks, sources)
+    wanted = None if ranks is None else RankFilter(ranks, sources)
     task = partial(
         _one, options=options, ranks=wanted, keeps=keeps, progress=progress if here else None
     )

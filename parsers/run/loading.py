@@ -30,7 +30,7 @@ def _read(
     inputs = find_inputs(given)
     for path, reason in inputs.failed:
         raise ReadError(f"{path}: {reason}")
-    wanted = None if rank is None else RankFilter.of({rank}, inputs.sources)
+    wanted = None if rank is None else RankFilter({rank}, inputs.sources)
     traces, unread = [], []
     for source in inputs.sources:
         if wanted is not None and (others := wanted.other_ranks(source, options)):

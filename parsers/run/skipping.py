@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 
 from tracegraph.core.base.errors import TracegraphError
 from tracegraph.core.model.diagnostics import Diagnostics
@@ -24,18 +23,14 @@ _OVERLAP_BYTES = 64
 _FIRST_EVENTS_BYTES = 16 << 10
 
 
-@dataclass(frozen=True)
 class RankFilter:
     """The ranks that were asked for, among some sources."""
 
-    wanted: Collection[int]
-    has_choice: bool  # a lone file is read in any case
-    all_are_named: bool  # each wanted rank has a file that is named for it
-
-    @classmethod
-    def of(cls, wanted: Collection[int], sources: Sequence[Source]) -> "RankFilter":
-        named = {rank_in_name(source.path) for source in sources}
-        return cls(wanted, len(sources) > 1, named.issuperset(wanted))
+    def __init__(self, wanted: Collection[int], sources: Sequence[Source]) -> None:
+        self.wanted = wanted
+        self.has_choice = len(sources) > 1  # a lone file is read in any case
+        # Whether each wanted rank has a file that is named for it.
+        self.all_are_named = {rank_in_name(source.path) for source in sources}.issuperset(wanted)
 
     def other_ranks(self, source: Source, options: ReadOptions) -> list[int]:
         """The source's ranks if none of them is wanted. Empty if it has to be read."""

@@ -62,26 +62,21 @@ def _own_table(data: dict[str, Any]) -> Any:
     return tool.get("tracegraph") if isinstance(tool, dict) else None
 
 
-def _setting(written: str, value: Any) -> tuple[str, Any]:
-    """The field of `Config` that a key sets, and its value."""
-    key = written.replace("_", "-")
-    if key not in KEYS:
-        raise unknown_choice("key", written, KEYS)
-    items = value if isinstance(value, list) else []
-    if type(value) is not KEYS[key] or not all(isinstance(item, str) for item in items):
-        raise UsageError(f"{written} should be {_EXAMPLES[KEYS[key]]}, not {value!r}")
-    return key.replace("-", "_"), tuple(value) if isinstance(value, list) else value
-
-
 def _settings(table: Any) -> dict[str, Any]:
+    """The values of a table, by the fields of `Config` that they set."""
     if not isinstance(table, dict):
         raise UsageError("it has no [tool.tracegraph] table")
     values: dict[str, Any] = {}
     for written, value in table.items():
-        name, setting = _setting(written, value)
+        key, name = written.replace("_", "-"), written.replace("-", "_")
+        if key not in KEYS:
+            raise unknown_choice("key", written, KEYS)
+        items = value if isinstance(value, list) else []
+        if type(value) is not KEYS[key] or not all(isinstance(item, str) for item in items):
+            raise UsageError(f"{written} should be {_EXAMPLES[KEYS[key]]}, not {value!r}")
         if name in values:
-            raise UsageError(f"{name.replace('_', '-')} is given twice")
-        values[name] = setting
+            raise UsageError(f"{key} is given twice")
+        values[name] = tuple(value) if isinstance(value, list) else value
     return values
 
 

@@ -123,7 +123,7 @@ def run(cli, inputs, monkeypatch):
     """All that a command gives: its exit code, both streams, and the report."""
     monkeypatch.chdir(inputs)
 
-    def no_cluster(address):
+    def no_cluster(address, tasks):
         raise UsageError("the cluster was asked")
 
     monkeypatch.setattr(executors, "dask_cluster", no_cluster)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, groups, run_starts
+from tracegraph.core.base.arrays import Ints, run_starts
 from tracegraph.core.base.nesting import previous_reaching
 from tracegraph.core.model.recording import Lane
 from tracegraph.core.semantics.roles import Kind, Role
@@ -40,11 +40,7 @@ def open_loops(draft: Draft) -> None:
     ranges = rows[loops]
     draft.role[ranges], draft.kind[ranges] = Role.DEVICE_ANNOTATION, Kind.NONE
     draft.correlation[ranges] = -1
-    for lane_id, at in groups(draft.lane_id[ranges]):
-        lane = draft.lanes.values[lane_id]
-        draft.lane_id[ranges[at]] = draft.lanes.id(
-            Lane(lane.process, "Loops", "Loops", lane.device)
-        )
+    draft.move_to_lanes(ranges, (), lambda lane: Lane(lane.process, "Loops", "Loops", lane.device))
 
 
 def _add_own_time(draft: Draft, loops: Ints, start_ns: Ints, end_ns: Ints) -> None:

@@ -152,11 +152,8 @@ class Space:
             number, wire_type, start, end = wire.field_at(view, at)
             if end > len(body):
                 raise wire.CutError
-            if (
-                number == EVENT_METADATA
-                and not plane.pieces[number]
-                and plane.add_tables(view[at:])
-            ):
+            tables_begin = number == EVENT_METADATA and not plane.pieces[number]
+            if tables_begin and plane.add_tables(view[at:]):
                 break
             if number > STAT:
                 unknown += 1

@@ -116,6 +116,10 @@ def _size(details: Any) -> int | None:
     return as_int(match[1]) if match else None
 
 
+def _collective(category: Any) -> str | None:
+    return _COLLECTIVES.get(re.sub(r"-(start|done)$", "", label(category)))
+
+
 def _describe_work(draft: Draft, work: Ints) -> None:
     for details in ("memcpy_details", "memset_details"):
         draft.kind[work[draft.arg(details).has(work)]] = Kind.MEMORY
@@ -125,13 +129,7 @@ def _describe_work(draft: Draft, work: Ints) -> None:
     for code, at in groups(category.codes(hlo)):
         if category.decode(code) in _COPY_CATEGORIES:
             draft.kind[hlo[at]] = Kind.MEMORY
-    derive_arg(
-        draft,
-        "collective_name",
-        "hlo_category",
-        work,
-        lambda text: _COLLECTIVES.get(re.sub(r"-(start|done)$", "", label(text))),
-    )
+    derive_arg(draft, "collective_name", "hlo_category", work, _collective)
     for name in _SCOPE_ARGS:
         derive_arg(draft, "name_scope", name, work, _name_scope)
     # Numbers are exported as text.

@@ -53,11 +53,8 @@ class Stats:
 
     def _parse(self, pieces: Sequence[bytes]) -> list[Any]:
         stats = SCHEMA.parse_each("Stat", pieces)
-        damaged = [at for at, stat in enumerate(stats) if stat is None]
-        self._diagnostics.add("damaged_metadata", len(damaged), detail="a stat")
-        for at in damaged:
-            stats[at] = SCHEMA.parse("Stat", b"")
-        return stats
+        self._diagnostics.add("damaged_metadata", sum(s is None for s in stats), detail="a stat")
+        return [SCHEMA.parse("Stat", b"") if stat is None else stat for stat in stats]
 
     def by_name(self, pieces: Sequence[bytes]) -> dict[str | None, Any]:
         return {self._name(stat.metadata_id): self._value(stat) for stat in self._parse(pieces)}
