@@ -31,6 +31,10 @@ def mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def mappings(value: Any) -> list[dict[str, Any]]:
+    return list(map(mapping, value)) if isinstance(value, list) else []
+
+
 def non_negative(value: Any) -> int | None:
     number = as_int(value)
     return number if number is not None and number >= 0 else None

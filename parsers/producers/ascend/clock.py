@@ -8,7 +8,7 @@ from typing import Any
 
 from tracegraph.core.base.errors import ReadError
 from tracegraph.core.model.args import as_int
-from tracegraph.parsers.build.values import label, mapping
+from tracegraph.parsers.build.values import label, mapping, mappings
 from tracegraph.parsers.io.sources import Source
 
 _DEFAULT_HOST_MHZ = 1000
@@ -43,10 +43,6 @@ def _json(text: str) -> dict[str, Any]:
         return {}
 
 
-def _entries(value: Any) -> list[dict[str, Any]]:
-    return [mapping(entry) for entry in value] if isinstance(value, list) else []
-
-
 def _logged(text: str, key: str) -> int | None:
     """The first `key: value` line, which in an INI file is the first section's."""
     match = re.search(rf"(?m)^\s*{key}\s*[:=]\s*(-?[0-9]+)", text)
@@ -63,7 +59,7 @@ def read_clock(source: Source) -> Clock:
             texts[name] = side.text()
             numbers += [number] if number else []
     info, start = _json(texts.get("info.json", "")), _json(texts.get("start_info", ""))
-    listed = _entries(info.get("DeviceInfo"))
+    listed = mappings(info.get("DeviceInfo"))
     device = next(iter(numbers), None) or label((listed or [{}])[0].get("id")) or "0"
     listed.sort(key=lambda entry: label(entry.get("id")) != device)
     mhz = _number(listed[0].get("hwts_frequency")) if listed else None
@@ -75,7 +71,7 @@ def read_clock(source: Source) -> Clock:
     began_monotonic_ns = as_int(start.get("clockMonotonicRaw"))
     if first_tick is None or monotonic_ns is None or began_us is None or began_monotonic_ns is None:
         return Clock(device, mhz, first_tick or 0, None)
-    host_mhz = _number((_entries(info.get("CPU")) or [{}])[0].get("Frequency"))
+    host_mhz = _number((mappings(info.get("CPU")) or [{}])[0].get("Frequency"))
     lag_ticks = _logged(host_log, "cntvct_diff") or 0
     monotonic_ns += round(lag_ticks * 1000 / (host_mhz or Fraction(_DEFAULT_HOST_MHZ)))
     return Clock(device, mhz, first_tick, began_us * 1000 + monotonic_ns - began_monotonic_ns)

@@ -1,6 +1,7 @@
 """candle-graph's JSONL: a tree of spans, with ops, memory and device intervals hung on it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -99,10 +100,9 @@ class Capture:
         self._close([*ops, *memory])
         spans = self._tree()
         self._mark_iteration()
-        work = self._work()
         draft = Draft(self.header, self.diagnostics)
         draft.event_counts = dict(self.counts)
-        append_rows(draft, [*spans, *ops, *memory, *work])
+        append_rows(draft, [*spans, *ops, *memory, *self._work()])
         return draft
 
     def _read_spans(self) -> None:
@@ -223,9 +223,8 @@ class Capture:
                 span.ops.append(row)
         return rows
 
-    def _memory(self) -> list[Row]:
+    def _memory(self) -> Iterator[Row]:
         live: dict[tuple[str, str], int] = {}
-        rows = []
         for record in sorted(self.records["memory"], key=lambda record: record["timestamp_ns"]):
             storage, size, frees = record["storage_id"], record["bytes"], record["action"] == "free"
             key = record["device"], storage
@@ -241,20 +240,16 @@ class Capture:
                 "tensor_id": record["tensor_id"],
                 "category": record["category"],
             }
-            rows.append(row)
-        return rows
+            yield row
 
-    def _device_memory(self) -> list[Row]:
-        rows = []
+    def _device_memory(self) -> Iterator[Row]:
         for record in self.records["device_memory"]:
             row = Row(Role.COUNTER, HOST, DEVICE_MEMORY, DEVICE_MEMORY, record["timestamp_ns"])
             values = {name: record[name] for name in READINGS if record[name] is not None}
             row.args = {"counter_values": values, "allocator": record["device"]}
-            rows.append(row)
-        return rows
+            yield row
 
-    def _work(self) -> list[Row]:
-        rows = []
+    def _work(self) -> Iterator[Row]:
         for number, record in enumerate(self.records["device_interval"]):
             device, stream, clock = record["device"], record["stream_id"], record["clock_id"]
             # A device's clock is never the host's, whatever it is called.
@@ -269,8 +264,7 @@ class Capture:
                 if launch.correlation < 0:
                     launch.correlation = number
                 row.name, row.correlation = span.row.name, launch.correlation
-            rows.append(row)
-        return rows
+            yield row
 
 
 def _only_op(span: Span) -> Row | None:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from tracegraph.core.base.errors import LimitError
@@ -140,12 +140,8 @@ class Packets:
         if (whole := SCHEMA.parse_list("Packet", data[: bounds[-1]])) is not None:
             packets: list[Any] = whole.items[:]
             return packets
-        packets = []
-        for start, end in pairwise(bounds):
-            if (one := SCHEMA.parse_list("Packet", data[start:end])) is None:
-                break
-            packets.append(one.items[0])
-        return packets
+        each = (SCHEMA.parse_list("Packet", data[start:end]) for start, end in pairwise(bounds))
+        return [one.items[0] for one in takewhile(lambda one: one is not None, each)]
 
     def _resume(self, stream: ByteStream) -> bool:
         """Move past a damaged packet, whose length cannot be trusted. False if none follows."""

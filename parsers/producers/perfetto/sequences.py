@@ -187,7 +187,11 @@ class Collector:
         for annotation in event.annotations[:]:
             key = state.keys.get(annotation.name_iid) or annotation.name
             if self._arg_names[key] if key in self._arg_names else self._new_key(key):
-                self._add_arg(key, number, _value(annotation, state))
+                events, values = self._args[key]
+                events.append(number)
+                values.append(_value(annotation, state))
+                if len(events) >= _ARG_BATCH:
+                    self._flush(key)
 
     def _name(self, event: Any, state: _State) -> int:
         iid = event.name_iid or event.legacy.name_iid
@@ -214,13 +218,6 @@ class Collector:
             self._joiners[name] = ArgJoiner(text(key))
         self._arg_names[key] = name if is_new else None
         return self._arg_names[key]
-
-    def _add_arg(self, key: bytes, event: int, value: Any) -> None:
-        events, values = self._args[key]
-        events.append(event)
-        values.append(value)
-        if len(events) >= _ARG_BATCH:
-            self._flush(key)
 
     def _flush(self, key: bytes) -> None:
         self._joiners[self._arg_names[key] or ""].add(ArgColumn.of("", *self._args.pop(key)))

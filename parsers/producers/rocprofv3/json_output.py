@@ -14,7 +14,7 @@ from tracegraph.parsers.build.draft import Draft, Header
 from tracegraph.parsers.build.edits import per_value
 from tracegraph.parsers.build.reader import TraceFile
 from tracegraph.parsers.build.tables import UNNAMED, name_ids, string_ids
-from tracegraph.parsers.build.values import label, mapping, non_negative
+from tracegraph.parsers.build.values import label, mapping, mappings, non_negative
 from tracegraph.parsers.io.json_values import BrokenError, Walker
 from tracegraph.parsers.io.sqlite import ABSENT, Columns
 from tracegraph.parsers.producers.rocprofv3 import records, rules
@@ -118,8 +118,7 @@ class _Reader:
     def _read_strings(self, name: str) -> None:
         if name == "buffer_records":
             # A kind is a position in this list, so the list is of use only if it is whole.
-            kinds = self._walker.value()
-            self._kinds = list(map(mapping, kinds)) if type(kinds) is list else []
+            self._kinds = mappings(self._walker.value())
         elif name == "marker_api":
             for entry in self._objects():
                 if (id_ := non_negative(entry.get("key"))) is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Ints, no_rows
 from tracegraph.core.semantics.accelerators import DeviceProperties
-from tracegraph.parsers.build.values import label, mapping, non_negative
+from tracegraph.parsers.build.values import label, mappings, non_negative
 from tracegraph.parsers.io.sqlite import ABSENT, Columns
 
 VENDOR = "AMD GPU"
@@ -38,10 +38,7 @@ class Agent(NamedTuple):
     def of(cls, is_gpu: bool, ordinal: int, facts: Mapping[str, Any]) -> "Agent":
         """`facts` has the keys of the SDK's own description of an agent."""
         version = non_negative(facts.get("gfx_target_version"))
-        banks = facts.get("mem_banks")
-        sizes = (
-            [mapping(bank).get("size_in_bytes") for bank in banks] if type(banks) is list else []
-        )
+        sizes = [bank.get("size_in_bytes") for bank in mappings(facts.get("mem_banks"))]
         properties = DeviceProperties(
             str(ordinal),
             label(facts.get("product_name") or facts.get("name")),

@@ -6,7 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Ints, distinct_count, factorize, groups, take
+from tracegraph.core.base.arrays import (
+    Bools,
+    Ints,
+    distinct_count,
+    factorize,
+    groups,
+    no_rows,
+    take,
+)
 from tracegraph.core.base.nesting import climb
 from tracegraph.core.model.args import ArgRequest
 from tracegraph.core.model.recording import Lane
@@ -82,7 +90,7 @@ class _Builder:
     ) -> None:
         self.draft, self.process = draft, process
         self._device_prefix, self._stream_suffix = device_prefix, stream_suffix
-        self.rows: Ints = np.empty(0, np.int64)
+        self.rows = no_rows()
         self.devices: set[str] = set()
 
     def order(self) -> tuple[str, tuple[int, str], int]:

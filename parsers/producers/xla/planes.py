@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,11 +82,9 @@ class Plane:
 def _whole_fields(line: memoryview) -> int:
     """How many bytes of a damaged line are fields that a line can have."""
     at = 0
-    try:
+    with suppress(wire.FramingError):
         while (parsed := wire.field_at(line, at))[0] in _LINE_FIELDS and parsed[3] <= len(line):
             at = parsed[3]
-    except wire.FramingError:
-        pass
     return at
 
 
