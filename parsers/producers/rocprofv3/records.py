@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tracegraph.core.base.arrays import Ints, no_rows
 from tracegraph.core.semantics.accelerators import DeviceProperties
-from tracegraph.parsers.build.values import label, mapping, non_negative
+from tracegraph.parsers.build.values import label, mappings, non_negative
 from tracegraph.parsers.io.sqlite import ABSENT, Columns
 
 VENDOR = "AMD GPU"
@@ -38,10 +38,7 @@ class Agent(NamedTuple):
     def of(cls, is_gpu: bool, ordinal: int, facts: Mapping[str, Any]) -> "Agent":
         """`facts` has the keys of the SDK's own description of an agent."""
         version = non_negative(facts.get("gfx_target_version"))
-        banks = facts.get("mem_banks")
-        sizes = (
-            [mapping(bank).get("size_in_bytes") for bank in banks] if type(banks) is list else []
-        )
+        sizes = [bank.get("size_in_bytes") for bank in mappings(facts.get("mem_banks"))]
         properties = DeviceProperties(
             str(ordinal),
             label(facts.get("product_name") or facts.get("name")),
@@ -67,7 +64,7 @@ class Process:
         given = dict.fromkeys(COLUMNS[table], ABSENT) | columns
         if count:
             part = {name: np.broadcast_to(np.int64(0) + c, count) for name, c in given.items()}
-            self._parts[table].append(dict(part))
+            self._parts[table].append(part)
 
     def has(self, table: str) -> bool:
         return bool(self._parts[table])
@@ -99,3 +96,7 @@ class Process:
     def gpus(self) -> tuple[DeviceProperties, ...]:
         listed = (agent.properties for agent in self.agents.values() if agent.is_gpu)
         return tuple(gpu for gpu in listed if gpu.name or gpu.capability)
+
+
+def gpus_of(processes: Iterable[Process]) -> tuple[DeviceProperties, ...]:
+    return tuple({gpu.device: gpu for process in processes for gpu in process.gpus()}.values())
