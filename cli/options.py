@@ -4,10 +4,9 @@ A command takes these dataclasses as parameters, and `cli.main` spreads their fi
 """
 
 from dataclasses import dataclass, fields
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import typer
 
@@ -16,18 +15,8 @@ if TYPE_CHECKING:
     from tracegraph.core.derived.selection import Selection
 
 
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
-    MARKDOWN = "markdown"
-
-
-class Backend(StrEnum):
-    AUTO = "auto"
-    IJSON = "ijson"
-    ORJSON = "orjson"
-    NATIVE = "native"
+Format = Literal["table", "json", "csv", "markdown"]
+Backend = Literal["auto", "ijson", "orjson", "native"]
 
 
 def option(*flags: str, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -91,7 +80,7 @@ class Reading:
     backend: Annotated[
         Backend,
         _reading("--backend", metavar="NAME", help="JSON decoder: auto, native, orjson or ijson."),
-    ] = Backend.AUTO
+    ] = "auto"
     jobs: Annotated[
         int | None,
         _reading("--jobs", "-j", min=1, metavar="N", help="Workers that read. Default: the CPUs."),
@@ -212,8 +201,8 @@ class Output:
     def chosen_format(self) -> Format:
         from tracegraph.core.base.errors import UsageError
 
-        if self.json and self.format not in (None, Format.JSON):
+        if self.json and self.format not in (None, "json"):
             raise UsageError(f"--json and --format {self.format} contradict each other")
-        by_suffix = {".json": Format.JSON, ".csv": Format.CSV, ".md": Format.MARKDOWN}
+        by_suffix: dict[str, Format] = {".json": "json", ".csv": "csv", ".md": "markdown"}
         implied = by_suffix.get(self.output.suffix.lower()) if self.output else None
-        return Format.JSON if self.json else self.format or implied or Format.TABLE
+        return "json" if self.json else self.format or implied or "table"

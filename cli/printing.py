@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracegraph.cli import streams
-from tracegraph.cli.options import Format, Output
+from tracegraph.cli.options import Output
 from tracegraph.cli.render import data
 from tracegraph.core.base.results import to_dict
 from tracegraph.core.base.units import plural
@@ -33,11 +33,11 @@ def emit(
 ) -> None:
     """Print in the chosen format: `plain` as JSON, its `rows` as CSV, or `blocks` for reading."""
     chosen = output.chosen_format
-    if chosen == Format.JSON:
+    if chosen == "json":
         streams.write(data.json_text(plain()), output.output)
-    elif chosen == Format.CSV:
+    elif chosen == "csv":
         streams.write(data.csv_text(rows(plain())), output.output)
-    elif chosen == Format.MARKDOWN:
+    elif chosen == "markdown":
         from tracegraph.cli.render import markdown
 
         streams.write(markdown.render(blocks()), output.output)

@@ -1,43 +1,14 @@
 """kernels, ops, spans, layers, idle and launches."""
 
-from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 from tracegraph.cli.options import Filters, Match, Output, Reading, Traces, option
 
-
-class KernelGrouping(StrEnum):
-    NAME = "name"
-    FAMILY = "family"
-    STREAM = "stream"
-
-
-class KernelOrder(StrEnum):
-    TOTAL = "total"
-    COUNT = "count"
-    MEAN = "mean"
-    MEDIAN = "median"
-    P95 = "p95"
-    MIN = "min"
-    MAX = "max"
-    NAME = "name"
-
-
-class OpGrouping(StrEnum):
-    NAME = "name"
-    SHAPE = "shape"
-    MODULE = "module"
-    SOURCE = "source"
-
-
-class OpOrder(StrEnum):
-    SELF_DEVICE = "self-device"
-    TOTAL_DEVICE = "total-device"
-    SELF_HOST = "self-host"
-    TOTAL_HOST = "total-host"
-    COUNT = "count"
-    NAME = "name"
+KernelGrouping = Literal["name", "family", "stream"]
+KernelOrder = Literal["total", "count", "mean", "median", "p95", "min", "max", "name"]
+OpGrouping = Literal["name", "shape", "module", "source"]
+OpOrder = Literal["self-device", "total-device", "self-host", "total-host", "count", "name"]
 
 
 def kernels(
@@ -47,11 +18,11 @@ def kernels(
     reading: Reading,
     by: Annotated[
         KernelGrouping, option("--by", metavar="KEY", help="name (default), family or stream.")
-    ] = KernelGrouping.NAME,
+    ] = "name",
     match: Match = None,
     sort: Annotated[
-        KernelOrder, option("--sort", metavar="KEY", help=f"{', '.join(KernelOrder)}.")
-    ] = KernelOrder.TOTAL,
+        KernelOrder, option("--sort", metavar="KEY", help=f"{', '.join(get_args(KernelOrder))}.")
+    ] = "total",
     sequences: Annotated[
         bool, option("--sequences", help="Show runs of kernels that repeat: fusion candidates.")
     ] = False,
@@ -67,13 +38,13 @@ def kernels(
     analysis = partial(
         core.kernels,
         selection=filters.selection,
-        by=by.value,
+        by=by,
         match=match,
-        sort=sort.value,
+        sort=sort,
         sequences=sequences,
     )
     csv = "sequences" if sequences else "kernels"
-    view = partial(attribution.kernels, sort=sort.value)
+    view = partial(attribution.kernels, sort=sort)
     pipeline.run("kernels", traces, reading, output, analysis, view, csv)
 
 
@@ -84,10 +55,10 @@ def ops(
     reading: Reading,
     by: Annotated[
         OpGrouping, option("--by", metavar="KEY", help="name (default), shape, module or source.")
-    ] = OpGrouping.NAME,
+    ] = "name",
     match: Match = None,
     sort: Annotated[
-        OpOrder | None, option("--sort", metavar="KEY", help=f"{', '.join(OpOrder)}.")
+        OpOrder | None, option("--sort", metavar="KEY", help=f"{', '.join(get_args(OpOrder))}.")
     ] = None,
     fold_layers: Annotated[
         bool, option("--fold-layers", help="By module, with all the layers as one.")
@@ -101,14 +72,13 @@ def ops(
     from tracegraph.cli.views import attribution
     from tracegraph.core.analyses import ops as core
 
-    order = sort.value if sort else None
-    grouping = OpGrouping.MODULE if fold_layers and by == OpGrouping.NAME else by
+    grouping = "module" if fold_layers and by == "name" else by
     analysis = partial(
         core.ops,
         selection=filters.selection,
-        by=grouping.value,
+        by=grouping,
         match=match,
-        sort=order,
+        sort=sort,
         fold_layers=fold_layers,
     )
     pipeline.run("ops", traces, reading, output, analysis, attribution.ops, "ops")

@@ -1,14 +1,10 @@
 """cache."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tracegraph.cli.options import Output, argument, refuse
 
-
-class Action(StrEnum):
-    INFO = "info"
-    CLEAR = "clear"
+Action = Literal["info", "clear"]
 
 
 def cache(action: Annotated[Action, argument("info|clear")], output: Output) -> None:
@@ -23,7 +19,7 @@ def cache(action: Annotated[Action, argument("info|clear")], output: Output) -> 
 
     refuse("cache", output, "top")
     streams.check_targets([output.output])
-    before = store.clear() if action == Action.CLEAR else None
+    before = store.clear() if action == "clear" else None
     now = store.info()
     facts = [
         ("Directory", now.directory),

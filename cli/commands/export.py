@@ -1,17 +1,11 @@
 """export."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tracegraph.cli.options import Filters, Reading, Traces, option
 
-
-class ExportFormat(StrEnum):
-    CSV = "csv"
-    JSONL = "jsonl"
-    PARQUET = "parquet"
-    CHROME = "chrome"
+ExportFormat = Literal["csv", "jsonl", "parquet", "chrome"]
 
 
 def export(
@@ -56,7 +50,7 @@ def export(
     from tracegraph.cli.export import files
     from tracegraph.core.base.errors import UsageError
 
-    chosen = files.choose_format(format.value if format else None, json, output)
+    chosen = files.choose_format(format, json, output)
     if chosen != "chrome" and (counters or critical_path or no_align):
         raise UsageError("--counters, --critical-path and --no-align need --format chrome")
     request = files.ExportRequest(

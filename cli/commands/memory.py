@@ -1,23 +1,13 @@
 """memory."""
 
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces, option
 
-
-class Grouping(StrEnum):
-    OP = "op"
-    MODULE = "module"
-    SOURCE = "source"
-
-
-class Strategy(StrEnum):
-    BOTH = "both"
-    SWAP = "swap"
-    RECOMPUTE = "recompute"
+Grouping = Literal["op", "module", "source"]
+Strategy = Literal["both", "swap", "recompute"]
 
 
 _planning = partial(option, rich_help_panel="Plan")
@@ -33,7 +23,7 @@ def memory(
         option(
             "--by", metavar="KEY", help="Group what is alive by op (default), module or source."
         ),
-    ] = Grouping.OP,
+    ] = "op",
     execution_trace: Annotated[
         str | None,
         option("--execution-trace", metavar="FILE", help="PyTorch execution trace of this run."),
@@ -50,7 +40,7 @@ def memory(
     ] = None,
     strategy: Annotated[
         Strategy, _planning("--strategy", metavar="NAME", help="both (default), swap or recompute.")
-    ] = Strategy.BOTH,
+    ] = "both",
     link_bandwidth: Annotated[
         str | None,
         _planning("--link-bandwidth", metavar="SIZE", help="A second, each way. Default: 12GiB."),
@@ -78,13 +68,13 @@ def memory(
     from tracegraph.parsers.sidecars.execution_trace import load_execution_trace
 
     selection = filters.selection
-    parse_request(limit, strategy.value, link_bandwidth, allow_stalls)
+    parse_request(limit, strategy, link_bandwidth, allow_stalls)
     plotting.check_plot(plot)
     inputs = pipeline.find(traces, reading, output.output, plot, kinds=(TRACE, SNAPSHOT))
     if inputs.kind is SNAPSHOT:
         from tracegraph.cli.views import snapshot
 
-        if limit is not None or execution_trace is not None or by == Grouping.MODULE:
+        if limit is not None or execution_trace is not None or by == "module":
             raise UsageError("--limit, --execution-trace and --by module need a profiler trace")
         size = None if capacity is None else parse_size(capacity, "--capacity")
         snapshots = pipeline.read_snapshots(inputs, filters, reading, size)
@@ -106,10 +96,10 @@ def memory(
     analysis = partial(
         core.memory,
         selection=selection,
-        by=by.value,
+        by=by,
         execution_trace=execution,
         limit=limit,
-        strategy=strategy.value,
+        strategy=strategy,
         link_bandwidth=link_bandwidth,
         allow_stalls=allow_stalls,
     )

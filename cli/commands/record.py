@@ -1,9 +1,8 @@
 """record."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,10 +13,7 @@ Program = Annotated[
 ]
 
 
-class CountBy(StrEnum):
-    AUTO = "auto"
-    OPTIMIZER = "optimizer"
-    MODULE = "module"
+CountBy = Literal["auto", "optimizer", "module"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Recording:
     count_by: Annotated[
         CountBy,
         option("--count-by", metavar="WHAT", help="What ends a step: auto, optimizer or module."),
-    ] = CountBy.AUTO
+    ] = "auto"
     shapes: Annotated[
         bool, option("--shapes/--no-shapes", help="Tensor shapes, for the roofline. Default: on.")
     ] = True

@@ -1,17 +1,12 @@
 """roofline."""
 
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from tracegraph.cli.options import Filters, Output, Reading, Traces, option
 
-
-class Mode(StrEnum):
-    OVERVIEW = "overview"
-    TOP = "top"
-    ALL = "all"
+Mode = Literal["overview", "top", "all"]
 
 
 def _roof(flag: str, metavar: str, help: str) -> Any:
@@ -25,7 +20,7 @@ def roofline(
     reading: Reading,
     mode: Annotated[
         Mode, option("--mode", metavar="MODE", help="all (default), top or overview.")
-    ] = Mode.ALL,
+    ] = "all",
     min_share: Annotated[
         float, option("--min-share", metavar="PCT", help="Only ops with this share of the time.")
     ] = 0.0,
@@ -99,7 +94,7 @@ def roofline(
         roofs=stated_roofs,
         scale=scale,
         precision=precision,
-        mode=mode.value,
+        mode=mode,
         min_share=min_share,
         expert_width=expert_width,
         expert_top_k=expert_top_k,

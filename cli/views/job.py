@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tracegraph.cli.render.document import Block, Column, Facts, Heading, Table, Text
 from tracegraph.cli.views import workload
-from tracegraph.cli.views.common import counted, head, missing
+from tracegraph.cli.views.common import counted, field_table, head, missing, values_of
 from tracegraph.cli.views.findings import caution_blocks, finding_blocks, outlook_blocks
 from tracegraph.core.analyses.job.collectives import Collectives
 from tracegraph.core.analyses.job.parallelism import Parallelism, Pipeline
@@ -220,13 +220,11 @@ def ranks(result: Ranks, top: int | None) -> list[Block]:
         "host_ns": Column("Host", "ns"),
         "clock_offset_ns": Column("Clock", "delta_ns", optional=True),
     }
-    used = [name for name in fields if name == "rank" or any(getattr(row, name) for row in shown)]
+    used = {n: column for n, column in fields.items() if n == "rank" or any(values_of(shown, n))}
     title = f"{plural(len(shown), 'trace')}, per iteration"
     if len(shown) < len(result.ranks):
         title = f"The {len(shown)} of {len(result.ranks):,} traces that wait least, per iteration"
-    rows = [[getattr(row, name) for name in used] for row in shown]
-    table = Table(title, [fields[name] for name in used], rows)
-    return [*ranks_verdict(result), *layout_tables(result, top), table]
+    return [*ranks_verdict(result), *layout_tables(result, top), field_table(title, shown, used)]
 
 
 def collectives(result: Collectives, top: int | None) -> list[Block]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tracegraph.core.base.errors import TracegraphError
+from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.io.options import Progress, ReadOptions
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run import executors
@@ -37,7 +38,8 @@ def _one(
     results: Results[R] = Results()
     try:
         if reader is not None:
-            return Results([Entry(source.path, None, (), analysis(located(reader)(source)))])
+            content = located(reader)(source, diagnostics := Diagnostics())
+            return Results([Entry(source.path, None, diagnostics.warnings(), analysis(content))])
         if ranks is not None and (others := ranks.other_ranks(source, options)):
             if progress is not None:
                 progress(source.total_bytes)

@@ -26,7 +26,7 @@ class InputKind:
     # Whether a file in a directory is tried all the same, so that a damaged one is reported.
     # From its start, its name, and the recognised files' names without their numbers.
     should_try: Callable[[bytes, str, Container[str]], bool] = lambda *_: False
-    reader: str | None = None  # of a `Source`. Traces have a registry of readers of their own.
+    reader: str | None = None  # of a `Source` and `Diagnostics`. Traces have a registry of theirs.
     is_pickled: bool = False  # then the reader takes a `pickles.Input`, in a worker with caps
     review: str | None = None  # gives the entries to keep, once all files are read
     mixes_with_traces: bool = False

@@ -315,11 +315,14 @@ def is_report(head: bytes) -> bool:
     return not is_json and bool(_SURVEY_SIGN.search(head) or _ROOFS_SIGN.search(head))
 
 
-def read_survey(source: Source) -> list[Loop]:
+def read_survey(source: Source, diagnostics: Diagnostics) -> list[Loop]:
     text = _text(source)
     if not _SURVEY_SIGN.search(text[:HEAD_BYTES].encode()):
         raise ReadError(ROOFS_AS_TRACE)
-    return parse_survey(text)
+    loops = parse_survey(text)
+    garbled = sum("\ufffd" in loop.name for loop in loops)
+    diagnostics.add("invalid_utf8", garbled, detail="save the file as CSV UTF-8")
+    return loops
 
 
 def read_roofs(source: Source, single_thread: bool | None = None) -> Roofs:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import FIXTURES
 from tracegraph.core.base.errors import ReadError
+from tracegraph.core.model.diagnostics import Diagnostics
 from tracegraph.parsers.io.sources import Source
 from tracegraph.parsers.run.inputs import find_inputs
 from tracegraph.parsers.run.registry import ADVISOR_SURVEY, TRACE
@@ -60,15 +61,17 @@ def test_a_file_saved_again_reads_the_same(tmp_path, form):
         assert inputs.kind is ADVISOR_SURVEY
         return inputs.sources[0]
 
-    assert advisor.read_survey(source(SURVEY)) == advisor.parse_survey(SURVEY)
+    assert advisor.read_survey(source(SURVEY), Diagnostics()) == advisor.parse_survey(SURVEY)
     assert advisor.read_roofs(source(ROOFS)) == advisor.parse_roofs(ROOFS, "file")
 
 
-def test_signs_of_a_code_page(tmp_path):
+def test_signs_of_a_code_page(cli, tmp_path):
     text = "Function Call Sites and Loops;Self Time;Self GFLOP\ncaf\xe9;1\xa0500 \xb5s;\u2013\n"
     (tmp_path / "file").write_bytes(text.encode("cp1252"))
-    (loop,) = advisor.read_survey(Source.of_file(str(tmp_path / "file")))
+    (loop,) = advisor.read_survey(Source.of_file(str(tmp_path / "file")), Diagnostics())
     assert (loop.name, loop.self_seconds, loop.gflop) == ("caf\ufffd", pytest.approx(0.0015), None)
+    (warning,) = cli("roofline", tmp_path / "file", "--json").trace["warnings"]
+    assert (warning["code"], warning["count"]) == ("invalid_utf8", 1)
 
 
 def test_survey():
