@@ -1,18 +1,20 @@
-"""A command's trace files, for the questions that the core answers for a trace or a whole job."""
+"""A command's trace files, to be read once or several times without holding them all in memory."""
 
 import glob
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from tracegraph.cli import pipeline
 from tracegraph.cli.options import Reading
+from tracegraph.core.base.errors import ReadError
 from tracegraph.core.job.traces import Traces
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.run.inputs import InputFiles
-from tracegraph.parsers.run.results import R, Results
+from tracegraph.parsers.run.reading import read_source
+from tracegraph.parsers.run.results import Entry, R, Results
 
 # A printed command lists at most this many paths, if a glob can stand for more.
 LISTED_PATHS = 4
@@ -32,33 +34,56 @@ def _briefly(paths: Sequence[str]) -> Sequence[str]:
     return [pattern] if sorted(glob.glob(pattern)) == sorted(paths) else paths
 
 
+@dataclass
 class TraceFiles(Traces):
-    """`comes_back` says that they will be read more than once, which a pipe must be kept for."""
-
-    def __init__(self, inputs: InputFiles, reading: Reading, comes_back: bool = False) -> None:
-        self._inputs, self._reading, self._comes_back = inputs, reading, comes_back
-        self.results: Results[Any] = Results()
+    inputs: InputFiles
+    reading: Reading
+    comes_back: bool = False  # whether they will be read again, for which a pipe must be kept
+    args: Sequence[str] = ()
+    results: Results[Any] = field(default_factory=Results)
 
     def map(self, function: Callable[[Trace, bool], R]) -> list[R]:
-        inputs, earlier = self._inputs, self.results
-        call = partial(_call, function, len(inputs.sources) > 1)
+        return self.read(partial(_call, function, len(self.inputs.sources) > 1))
+
+    def read(self, analysis: Callable[[Trace], R]) -> list[R]:
+        inputs, earlier = self.inputs, self.results
         if kept := [entry.kept_trace for entry in earlier.entries if entry.kept_trace is not None]:
-            return list(map(call, kept))
+            return list(map(analysis, kept))
         if earlier.entries:
             # What could not be read has been reported, and is not tried again.
             readable = {entry.path for entry in earlier.entries}
             sources = [source for source in inputs.sources if source.path in readable]
             inputs = replace(inputs, sources=sources, skipped=[], failed=[])
         self.results = pipeline.read(
-            inputs, self._reading, call, comes_back=self._comes_back, quietly=bool(earlier.entries)
+            inputs,
+            self.reading,
+            analysis,
+            self.args,
+            self.comes_back,
+            quietly=bool(earlier.entries),
         )
         self.results.skipped += earlier.skipped
         self.results.failed += earlier.failed
         return [entry.result for entry in self.results.entries]
 
+    def trace(self, entry: Entry[Any]) -> Trace:
+        """One of the traces again, in this process."""
+        if entry.kept_trace is not None:
+            return entry.kept_trace
+        source = next(source for source in self.inputs.sources if source.path == entry.path)
+        for trace in read_source(source, pipeline.read_options(self.reading, self.args)):
+            if trace.rank == entry.rank:
+                return trace
+        raise ReadError(f"{entry.path}: it changed while it was being read.")
+
+    def __iter__(self) -> Iterator[tuple[Entry[Any], Trace]]:
+        for entry in self.results.entries:
+            yield entry, (trace := self.trace(entry))
+            trace.forget()
+
     def arguments(self) -> Sequence[str]:
-        ranks = [word for text in self._reading.rank or () for word in ("--rank", text)]
-        return [*_briefly(self._inputs.paths), *ranks]
+        ranks = [word for text in self.reading.rank or () for word in ("--rank", text)]
+        return [*_briefly(self.inputs.paths), *ranks]
 
     def with_results(self, results: Sequence[R]) -> Results[R]:
         """The files' entries, with one of these results each."""

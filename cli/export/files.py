@@ -3,7 +3,7 @@
 import gzip
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,17 +13,16 @@ from typing import BinaryIO, cast
 from tracegraph.cli import pipeline, streams
 from tracegraph.cli.options import Reading
 from tracegraph.cli.render.tabular import WRITERS
+from tracegraph.cli.trace_files import TraceFiles
 from tracegraph.core.base.errors import UsageError
 from tracegraph.core.base.extras import require
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.job.alignment import Clock, align
 from tracegraph.core.model.args import ALL, ARG_GROUPS, ArgRequest
-from tracegraph.core.model.trace import Trace
 from tracegraph.core.tables import export
 from tracegraph.parsers.producers.kineto.writer import ChromeWriter, header
 from tracegraph.parsers.run.inputs import InputFiles
-from tracegraph.parsers.run.results import Entry, R
-from tracegraph.parsers.run.two_pass import TwoPass
+from tracegraph.parsers.run.results import Entry
 
 _BY_SUFFIX = {
     ".csv": "csv",
@@ -42,11 +41,6 @@ class ExportRequest:
     args: list[str]
     python_frames: bool
     target: Path | None
-
-    def read(self, analysis: Callable[[Trace], R], args: list[str]) -> TwoPass[R]:
-        """The analysis of each trace, with a way to come back to the traces themselves."""
-        results = pipeline.read(self.inputs, self.reading, analysis, args, comes_back=True)
-        return TwoPass(self.inputs, pipeline.read_options(self.reading, args), results)
 
 
 def choose_format(given: str | None, json: bool, target: Path | None) -> str:
@@ -79,8 +73,10 @@ def _opened(target: Path | None) -> Iterator[BinaryIO]:
 
 def write_table(request: ExportRequest, format: str) -> None:
     names = request.args
-    traces = request.read(partial(export.arg_types, request=ArgRequest.only(names)), names)
-    arg_types = export.merge_types([entry.result for entry in traces.results.entries])
+    traces = TraceFiles(request.inputs, request.reading, comes_back=True, args=names)
+    arg_types = export.merge_types(
+        traces.read(partial(export.arg_types, request=ArgRequest.only(names)))
+    )
     for name in sorted(set(names) - {ALL, *ARG_GROUPS, *arg_types}):
         streams.say("note", f"no event has the arg {name!r}; --args all shows the names there are")
     scopes = (Scope.of(trace, request.selection) for _, trace in traces)
@@ -104,10 +100,10 @@ def write_chrome(
     request: ExportRequest, *, counters: bool, critical_path: bool, aligned: bool
 ) -> None:
     names = request.args or [ALL]
-    traces = request.read(partial(Clock.of, selection=request.selection), names)
+    traces = TraceFiles(request.inputs, request.reading, comes_back=True, args=names)
+    axis = align(traces.read(partial(Clock.of, selection=request.selection)), aligned)
     entries = traces.results.entries
     several = len(entries) > 1
-    axis = align([entry.result for entry in entries], aligned)
     if several and aligned and (count := axis.corrected.count(False)):
         streams.say(
             "note",

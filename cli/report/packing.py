@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tracegraph.cli.render.document import (
-    Bar,
-    Column,
-    Facts,
-    Heading,
-    Nested,
-    Table,
-    Text,
-)
+from tracegraph.cli.render.document import Bar, Column, Facts, Heading, Nested, Table, Text
 from tracegraph.cli.report.homes import without_homes
 from tracegraph.cli.report.inputs import InputNames
 from tracegraph.cli.report.model import Card, Cell, Chart, Item, Links, View

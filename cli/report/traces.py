@@ -1,7 +1,8 @@
 """The report of traces: read them all, choose those that get views of their own, and write it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tracegraph.cli import pipeline
@@ -26,7 +27,6 @@ from tracegraph.core.diagnosis.job import JobAnalysis
 from tracegraph.core.diagnosis.trace import Analysis
 from tracegraph.parsers.run.inputs import InputFiles
 from tracegraph.parsers.run.results import Entry
-from tracegraph.parsers.run.two_pass import TwoPass
 
 MAX_TRACES = 8
 # The first traces are the straggler and its peer. Further ones are added while there is room.
@@ -34,7 +34,7 @@ FIRST_TRACES, FIRST_SLICES, FURTHER_SLICES = 2, 120_000, 40_000
 MAX_PACKED_BYTES = 8_500_000
 
 
-def _label(entry: Entry[Analysis], job: JobAnalysis | None, at: int) -> str:
+def _label(entry: Entry[object], job: JobAnalysis | None, at: int) -> str:
     if job is None or entry.rank is None:
         return entry.path if entry.rank is None else f"{entry.path} (rank {entry.rank})"
     label = f"rank {entry.rank}, run {entry.run}" if job.run_count > 1 else f"rank {entry.rank}"
@@ -49,21 +49,22 @@ def _zero_ns(job: JobAnalysis, at: int) -> int | None:
 
 
 def _packed(
-    read: TwoPass[Analysis],
+    files: TraceFiles,
+    analyses: Sequence[Analysis],
     selection: Selection,
     order: Iterable[int],
     job: JobAnalysis | None,
     inputs: InputNames,
 ) -> dict[int, PackedTrace]:
     """By position in the input, as many of `order` as fit."""
-    entries, shared_steps = read.results.entries, list[int]()
+    entries, shared_steps = files.results.entries, list[int]()
     shown: dict[int, PackedTrace] = {}
     for at in list(dict.fromkeys(order))[:MAX_TRACES]:
         entry, is_first = entries[at], len(shown) < FIRST_TRACES
-        trace = read.trace(entry)
+        trace = files.trace(entry)
         packed, steps = packed_trace(
             Scope.of(trace, selection),
-            entry.result,
+            analyses[at],
             label=_label(entry, job, at),
             inputs=inputs,
             most_slices=FIRST_SLICES if is_first else FURTHER_SLICES,
@@ -81,12 +82,14 @@ def _packed(
     return shown
 
 
-def _changes(read: TwoPass[Analysis], new: InputFiles, base: Side, sides: SideReader) -> Diff:
+def _changes(files: TraceFiles, base: Side, sides: SideReader) -> Diff:
     def sample(selection: Selection, _: KindPatterns) -> list[RankSamples]:
-        return [rank_samples(trace, selection) for _, trace in read]
+        return files.read(partial(rank_samples, selection=selection))
 
     before = base if isinstance(base, Baseline) else sides.unmeasured(base)
-    old, now = measured([before, Unmeasured(sample, arguments=tuple(new.paths))], sides.method())
+    old, now = measured(
+        [before, Unmeasured(sample, arguments=tuple(files.inputs.paths))], sides.method()
+    )
     return diff(old, now)
 
 
@@ -99,16 +102,14 @@ def write(
     compared = method.following(base) if isinstance(base, Baseline) else method
     # A baseline without steps is no reason to hide the trace's own.
     selection = replace(compared.selection, whole_recording=method.selection.whole_recording)
-    reading = sides.reading_with(compared.patterns)
-    files = TraceFiles(new, reading, comes_back=True)
+    files = TraceFiles(new, sides.reading_with(compared.patterns), comes_back=True)
     analyses, job = diagnose(files, selection)
-    read = TwoPass(new, pipeline.read_options(reading), files.with_results(analyses))
-    entries, title = read.results.entries, html.title_of(paths)
+    entries, title = files.results.entries, html.title_of(paths)
     views: list[View] = []
     if base is not None:
-        views.append(changes_view(_changes(read, new, base, sides), str(baseline), title))
+        views.append(changes_view(_changes(files, base, sides), str(baseline), title))
 
-    inputs = InputNames.of(read.results, *paths, baseline, *sides.reading.capture or ())
+    inputs = InputNames.of(files.results, *paths, baseline, *sides.reading.capture or ())
     beside = None
     if job:
         peer = job_report.healthy_peer(job.ranks)
@@ -119,7 +120,7 @@ def write(
             *(at for rank in worst for at, entry in enumerate(entries) if entry.rank == rank),
             *range(len(entries)),
         ]
-        packed = _packed(read, selection, order, job, inputs)
+        packed = _packed(files, analyses, selection, order, job, inputs)
         places = {at: place for place, at in enumerate(packed)}
         beside = None if peer is None else places.get(peer)
         shared = job_report.collectives_view(job_collectives(job.replay.job))
@@ -127,9 +128,9 @@ def write(
         overview = job_report.overview_view(job, places, view_ids)
         views += [overview, job_report.ranks_view(job, places), *shared]
     else:
-        packed = _packed(read, selection, range(len(entries)), None, inputs)
+        packed = _packed(files, analyses, selection, range(len(entries)), None, inputs)
         if len(entries) > 1:
             names = [entry.path for entry in entries]
             views.append(job_report.traces_view(names, analyses, {at: at for at in packed}))
-    html.write(target, title, inputs, read.results, views, list(packed.values()), beside)
-    pipeline.finish(sides.reading, read.results)
+    html.write(target, title, inputs, files.results, views, list(packed.values()), beside)
+    pipeline.finish(sides.reading, files.results)

@@ -124,9 +124,12 @@ def _matching(matching: Matching) -> list[tuple[str, str]]:
 
 def finding_ranks(entry: JobFinding) -> str:
     """Which ranks have a finding, to follow its title."""
-    if entry.rank_count == 1:
-        return f" on rank {entry.worst_rank}"
-    return f" on {entry.rank_count:,} ranks, worst on rank {entry.worst_rank}"
+    worst = "a trace without a rank" if entry.worst_rank is None else f"rank {entry.worst_rank}"
+    return (
+        f" on {entry.rank_count:,} ranks, worst on {worst}"
+        if entry.rank_count > 1
+        else f" on {worst}"
+    )
 
 
 def _of_rank(blocks: Sequence[Block], rank: int | None) -> list[Block]:

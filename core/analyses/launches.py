@@ -4,15 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tracegraph.core.base.arrays import (
-    INT_MAX,
-    Ints,
-    factorize,
-    groups,
-    median,
-    sum_by,
-    take,
-)
+from tracegraph.core.base.arrays import INT_MAX, Ints, factorize, groups, median, sum_by, take
 from tracegraph.core.base.results import RANKED, Distribution
 from tracegraph.core.derived import context
 from tracegraph.core.derived.queues import FULL_QUEUE, queue_depths, queue_spans

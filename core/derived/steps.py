@@ -7,13 +7,7 @@ import numpy as np
 from tracegraph.core.base.arrays import Ints, distinct, no_rows
 from tracegraph.core.base.errors import UsageError, compile_pattern
 from tracegraph.core.model.markers import Source, outermost_markers
-from tracegraph.core.model.series import (
-    Steps,
-    all_series,
-    main_series,
-    markers_of,
-    series_of,
-)
+from tracegraph.core.model.series import Steps, all_series, main_series, markers_of, series_of
 from tracegraph.core.model.server_steps import forward_passes
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.markers import INFERENCE_STEP, last_number, without_numbers

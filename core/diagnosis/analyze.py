@@ -20,21 +20,22 @@ if TYPE_CHECKING:
 
 def _of_rank(
     trace: Trace, in_job: bool, selection: Selection, top: int, workload: Workload | None
-) -> "tuple[Analysis, Rank | None]":
+) -> "Analysis | Rank":
     scope = Scope.of(trace, selection)
     claimed = candidates(scope, in_job)
-    prices = TracePrices(trace, claimed)
+    fixes = edits_by_fix(scope, claimed)
+    prices = TracePrices(trace, fixes)
     if not in_job:
-        return trace_analysis(scope, claimed, prices, top, workload), None
+        return trace_analysis(scope, claimed, prices, top, workload)
     from tracegraph.core.diagnosis.job import Rank
     from tracegraph.core.replay.skeleton import skeleton
 
     # Another rank's finding may ask for any switch, which then changes this rank too.
-    edits = {fix: edit for fix, edit in edits_by_fix(claimed).items() if not edit.is_only_switches}
+    edits = {fix: edit for fix, edit in fixes.items() if not edit.is_only_switches}
     graph = skeleton(scope, edits | {switch: switch for switch in SWITCH_EDITS})
     claimed = [each.without_rows() for each in claimed if each.matters]
     alone = trace_analysis(scope, claimed, prices, top, workload)
-    return alone, Rank(graph, claimed, Commands.of(trace))
+    return Rank(graph, alone, claimed, Commands.of(trace))
 
 
 def diagnose(
@@ -46,12 +47,14 @@ def diagnose(
     """Each trace's analysis, and that of their job, whose replay then prices every finding."""
     selection, top = selection or Selection(), DEFAULT_TOP if top is None else top
     results = traces.map(partial(_of_rank, selection=selection, top=top, workload=workload))
-    analyses, ranks = [alone for alone, _ in results], [rank for _, rank in results if rank]
+    ranks = [each for each in results if not isinstance(each, Analysis)]
     if not traces.form_a_job(rank.skeleton.rank for rank in ranks):
-        return Answer(analyses, None)
+        return Answer(
+            [each if isinstance(each, Analysis) else each.alone for each in results], None
+        )
     from tracegraph.core.diagnosis.job import job_analysis
 
-    job = job_analysis(ranks, analyses, selection, traces.arguments())
+    job = job_analysis(ranks, selection, traces.arguments())
     return Answer(job.traces, job)
 
 

@@ -7,15 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tracegraph.core.analyses.kernels import KernelRow, all_kernel_rows, kernel_rows
-from tracegraph.core.base.arrays import (
-    Ints,
-    distinct,
-    lookup,
-    median,
-    no_rows,
-    sum_by,
-    without,
-)
+from tracegraph.core.base.arrays import Ints, distinct, lookup, median, no_rows, sum_by, without
 from tracegraph.core.base.intervals import union_lengths
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.causes import Cause

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tracegraph.core.base.arrays import Ints, no_rows
 from tracegraph.core.base.results import NOT_IN_JSON
-from tracegraph.core.diagnosis.claim import COMMUNICATION
 from tracegraph.core.diagnosis.commands import Commands
 from tracegraph.core.diagnosis.place import Place
 from tracegraph.core.diagnosis.pricing import LEAST_SAVING_SHARE, Price, Pricing
@@ -88,12 +87,7 @@ class Priced(NamedTuple):
         message = claim.message.format(cost=cost, **claim.terms)
         largest = claim.largest[:LARGEST_NAMES]
         details = [f"{cost.part(entry.time_ns)} in {entry.name}" for entry in largest]
-        if candidate.waiting_ns:
-            message += (
-                f" Waiting for other ranks, {cost.part(candidate.waiting_ns)}, is not counted."
-            )
-            details = []
-        elif candidate.waiting_ns is None and claim.blames & COMMUNICATION:
+        if candidate.may_be_waiting:
             remedy = f"{LATE_RANK_FIRST} {remedy}"
         return Finding(
             code=candidate.code,

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tracegraph.core.base.results import NOT_IN_JSON
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.diagnosis.cautions import Caution
-from tracegraph.core.diagnosis.claim import COMMUNICATION
+from tracegraph.core.diagnosis.claim import Claim, Cost
 from tracegraph.core.diagnosis.commands import Commands
 from tracegraph.core.diagnosis.findings import Finding, urgency, worth_naming
 from tracegraph.core.diagnosis.outlook import Outlook
@@ -35,12 +35,14 @@ FIGURES = (
 # An outlier is this many median deviations from the median. Where ranks are nearly equal that is
 # no distance at all, so it must also be this share of a step.
 OUTLIER_DEVIATIONS, OUTLIER_STEP_SHARE = 5, 0.05
+RANK_WAIT, JOB_COMMANDS = "rank_wait", ("collectives", "ranks")
 
 
 class Rank(NamedTuple):
     """What the job's diagnosis needs of one trace."""
 
     skeleton: Skeleton
+    alone: Analysis  # which stands if there is no other rank
     claimed: Sequence[Candidate]
     commands: Commands
 
@@ -121,40 +123,76 @@ def _spread(figure: str, rows: Sequence[RankRow], wall_ns: int) -> Spread | None
     )
 
 
-def _without_waiting(job: Job, trace: int, claimed: Sequence[Candidate]) -> Iterator[Candidate]:
-    """Waiting for a late rank is that rank's cost, so it is taken off claims on communication."""
-    first = np.searchsorted(job.trace, trace)
-    for candidate in claimed:
-        claim = candidate.claim
-        if not claim.blames & COMMUNICATION:
-            yield candidate
-            continue
-        own = first + np.flatnonzero(np.isin(job.ranks[trace].instances.row, claim.rows))
-        # A collective waits first and transfers last, so compute beside it hides the waiting first.
-        waiting_ns = np.clip(job.exposed_ns[own] - job.transfer_ns[own], 0, job.waiting_ns[own])
-        transfers_ns = job.end_ns[own] - job.transfer_ns[own]
-        waited_ns = min(union(transfers_ns - waiting_ns, transfers_ns).length, claim.cost.total_ns)
-        cost = replace(claim.cost, total_ns=claim.cost.total_ns - waited_ns)
-        is_known = waited_ns or (own.size and job.matched[own].all() and not job.missing_ranks)
-        # A slow step is reported whatever it costs, but not if it is mostly another rank's.
-        if candidate.threshold or cost.total_ns > waited_ns:
-            claim = replace(claim, cost=cost)
-            yield replace(candidate, claim=claim, waiting_ns=waited_ns if is_known else None)
+def _waiting(candidate: Candidate, cost: Cost) -> Candidate:
+    """The waiting in a claim on communication, where no rank is charged with it."""
+    claim = Claim(
+        cost=cost,
+        message="It waits {cost} for other ranks in its collectives, and no one rank is to blame.",
+        remedy="Compare the ranks' work. In a pipeline, this is the bubble.",
+        command=["ranks"],
+        blames=frozenset({RANK_WAIT}),
+    )
+    return replace(candidate, claim=claim, rule=RANK_WAIT, code=RANK_WAIT, may_be_waiting=False)
+
+
+def _without_waiting(
+    job: Job, trace: int, candidate: Candidate, is_charged: bool
+) -> Iterator[Candidate]:
+    """Waiting for a late rank is that rank's cost, so it is taken off a claim on communication."""
+    claim, cost = candidate.claim, candidate.claim.cost
+    own = np.flatnonzero(np.isin(job.ranks[trace].instances.row, claim.rows))
+    own += np.searchsorted(job.trace, trace)
+    # A collective waits first and transfers last, so compute beside it hides the waiting first.
+    waiting_ns = np.clip(job.exposed_ns[own] - job.transfer_ns[own], 0, job.waiting_ns[own])
+    transfers_ns = job.end_ns[own] - job.transfer_ns[own]
+    if waited_ns := min(union(transfers_ns - waiting_ns, transfers_ns).length, cost.total_ns):
+        note = f" Waiting for other ranks, {cost.part(waited_ns)}, is not counted."
+        rest = replace(cost, total_ns=cost.total_ns - waited_ns)
+        claim = replace(claim, cost=rest, message=claim.message + note, largest=())
+    # A slow step is reported whatever it costs, but not if it is mostly another rank's.
+    if candidate.threshold or claim.cost.total_ns > waited_ns:
+        is_known = own.size and job.matched[own].all() and not job.missing_ranks
+        yield replace(candidate, claim=claim, may_be_waiting=not is_known)
+    if candidate.threshold and not is_charged:
+        yield _waiting(candidate, replace(cost, total_ns=waited_ns))
+
+
+def _hidden(alone: Analysis) -> tuple[Finding, ...]:
+    """A rank's own findings, whose fixes other ranks or runs keep from shortening the job."""
+    note = "In the job's replay, fixing only this does not shorten the median step."
+    unpriced = dict.fromkeys(
+        ("saving_ns", "step_ns", "saving_command", "assumption"), cast(Any, None)
+    )
+    return tuple(
+        replace(each, message=f"{each.message.rstrip('.')}. {note}", **unpriced)
+        for each in alone.findings
+        if each.saving_ns is not None and each.topic != "collectives"
+    )
 
 
 def _priced_by_job(
-    replay: JobReplay, ranks: Sequence[Rank], selection: Selection, commands: Commands
+    replay: JobReplay,
+    ranks: Sequence[Rank],
+    compared: Ranks,
+    selection: Selection,
+    of_job: Commands,
 ) -> Iterator[tuple[Finding, ...]]:
-    """Each rank's findings. Only all ranks together tell a collective's transfer from waiting."""
-    prices = JobPrices(replay, selection, commands)
-    for trace, rank in enumerate(ranks):
-        kept = worth_naming(_without_waiting(replay.job, trace, rank.claimed), prices)
-        yield tuple(
-            each.worded(
-                commands if "collectives" in each.candidate.claim.command else rank.commands
+    """Each rank's findings."""
+    prices, is_charged = JobPrices(replay, selection, of_job), compared.imbalance is not None
+    for trace, (skeleton, alone, claimed, commands) in enumerate(ranks):
+        own: list[Candidate] = []
+        for each in claimed:
+            own += (
+                _without_waiting(replay.job, trace, each, is_charged)
+                if each.may_be_waiting
+                else [each]
             )
-            for each in kept
+        findings = tuple(
+            each.worded(of_job if each.candidate.claim.command[0] in JOB_COMMANDS else commands)
+            for each in worth_naming(own, prices)
         )
+        # A trace without a rank is no part of the job's steps.
+        yield alone.findings if skeleton.rank is None else findings
 
 
 def _shared_findings(by_rank: Sequence[tuple[int | None, Analysis]]) -> tuple[JobFinding, ...]:
@@ -191,18 +229,14 @@ def _outlook(replay: JobReplay, command: str) -> Outlook:
     return Outlook(message=message, saving_ns=saved[best], next_command=command)
 
 
-def job_analysis(
-    ranks: Sequence[Rank], alone: Sequence[Analysis], selection: Selection, inputs: Sequence[str]
-) -> JobAnalysis:
-    """`alone` has each rank's analysis by itself, which stands if there is no other rank."""
-    job, commands = (
-        Job([rank.skeleton for rank in ranks]),
-        replace(ranks[0].commands, inputs=inputs),
-    )
-    replay, analyses = JobReplay(job), list(alone)
-    compared, outlook = job_ranks(job, replay if len(ranks) > 1 else None), alone[0].outlook
+def job_analysis(ranks: Sequence[Rank], selection: Selection, inputs: Sequence[str]) -> JobAnalysis:
+    job, analyses = Job([rank.skeleton for rank in ranks]), [rank.alone for rank in ranks]
+    replay, commands = JobReplay(job), replace(ranks[0].commands, inputs=inputs)
+    compared, outlook = job_ranks(job, replay if len(ranks) > 1 else None), analyses[0].outlook
     if replay.rank_count > 1:
-        findings = list(_priced_by_job(replay, ranks, selection, commands))
+        findings = list(_priced_by_job(replay, ranks, compared, selection, commands))
+        if not (any(findings) or compared.straggler):
+            findings = list(map(_hidden, analyses))
         is_sound = not (any(findings) or compared.imbalance)
         outlook = _outlook(replay, commands.line(selection, "what-if")) if is_sound else None
         elsewhere = Outlook(
@@ -212,7 +246,7 @@ def job_analysis(
         )
         analyses = [
             replace(analysis, findings=own, outlook=None if own else outlook or elsewhere)
-            for analysis, own in zip(alone, findings, strict=True)
+            for analysis, own in zip(analyses, findings, strict=True)
         ]
     by_rank = [(rank.rank, analysis) for rank, analysis in zip(job.ranks, analyses, strict=True)]
     wall_ns = median([row.wall_ns for row in compared.ranks])

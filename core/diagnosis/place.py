@@ -7,6 +7,7 @@ import numpy as np
 from tracegraph.core.base.arrays import Ints, factorize, sum_by, take
 from tracegraph.core.derived.context import outermost_op, source_lines
 from tracegraph.core.model.trace import Trace
+from tracegraph.core.semantics.frameworks import WRAPPER_OP
 from tracegraph.core.semantics.host import MODULE_PREFIX, frame_parts, module_class
 from tracegraph.core.semantics.roles import Role
 
@@ -22,6 +23,8 @@ class Place:
 
 def _main_op(trace: Trace, rows: Ints, row_ns: Ints) -> str | None:
     op = outermost_op(trace)[rows]
+    for instead in (trace.op[rows], -1):  # for a wrapper, the innermost op, unless that is one too
+        op = np.where(trace.named(WRAPPER_OP, op), instead, op)
     held_ns = sum_by(trace.name_id[op[op >= 0]], row_ns[op >= 0], len(trace.names))
     return trace.names[int(held_ns.argmax())] if 2 * held_ns.max() > row_ns.sum() else None
 

@@ -1,12 +1,12 @@
 """What a claim's edit would save, by the replay of its trace or of the whole job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracegraph.core.base.arrays import median
 from tracegraph.core.derived.selection import Scope, Selection, parse_phases
 from tracegraph.core.diagnosis.commands import Commands
-from tracegraph.core.diagnosis.registry import Candidate, edits_by_fix
+from tracegraph.core.diagnosis.registry import Candidate
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.replay.edit import Edit
 from tracegraph.core.replay.excerpt import Excerpt, typical_run
@@ -40,8 +40,8 @@ def _price(replay: Replay, edit: Edit, outcome: Outcome | None, command: str) ->
 class TracePrices:
     """For a trace by itself."""
 
-    def __init__(self, trace: Trace, claimed: Sequence[Candidate]) -> None:
-        self._trace, self._fixes = trace, edits_by_fix(claimed)
+    def __init__(self, trace: Trace, fixes: Mapping[Edit, Edit]) -> None:
+        self._trace, self._fixes = trace, fixes
         self._excerpts: dict[Selection, tuple[Selection, Excerpt]] = {}
 
     def __call__(self, candidate: Candidate) -> Price | None:

@@ -1,9 +1,10 @@
 """Every rule, and what they claim of a trace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from tracegraph.core.base.arrays import no_rows
+from tracegraph.core.base.arrays import distinct, no_rows
 from tracegraph.core.base.results import time_by_name
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.diagnosis.claim import COMMUNICATION, Claim
@@ -23,6 +24,7 @@ from tracegraph.core.diagnosis.rules import (
 )
 from tracegraph.core.replay.edit import Edit
 from tracegraph.core.semantics.roles import Role
+from tracegraph.core.semantics.serving import Phase
 
 # Of two claims on the same cause, the earlier rule's is the more exact.
 RULES = (
@@ -72,7 +74,7 @@ class Candidate:
     phase: str | None
     place: Place | None
     kernels: tuple[str, ...]  # the names that hold most of its rows' cost
-    waiting_ns: int | None = None  # in a job, what was taken off its cost as waiting for others
+    may_be_waiting: bool  # for a late rank, which only all the ranks together can rule out
 
     @property
     def matters(self) -> bool:
@@ -92,7 +94,7 @@ class Candidate:
     def without_rows(self) -> "Candidate":
         """As it travels to the job, which needs only the rows of collectives."""
         claim = self.claim
-        rows = claim.rows if claim.blames & COMMUNICATION else no_rows()
+        rows = claim.rows if self.may_be_waiting else no_rows()
         edit = claim.edit if claim.edit is None or not claim.edit.durations else self.fix
         return replace(self, claim=replace(claim, rows=rows, row_ns=None, edit=edit))
 
@@ -114,6 +116,7 @@ def _candidates(rule: Rule, evidence: Evidence, least_share: float) -> Iterator[
             selection=evidence.scope.selection,
             phase=evidence.phase,
             place=place_of(trace, rows, row_ns),
+            may_be_waiting=bool(claim.blames & COMMUNICATION),
             kernels=tuple(entry.name for entry in kernels[:NAMED_KERNELS]),
         )
 
@@ -129,10 +132,22 @@ def candidates(scope: Scope, in_job: bool) -> list[Candidate]:
     ]
 
 
-def edits_by_fix(claimed: Iterable[Candidate]) -> dict[Edit, Edit]:
-    """What each named fix comes to on this trace."""
-    edits: dict[Edit, Edit] = {}
-    for each in claimed:
-        if each.claim.edit is not None:
-            edits[each.fix] = edits.get(each.fix, Edit()).including(each.claim.edit)
-    return edits
+def edit_named(claimed: Iterable[Candidate], name: str) -> Edit:
+    """What `--fix` with this name comes to on a trace. On a server, in the first phase with it."""
+    named = [each for each in claimed if each.claim.edit and each.is_named(name)]
+    edits = (each.claim.edit or Edit() for each in named if each.selection == named[0].selection)
+    return reduce(Edit.including, edits, Edit())
+
+
+def edits_by_fix(scope: Scope, claimed: Sequence[Candidate]) -> dict[Edit, Edit]:
+    """What each rule's fix comes to on this trace: for its selection, and for each phase of that."""
+    by_phase = {scope.selection.phase: claimed}
+    phases = distinct(scope.steps.phase[scope.complete]).tolist()
+    for label in (Phase(code).label for code in phases if code):
+        by_phase[label] = [c for c in claimed if len(phases) == 1 or c.selection.phase == label]
+    return {
+        Edit(fixes=(each.rule,), fix_phase=phase): edit_named(own, each.rule)
+        for phase, own in by_phase.items()
+        for each in own
+        if each.claim.edit
+    }

@@ -76,7 +76,7 @@ def snapshot_info(memory: SnapshotMemory) -> SnapshotInfo:
 
 def _findings(memory: SnapshotMemory, path: str) -> Iterator[Finding]:
     def finding(code: str, device: str, message: str, facts: list[str], remedy: str) -> Finding:
-        options = ["--device", device] * (len(memory.devices) > 1)
+        options = ["--device", device] if len(memory.devices) > 1 else []
         return Finding(
             code=code,
             cause=code if code == "out_of_memory" else None,

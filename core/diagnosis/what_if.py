@@ -13,7 +13,7 @@ from tracegraph.core.base.errors import UsageError, compile_pattern
 from tracegraph.core.base.results import RANKED
 from tracegraph.core.base.units import format_ns
 from tracegraph.core.derived.selection import Scope, Selection
-from tracegraph.core.diagnosis.registry import candidates
+from tracegraph.core.diagnosis.registry import candidates, edit_named
 from tracegraph.core.job.matching import Job
 from tracegraph.core.job.traces import Answer, Loaded, Traces
 from tracegraph.core.model.trace import Trace
@@ -128,15 +128,10 @@ def _total_matches(results: Iterable[WhatIf]) -> Iterator[Match]:
 
 
 def _named_edits(trace: Trace, in_job: bool, selection: Selection | None) -> dict[str, Edit]:
-    """The edit that each name for `--fix` stands for here: that of the largest phase with it."""
+    """The edit that each name for `--fix` stands for here."""
     claimed = [each for each in candidates(Scope.of(trace, selection), in_job) if each.claim.edit]
-    edits: dict[str, Edit] = {}
-    for name in {n for each in claimed for n in (each.rule, each.code, each.claim.cause) if n}:
-        named = [each for each in claimed if each.is_named(name)]
-        for each in named:
-            if each.claim.edit and each.selection == named[0].selection:
-                edits[name] = edits.get(name, Edit()).including(each.claim.edit)
-    return edits
+    names = {name for c in claimed for name in (c.rule, c.code, c.claim.cause) if name}
+    return {name: edit for name in names if (edit := edit_named(claimed, name)) != Edit()}
 
 
 def _named_switches(trace: Trace, in_job: bool, selection: Selection | None) -> dict[str, Edit]:
@@ -243,15 +238,22 @@ def _of_rank(
     """`edit` is what was `asked`, with the switches that its fixes come to."""
     scope, own = Scope.of(trace, selection), replace(edit.within_rank, fixes=())
     named = _named_edits(trace, in_job, selection) if edit.fixes else {}
-    for name in edit.fixes:
-        own = own.including(named.get(name, Edit()))
+    # A cause and its code name the same fix.
+    for fix in dict.fromkeys(named[name] for name in edit.fixes if name in named):
+        own = own.including(fix)
     is_changed = not edit.on_ranks or trace.rank in edit.on_ranks
     part = asked.within_rank if is_changed else Edit()
-    excerpt, kernel = Excerpt(typical_run(scope) if part.fixes else scope), _largest_kernel(scope)
+    replayed = typical_run(scope) if part.fixes else scope
+    excerpt, kernel = Excerpt(replayed), _largest_kernel(scope)
     replay = excerpt.replay
     edits = standard_edits(replay) | kernel if part == Edit() else {str(part): excerpt.fitted(own)}
     matches = [_match(trace, speedup) for speedup in part.speedups]
     alone = _predicted(replay, edits, part, matches, synchronisation(replay.model))
+    if replayed is not scope:
+        note = (
+            f"the trace is large, so only iterations {replayed.selection.iterations} are replayed"
+        )
+        alone = replace(alone, notes=(*alone.notes, note))
     if not in_job:
         return _Rank(alone, None, kernel)
     wanted = {edit.within_rank: own}

@@ -20,11 +20,7 @@ from tracegraph.core.model.recording import Recording
 from tracegraph.core.semantics.calls import SYNCS
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.host import Purpose, is_module_frame
-from tracegraph.core.semantics.markers import (
-    NAMES_A_LAYER,
-    NAMES_A_STEP,
-    without_numbers,
-)
+from tracegraph.core.semantics.markers import NAMES_A_LAYER, NAMES_A_STEP, without_numbers
 from tracegraph.core.semantics.roles import Role
 
 # A repetition that only its pattern shows must occur this often.

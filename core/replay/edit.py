@@ -107,7 +107,7 @@ class Edit:
 
     def including(self, fix: "Edit") -> "Edit":
         """This edit together with that of a finding, which lies within a rank."""
-        speedups = (*self.speedups, *(each for each in fix.speedups if each not in self.speedups))
+        speedups = self.speedups + fix.speedups
         durations, factor = self.durations + fix.durations, self.compute_factor * fix.compute_factor
         return replace(
             self, speedups=speedups, durations=durations, compute_factor=factor, **fix.switches

@@ -79,10 +79,13 @@ class Peers:
     def is_whole_stage(self, chosen: Bools) -> bool:
         return not (np.isin(self.role, self.role[chosen]) & ~chosen).any()
 
+    def leaves_no_peer(self, chosen: Bools) -> bool:
+        return not (np.isin(self.component, self.component[chosen]) & ~chosen).any()
+
     def fix(self, chosen: Bools) -> Scaling:
         """The chosen traces run like their peers. If all are chosen, like the median one."""
-        if chosen.all():
-            return self._like(*self.usual(~chosen), chosen)
+        if self.leaves_no_peer(chosen):
+            return self._like(*self.usual(np.zeros_like(chosen)), chosen)
         if not self.is_whole_stage(chosen):
             return self._like(*self.usual(chosen), chosen)
         # Stages differ in what they load and copy, so only the work of their layers is compared.

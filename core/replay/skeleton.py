@@ -199,7 +199,7 @@ def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) 
     reduction = Reduction(graph.source, graph.target, graph.is_kept)
     recorded = reduction.longest(graph.recorded_ns, _MEASURES, no_rows())
     number, edited = np.cumsum(reduction.is_kept) - 1, {}
-    for key, edit in edits.items():
+    for edit in set(edits.values()):
         left_ns, is_cut = replay.edited(edit)
         parts_ns, paths = graph.edge_parts(left_ns), recorded
         if is_cut.any() or (parts_ns != graph.recorded_ns).any():
@@ -208,7 +208,7 @@ def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) 
         transfer_scale = (
             np.zeros(len(rows)) if edit.no_communication else edit.row_scales(scope.trace)[rows]
         )
-        edited[key] = Paths(*paths, transfer_scale)
+        edited[edit] = Paths(*paths, transfer_scale)
     return Skeleton(
         **vars(summary),
         time_ns=graph.time_ns[reduction.is_kept],
@@ -216,7 +216,7 @@ def skeleton(scope: Scope, edits: Mapping[Edit, Edit], is_scaled: bool = False) 
         source=number[reduction.source],
         target=number[reduction.target],
         recorded=Paths(*recorded, np.ones(len(rows))),
-        edited=edited,
+        edited={key: edited[edit] for key, edit in edits.items()},
         collective_nodes=take(number, graph.nodes),
         opening=int(number[graph.opening]),
         closing=number[graph.closing],

@@ -47,6 +47,8 @@ BATCHED_UPDATE = r"multi_tensor|^triton_|(?i:fused)"
 INDUCTOR_KERNEL = r"^triton_(poi|red|per|tem|for)_"
 # The ops that read a device's value on the host, by the cause that they stand for.
 SYNCING_OPS = {"sync_item": r"^aten::_local_scalar_dense$", "sync_nonzero": r"^aten::nonzero$"}
+# Ops that a framework puts around those that the program calls.
+WRAPPER_OP = rf"{COMPILED_REGION}|{COMPILED_GRAPH}|^(dynamo$|autograd::engine|record_param_comms)"
 COPY_OP = r"^aten::copy_$"
 DYNAMO_COMPILE = "compile_inner"
 # DataLoader's iterators, by whether they have worker processes.

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from tracegraph.core.base.errors import NotATraceError, ReadError
 from tracegraph.core.base.text import natural_key
@@ -62,10 +63,12 @@ def _files(listing: Listing) -> list[Source]:
     if listing.path != STDIN and os.path.isdir(listing.path):
         files = list(_walk(listing.path, listing))
     else:
-        source = Source.of_file(listing.path)
+        # A path may lead into an archive, as those that we print for its members do.
+        around = (os.fspath(each) for each in Path(listing.path).parents if os.path.isfile(each))
+        source = Source.of_file(next(around, listing.path))
         kind = archives.archive_kind(source.head(512)) if source.size_bytes else None
         if kind is None:
-            return [_with_side_files(source, None)]
+            return [_with_side_files(Source.of_file(listing.path), None)]
         files = _members(source, kind, listing)
     side_files = defaultdict(list)  # by folder
     for file in files:
@@ -75,6 +78,7 @@ def _files(listing: Listing) -> list[Source]:
         _with_side_files(file, side_files if file.member else None)
         for file in files
         if not _ANY_SIDE_FILE.fullmatch(file.name)
+        and (not file.member or Path(file.path).is_relative_to(listing.path))
     ]
 
 

@@ -1,6 +1,7 @@
 """A job has one diagnosis: its own replay prices every finding, and waiting is the late rank's cost."""
 
 import shlex
+import shutil
 
 import pytest
 
@@ -19,7 +20,7 @@ def lockstep(folder, size, body, steps=4, transfer_us=200, marker=None):
     builders = [TraceBuilder(rank, size) for rank in range(size)]
     for step in range(steps):
         for rank, built in enumerate(builders):
-            built.open_step = built.span(marker(step)) if marker else built.step(step)
+            built.open_step = built.span(marker(step, rank)) if marker else built.step(step)
             built.open_step.__enter__()
             body(built, rank, step)
         ready = [max(built.now_ns + 5000, built.free_ns.get(7, 0)) for built in builders]
@@ -103,7 +104,7 @@ def test_each_phase_of_a_server_is_priced_by_its_own_steps(cli, tmp_path):
         built.launch("sgemm" if step % 4 == 0 else "s16816gemm", 8000 if step % 4 == 0 else 2000)
         built.launch("s16816gemm", 100 * rank)
 
-    def marker(step):
+    def marker(step, rank):
         return vllm_step(512) if step % 4 == 0 else vllm_step(decodes=8)
 
     traces = lockstep(tmp_path, 2, body, steps=12, transfer_us=50, marker=marker)
@@ -243,3 +244,76 @@ def test_a_fix_reads_a_job_twice_but_reports_a_bad_file_once(cli, tmp_path):
     run = cli("what-if", tmp_path, tmp_path / "absent.json", "--fix", "data_loading", "--json")
     assert (run.code, run.err.count("absent.json"), len(run.json["errors"])) == (2, 1, 1)
     assert run.json["job"]["scenarios"][0]["saved_ns"] == 6_000_000
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_ranks_that_are_late_by_turns_are_not_all_stragglers(tmp_path, size):
+    steps = [[8000 if (rank + step) % 2 else 4000 for rank in range(size)] for step in range(8)]
+    result = ranks(data_parallel(tmp_path, steps))
+    assert (result.straggler, result.imbalance) == (None, "varying")
+
+
+@pytest.mark.parametrize(("steps", "kind"), [(3, "unexplained"), (2, None)])
+def test_a_rank_that_only_runs_behind_is_not_told_that_its_device_is_slow(tmp_path, steps, kind):
+    """Rank 1's host is 1 ms behind rank 0's, and its kernel takes 10 us longer."""
+    builders = [TraceBuilder(rank, 2, start_us=1000 + 1000 * rank) for rank in range(2)]
+    for rank, built in enumerate(builders):
+        for step in range(steps):
+            with built.step(step):
+                built.launch("s16816gemm", 4000 + 10 * rank)
+                built.all_reduce(200 if rank else 1210, stream=7)
+                built.host(9990)
+    straggler = ranks(written(tmp_path, builders)).straggler
+    assert (straggler and straggler.kind) == kind
+
+
+def test_waiting_that_no_rank_is_charged_with_is_a_finding(tmp_path):
+    """Most ranks are slow, so they are the peers."""
+    job = analyze(data_parallel(tmp_path, [[4000] * 3 + [8000] * 5] * 4, transfer_us=200))
+    assert (job.imbalance, summary(job)) == (None, [("rank_wait", 3, None)])
+    assert job.findings[0].finding.cost_ns == 4 * 4_000_000
+
+
+def test_faults_that_hide_each_other_are_listed_without_a_saving(tmp_path):
+    def body(built, rank, step):
+        if rank:
+            loads_for(0, 6000)(built, rank, step)
+        else:
+            built.launch("sgemm", 10_000)
+
+    job = analyze(lockstep(tmp_path, 2, body))
+    assert sorted(summary(job)) == [("data_loading", 1, None), ("no_tensor_cores", 1, None)]
+
+
+def test_a_missing_rank_may_be_the_late_one(tmp_path):
+    waiting, _ = analyze(lockstep(tmp_path, 3, loads_for(0, 1000, 6000))[:2]).traces
+    assert "Check for a late rank first" in waiting.findings[0].remedy
+
+
+def test_ranks_in_different_phases_share_a_fix(cli, tmp_path):
+    """Only rank 0 has prefill steps."""
+
+    def body(built, rank, step):
+        built.launch("sgemm", 8000 if rank == 0 and step % 4 == 0 else 2000 + 400 * rank)
+
+    def marker(step, rank):
+        return vllm_step(512) if rank == 0 and step % 4 == 0 else vllm_step(decodes=8)
+
+    job = analyze(lockstep(tmp_path, 2, body, steps=12, marker=marker))
+    priced = [f for each in job.traces for f in each.findings if f.saving_ns is not None]
+    assert priced and all(saved_by(cli, f.saving_command) == f.saving_ns for f in priced)
+
+
+def test_the_commands_for_a_member_of_an_archive_run(cli, tmp_path):
+    archive = shutil.make_archive(tmp_path / "job", "gztar", JOB.parent, JOB.name)
+    (finding,) = cli("analyze", archive, "--rank", 2, "--json").trace["findings"]
+    predicted = cli(*shlex.split(finding["saving_command"])[1:], "--json").trace
+    assert (predicted["rank"], predicted["scenarios"][0]["saved_ns"]) == (2, finding["saving_ns"])
+    assert "it holds no trace" in cli("analyze", f"{archive}/absent.json").err
+
+
+def test_a_fix_and_a_speedup_multiply_but_two_names_of_one_fix_do_not(tmp_path):
+    traces = lockstep(tmp_path, 2, lambda built, rank, step: built.launch("sgemm", 4000))
+    both_names = job_what_if(traces, fix=["no_autocast", "no_tensor_cores"])
+    twice = job_what_if(traces, fix="no_autocast", speedup={"sgemm": 2})
+    assert [each.scenarios[0].saved_ns for each in (both_names, twice)] == [2_000_000, 3_000_000]

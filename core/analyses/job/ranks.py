@@ -6,12 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tracegraph.core.analyses.job.parallelism import (
-    Parallelism,
-    Pipeline,
-    parallelism,
-    pipeline,
-)
+from tracegraph.core.analyses.job.parallelism import Parallelism, Pipeline, parallelism, pipeline
 from tracegraph.core.analyses.job.straggler import ONLY_ONE_RANK, Straggler, find_straggler
 from tracegraph.core.derived.selection import Scope, Selection
 from tracegraph.core.job.matching import Job, Matching

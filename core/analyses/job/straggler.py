@@ -36,6 +36,8 @@ LEAST_EXCESS_SHARE = 0.15
 # It has more work if more kernels or larger inputs explain this share of its extra time. The two
 # are not proportional, since much of a step does not grow with the batch.
 MORE_WORK_SHARE = 0.3
+# Some rank always comes last. It takes this many steps, or twice as many waits for it, to show more.
+LEAST_STEPS = 3
 VARYING, HEAVY_STAGE, UNEXPLAINED = "varying", "heavy_stage", "unexplained"
 _KINDS = {
     Part.COMPUTE: "slow_device",
@@ -202,6 +204,8 @@ def _never_waits(replay: JobReplay) -> _Suspect | None:
     """The one rank for which all the others wait in every step."""
     graph, numbers = replay.graph, replay.job.numbers
     waiting_ns, step_ns = _waiting_ns(replay), replay.recorded_ns
+    if len(step_ns) < LEAST_STEPS and len(waiting_ns) - len(step_ns) < 2 * LEAST_STEPS:
+        return None
     last, lead_share = set[int](), []
     for step, at in groups(graph.step):
         if len(at) < 2:
@@ -231,11 +235,15 @@ def _has_more_compute(peers: Peers, waiting_ns: Ints, wall_ns: int) -> _Suspect 
     return _Suspect(chosen, lead) if 2 * waited_ns >= excess[lead] else None
 
 
-def _off_the_path(replay: JobReplay, suspect: _Suspect) -> Imbalance:
+def _off_the_path(replay: JobReplay, suspect: _Suspect, waiting_ns: Ints) -> Imbalance:
     """A rank that the others wait for, though something else may bound the step."""
     peers, as_if_on_path = replay.peers, np.zeros((len(replay.graph.closing), len(PATH_PARTS)))
     as_if_on_path[:, : Part.HOST] = peers.figures[:, : Part.HOST]
     as_if_on_path[:, Part.HOST] = peers.figures[:, EXPOSED_HOST]
+    excess_ns = peers.per_step(_excess(peers, peers.fix(suspect.traces), as_if_on_path)[1])
+    lead_ns = median(waiting_ns[~suspect.traces]) - waiting_ns[suspect.lead]
+    if 2 * excess_ns[suspect.lead].sum() < lead_ns:
+        as_if_on_path[:] = 0  # what it does more of explains too little of the waiting
     return _described(peers, suspect, _Delay.of(replay, suspect.traces), as_if_on_path)
 
 
@@ -252,22 +260,26 @@ def find_straggler(replay: JobReplay) -> Imbalance:
         return Imbalance(None, None, "no collective can be matched across ranks")
     path_ns = replay.path_ns(replay.unchanged)
     suspects = (_odd_ranks(peers, path_ns), _heavy_stage(peers, path_ns))
-    tried = [(each, _Delay.of(replay, each.traces)) for each in suspects if each]
+    tried = [
+        (each, _Delay.of(replay, each.traces))
+        for each in suspects
+        if each and not peers.leaves_no_peer(each.traces)
+    ]
     suspect, delay = max(tried, key=lambda pair: pair[1].usual_ns, default=(None, None))
     if suspect and delay and delay.matters and delay.is_steady:
         return _described(peers, suspect, delay, path_ns)
     of_all = _Delay.of(replay, np.ones(len(job.ranks), bool))
     if suspect and delay and of_all.matters and 2 * delay.usual_ns > of_all.usual_ns:
         return _described(peers, suspect, delay, path_ns)
+    waiting_ns = job.per_step_ns(job.judged, job.waiting_ns)
     if last := _never_waits(replay):
-        return _off_the_path(replay, last)
+        return _off_the_path(replay, last, waiting_ns)
     step_ns = of_all.outcome.recorded_ns
     if of_all.matters and len(step_ns) > 1:
         reason = f"a different rank is late from step to step, which costs {of_all}"
         return Imbalance(None, VARYING, reason)
-    waiting_ns = job.per_step_ns(job.judged, job.waiting_ns)
     if busiest := _has_more_compute(peers, waiting_ns, median(step_ns)):
-        return _off_the_path(replay, busiest)
+        return _off_the_path(replay, busiest, waiting_ns)
     if suspect and delay and delay.late_count and not delay.is_steady:
         late = f"rank {job.numbers[suspect.lead]}: {delay.late_count} of {len(step_ns)}"
         return Imbalance(None, None, f"no rank is late in most iterations ({late})")

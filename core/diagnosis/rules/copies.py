@@ -12,6 +12,7 @@ from tracegraph.core.diagnosis.evidence import Evidence, kernel_facts
 from tracegraph.core.diagnosis.rule import rule
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.replay.edit import Edit, Speedup
+from tracegraph.core.semantics.calls import SYNCS, CallKind
 from tracegraph.core.semantics.copies import Direction
 from tracegraph.core.semantics.frameworks import COPY_OP
 from tracegraph.core.semantics.roles import Kind
@@ -46,11 +47,11 @@ def exposed_memory(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         yield _claim(evidence, copies, cost, message, remedy)
 
 
-def is_tensor_upload(trace: Trace, copies: Ints) -> Bools:
-    """Which of these copies take a PyTorch tensor from the host to the device."""
-    op = trace.op[copies]
+def is_blocking_upload(trace: Trace, copies: Ints) -> Bools:
+    """Which of these copies take a PyTorch tensor to the device, in an op that then waits for it."""
+    op, waits = trace.op[copies], trace.calls(*SYNCS, CallKind.COPY)
     is_upload: Bools = (trace.copy_direction[copies] == Direction.HtoD) & (op >= 0)
-    return is_upload & trace.named(COPY_OP, op)
+    return is_upload & trace.named(COPY_OP, op) & np.isin(op, trace.op[waits])
 
 
 # The fix is one argument, so the least saving that is worth naming will do.
@@ -68,5 +69,5 @@ def pageable_copy(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
         evidence, copies, cost, "Copies through pageable host memory take {cost}.", remedy
     )
     time_ns = trace.duration_ns[copies]
-    are_uploads = 2 * time_ns[is_tensor_upload(trace, copies)].sum() > time_ns.sum()
+    are_uploads = 2 * time_ns[is_blocking_upload(trace, copies)].sum() > time_ns.sum()
     yield replace(claim, cause="blocking_to" if are_uploads else None)

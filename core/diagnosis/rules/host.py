@@ -13,7 +13,7 @@ from tracegraph.core.derived.profiler_cost import profiler_cost
 from tracegraph.core.diagnosis.claim import THE_HOST, Claim
 from tracegraph.core.diagnosis.evidence import Evidence
 from tracegraph.core.diagnosis.rule import rule
-from tracegraph.core.diagnosis.rules.copies import is_tensor_upload
+from tracegraph.core.diagnosis.rules.copies import is_blocking_upload
 from tracegraph.core.diagnosis.rules.waits import WAIT_SHARE
 from tracegraph.core.diagnosis.setting import Setting
 from tracegraph.core.model.clocks import USUAL_LATENCY_NS
@@ -204,7 +204,7 @@ def _sync_cause(evidence: Evidence, calls: Ints, lost_ns: Ints) -> str | None:
     """The kind of op whose blocking calls lose most of the time, if it is a known one."""
     trace, work = evidence.trace, evidence.work
     ops = {name: trace.select(pattern, Role.OP) for name, pattern in SYNCING_OPS.items()}
-    ops["blocking_to"] = trace.op[work[is_tensor_upload(trace, work)]]
+    ops["blocking_to"] = trace.op[work[is_blocking_upload(trace, work)]]
     for name, rows in ops.items():
         if rows.size and 2 * lost_ns[trace.lie_in(calls, distinct(rows))].sum() > lost_ns.sum():
             return name

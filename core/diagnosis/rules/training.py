@@ -235,13 +235,13 @@ def unfused_optimizer(evidence: Evidence, least_ns: float) -> Iterator[Claim]:
     if times is None or times.device_ns is None or times.idle_ns is None:
         return
     work = evidence.work[trace.pass_of(evidence.work) == Pass.OPTIMIZER]
+    work = work[trace.kind[work] != Kind.COMMUNICATION]
     singles = np.count_nonzero(~trace.named(BATCHED_UPDATE, work))
     if singles < MANY_UPDATE_LAUNCHES * len(evidence.windows) or 2 * singles < len(work):
         return
     # That pass also clips and clears the gradients.
-    in_step = trace.lie_in(
-        trace.launch[work], trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
-    )
+    updates = trace.select(OPTIMIZER_STEP, Role.ANNOTATION, Role.OP)
+    in_step = trace.lie_in(trace.launch[work], updates)
     at = lookup(scope.complete, evidence.windows)
     idle_ns = times.idle_ns[Pass.OPTIMIZER, at]
     cost = evidence.cost(times.device_ns[Pass.OPTIMIZER, at] + idle_ns)

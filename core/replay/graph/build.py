@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import (
-    Ints,
-    lookup,
-    run_starts,
-)
+from tracegraph.core.base.arrays import Ints, lookup, run_starts
 from tracegraph.core.derived.host import Host
 from tracegraph.core.derived.host_collectives import blocked_from_ns, done_ns, host_collectives
 from tracegraph.core.derived.queues import issuing_calls

@@ -8,9 +8,7 @@ are set so that the longest path to every node is exactly its recorded time.
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tracegraph.core.base.arrays import (
-    Ints,
-)
+from tracegraph.core.base.arrays import Ints
 from tracegraph.core.replay.graph import syncs
 
 

@@ -17,13 +17,7 @@ from tracegraph.parsers.build.times import NO_TIME
 from tracegraph.parsers.io.sqlite import Columns
 from tracegraph.parsers.producers.perfetto import rocm
 from tracegraph.parsers.producers.perfetto.packets import Packets
-from tracegraph.parsers.producers.perfetto.sequences import (
-    BEGIN,
-    COUNTER,
-    END,
-    Collector,
-    Track,
-)
+from tracegraph.parsers.producers.perfetto.sequences import BEGIN, COUNTER, END, Collector, Track
 
 FORMAT = "perfetto"
 _HEADER_PACKETS = 64
