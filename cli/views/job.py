@@ -49,7 +49,7 @@ def _straggler_cost(straggler: Straggler) -> str:
         if steps == 1:
             return f"{fixed}, the step would take {saved}. Only one iteration shows this."
         return f"{fixed}, a step would take {saved}. {late}"
-    little = f"only {saved}" if cost_ns else "as long"
+    little = saved if cost_ns else "as long"
     if straggler.consistency_pct > 0 and straggler.mean_cost_ns > 2 * cost_ns:
         mean = f"{at_most}{format_ns(straggler.mean_cost_ns)} less"
         return f"{fixed}, the mean step would take {mean}, but the median one {little}. {late}"
