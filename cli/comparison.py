@@ -12,7 +12,7 @@ from tracegraph.cli.options import Filters, Reading, refuse
 from tracegraph.core.analyses.snapshot.diff import SnapshotDiff, snapshot_diff
 from tracegraph.core.analyses.snapshot.results import SnapshotMemory
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import ReadError, UsageError
+from tracegraph.core.base.errors import ReadError, UsageError, repeated
 from tracegraph.core.compare import refusals
 from tracegraph.core.compare.baseline import Baseline, KindPatterns
 from tracegraph.core.compare.metrics import PEAK
@@ -116,8 +116,8 @@ class SideReader:
         return of_snapshots([entry.result for entry in entries], [entry.rank for entry in entries])
 
     def unmeasured(self, inputs: InputFiles) -> Unmeasured:
-        ranks = [word for text in self.reading.rank or () for word in ("--rank", text)]
-        captures = [word for path in self.reading.capture or () for word in ("--capture", path)]
+        ranks = repeated("--rank", self.reading.rank)
+        captures = repeated("--capture", self.reading.capture)
         return Unmeasured(
             partial(self._sample, inputs),
             can_be_read_again=not inputs.has_pipe,

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracegraph.cli import pipeline
 from tracegraph.cli.options import Reading
-from tracegraph.core.base.errors import ReadError
+from tracegraph.core.base.errors import ReadError, repeated
 from tracegraph.core.job.traces import Traces
 from tracegraph.core.model.trace import Trace
 from tracegraph.parsers.run.inputs import InputFiles
@@ -82,8 +82,7 @@ class TraceFiles(Traces):
             trace.forget()
 
     def arguments(self) -> Sequence[str]:
-        ranks = [word for text in self.reading.rank or () for word in ("--rank", text)]
-        return [*_briefly(self.inputs.paths), *ranks]
+        return [*_briefly(self.inputs.paths), *repeated("--rank", self.reading.rank)]
 
     def with_results(self, results: Sequence[R]) -> Results[R]:
         """The files' entries, with one of these results each."""

@@ -11,7 +11,7 @@ from tracegraph.cli.recording.agent.protocol import Settings, Status
 from tracegraph.cli.recording.readiness import stepping
 from tracegraph.cli.recording.supervisor import FinishedProgram
 from tracegraph.core.base.units import plural
-from tracegraph.core.job.presence import ranges_text
+from tracegraph.core.job.presence import ranks_text
 
 # A level (note, warning or error) and its text. An error makes the exit code 2.
 Message = tuple[str, str]
@@ -46,7 +46,7 @@ def explain(outcome: FinishedProgram, settings: Settings, directory: Path) -> li
 
 def _where(statuses: Sequence[Status]) -> str:
     ranks = sorted({status.rank for status in statuses if status.rank is not None})
-    return f" on {_ranks_text(ranks)}" if ranks else ""
+    return f" on {ranks_text(ranks)}" if ranks else ""
 
 
 def _place(directory: Path, names: Sequence[str]) -> str:
@@ -97,24 +97,20 @@ def _cautions(outcome: FinishedProgram, settings: Settings) -> Iterator[Message]
         yield "note", "with --warmup under 3, no step is timed without the profiler."
 
 
-def _ranks_text(ranks: Sequence[int]) -> str:
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {ranges_text(ranks)}"
-
-
 def _missing_ranks(outcome: FinishedProgram) -> Iterator[Message]:
     if not analysable(outcome):
         return
     ranks = stepping(outcome.statuses)
     lost = roster.lost_ranks(ranks, outcome.roster)
     if lost:
-        yield "warning", f"{_ranks_text(lost)} ran no step, and left no trace."
+        yield "warning", f"{ranks_text(lost)} ran no step, and left no trace."
     elif outcome.roster.late:
         late = ", ".join(sorted(outcome.roster.late))
         yield "warning", f"some ranks ran no step, and left no trace: {late}."
     if elsewhere := [rank for rank in roster.ranks_without_step(ranks) if rank not in lost]:
         yield (
             "warning",
-            f"there is no trace of {_ranks_text(elsewhere)}, which did not start under this "
+            f"there is no trace of {ranks_text(elsewhere)}, which did not start under this "
             "command. Another machine needs a record of its own, or this directory shared.",
         )
 

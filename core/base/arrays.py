@@ -148,6 +148,11 @@ def median(values: Ints | Sequence[int]) -> int:
     return (int(ordered[(len(ordered) - 1) // 2]) + int(ordered[len(ordered) // 2])) // 2
 
 
+def lower_median(values: Floats) -> float:
+    """The smaller of the two middle values, so that one outlier cannot move it even among two."""
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
 def percent(part: float, whole: float) -> float:
     return round(100 * float(part) / float(whole), 2) if whole else 0.0
 

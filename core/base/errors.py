@@ -50,6 +50,11 @@ def unknown_choice(what: str, given: str, choices: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {what} {given!r}. {hint}")
 
 
+def repeated(flag: str, values: Iterable[str] | None) -> list[str]:
+    """The words of an option that is given once for each value."""
+    return [word for value in values or () for word in (flag, value)]
+
+
 def require_choice(what: str, given: str, choices: Collection[str]) -> None:
     if given not in choices:
         raise unknown_choice(what, given, choices)

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Floats
+from tracegraph.core.base.arrays import Floats, lower_median
 from tracegraph.core.compare import pairing
 from tracegraph.core.compare.baseline import Baseline
 from tracegraph.core.compare.metrics import METRICS
-from tracegraph.core.compare.noise import lower_median
 
 
 class _Sized:

@@ -7,6 +7,7 @@ import numpy as np
 from tracegraph.core.base.units import plural
 from tracegraph.core.compare.baseline import STEP_RULES, Baseline
 from tracegraph.core.compare.migration import UNKNOWN_KIND
+from tracegraph.core.compare.phases import has_phases
 from tracegraph.core.compare.samples import OWN_MARKERS
 from tracegraph.core.model.markers import Source
 from tracegraph.core.semantics.accelerators import OR
@@ -46,7 +47,7 @@ def _has_same_markers(base: Baseline, new: Baseline) -> bool:
     are_own = all(s.step_marker is None or s.step_source == OWN_MARKERS for s in (base, new))
     if not are_own:
         return base.step_marker == new.step_marker
-    if all(run.step_kinds for side in (base, new) for run in side.runs):
+    if has_phases(base, new):
         return True  # a server's steps, whose names hold their batches
     names = set(base.step_names), set(new.step_names)
     return not all(names) or not names[0].isdisjoint(names[1])

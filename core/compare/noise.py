@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Bools, Floats
+from tracegraph.core.base.arrays import Bools, Floats, lower_median
 
 # An outlier lies this many median absolute deviations above the median: 4 standard deviations...
 OUTLIER_DEVIATIONS = 6
@@ -26,11 +26,6 @@ MOST_HICCUP_RATIO = 3.7
 # this much slower than three quarters of the others. Longer periods are not looked for.
 LEAST_PERIODS, HEAVY_RATIO, LONGEST_PERIOD = 3, 1.25, 1000
 Z_95 = 1.645
-
-
-def lower_median(values: Floats) -> float:
-    """The smaller of the two middle values, so that one outlier cannot move it even among two."""
-    return float(np.sort(values)[(len(values) - 1) // 2])
 
 
 def is_outlier(values: Floats, least_excess: float | None = None) -> Bools:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from tracegraph.core.analyses.throughput import Workload
-from tracegraph.core.base.errors import UsageError, flag_of
+from tracegraph.core.base.errors import UsageError, flag_of, repeated
 from tracegraph.core.compare.baseline import Baseline, KindPatterns, combine
 from tracegraph.core.compare.narrowing import narrowed
 from tracegraph.core.compare.samples import OWN_MARKERS, RankSamples, rank_samples
@@ -48,7 +48,7 @@ class Method:
     def options(self) -> Iterator[str]:
         yield from chain.from_iterable(self.selection.options())
         for name, patterns in self.patterns._asdict().items():
-            yield from (word for pattern in patterns for word in (flag_of(name), pattern))
+            yield from repeated(flag_of(name), patterns)
 
 
 Side = Baseline | Trace | Iterable[Trace]

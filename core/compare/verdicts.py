@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Floats
+from tracegraph.core.base.arrays import Floats, lower_median
 from tracegraph.core.compare import likeness, metrics, noise, series
 from tracegraph.core.compare.baseline import Baseline
 from tracegraph.core.compare.metrics import MEAN, MIN, Metric
@@ -98,7 +98,7 @@ def _by_mean(before: Series, after: Series, allowance: Allowance) -> View:
     margin = max(noise.chance_growth(steps, sum(map(len, after))), allowance.spread * base)
     if len(before) >= MIN_SAMPLES:
         margin = max(margin, noise.chance_growth(_means(warm), len(after)))
-    least = new_mean(noise.usual_hiccups(noise.lower_median(steps)), max(hiccups))
+    least = new_mean(noise.usual_hiccups(lower_median(steps)), max(hiccups))
     if least - base > max(allowance.over(base), margin):
         # The plain means are what the run lost, unless a hiccup in the baseline hides that.
         old, now = float(_means(before).mean()), float(_means(after).mean())
@@ -123,7 +123,7 @@ def _by_period(before: Series, after: Series, allowance: Allowance) -> View | No
     )
     if len(now) < 2:
         return None  # one round cannot be told from a hiccup
-    base, new = float(np.median(old)), noise.lower_median(now)
+    base, new = float(np.median(old)), lower_median(now)
     margin = noise.chance_growth(noise.without_outliers(old), len(now))
     grew = new - base > max(allowance.over(base), margin)
     return View(MEAN, base, new, Judgement(verdict=REGRESSED if grew else UNCHANGED))

@@ -24,6 +24,10 @@ class Cost:
     def share_pct(self) -> float:
         return percent(self.total_ns, self.judged_ns)
 
+    def reaches(self, share: float) -> bool:
+        """Whether it is at least this share of the judged time. Any cost reaches a share of 0."""
+        return not share or self.total_ns >= max(share * self.judged_ns, 1)
+
     def part(self, time_ns: int) -> str:
         """Some of the cost, in words."""
         if self.step_count:

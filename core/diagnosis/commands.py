@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracegraph.core.base.errors import repeated
 from tracegraph.core.derived.selection import Selection
 from tracegraph.core.model.trace import Trace
 
@@ -15,16 +16,15 @@ class Commands:
 
     @staticmethod
     def of(trace: Trace) -> "Commands":
-        inputs, reading = [trace.path or "TRACE"], []
+        inputs = [trace.path or "TRACE"]
         if trace.shares_its_file and trace.rank is not None:
             inputs += ["--rank", str(trace.rank)]
         added, excluded = trace.kind_patterns or ((), ())
-        for flag, values in (
-            ("--capture", trace.capture.given if trace.capture else ()),
-            ("--communication", added),
-            ("--not-communication", excluded),
-        ):
-            reading += [word for value in values for word in (flag, value)]
+        reading = [
+            *repeated("--capture", trace.capture.given if trace.capture else ()),
+            *repeated("--communication", added),
+            *repeated("--not-communication", excluded),
+        ]
         return Commands(inputs, reading)
 
     def line(self, selection: Selection, command: str, *options: str) -> str:

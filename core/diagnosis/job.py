@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -160,11 +160,15 @@ def _without_waiting(
 def _hidden(alone: Analysis) -> tuple[Finding, ...]:
     """A rank's own findings, whose fixes other ranks or runs keep from shortening the job."""
     note = "In the job's replay, fixing only this does not shorten the median step."
-    unpriced = dict.fromkeys(
-        ("saving_ns", "step_ns", "saving_command", "assumption"), cast(Any, None)
-    )
     return tuple(
-        replace(each, message=f"{each.message.rstrip('.')}. {note}", **unpriced)
+        replace(
+            each,
+            message=f"{each.message.rstrip('.')}. {note}",
+            saving_ns=None,
+            step_ns=None,
+            saving_command=None,
+            assumption=None,
+        )
         for each in alone.findings
         if each.saving_ns is not None and each.topic != "collectives"
     )
@@ -180,19 +184,19 @@ def _priced_by_job(
     """Each rank's findings."""
     prices, is_charged = JobPrices(replay, selection, of_job), compared.imbalance is not None
     for trace, (skeleton, alone, claimed, commands) in enumerate(ranks):
+        if skeleton.rank is None:  # it is no part of the job's steps
+            yield alone.findings
+            continue
         own: list[Candidate] = []
         for each in claimed:
-            own += (
-                _without_waiting(replay.job, trace, each, is_charged)
-                if each.may_be_waiting
-                else [each]
-            )
-        findings = tuple(
+            if each.may_be_waiting:
+                own += _without_waiting(replay.job, trace, each, is_charged)
+            else:
+                own.append(each)
+        yield tuple(
             each.worded(of_job if each.candidate.claim.command[0] in JOB_COMMANDS else commands)
             for each in worth_naming(own, prices)
         )
-        # A trace without a rank is no part of the job's steps.
-        yield alone.findings if skeleton.rank is None else findings
 
 
 def _shared_findings(by_rank: Sequence[tuple[int | None, Analysis]]) -> tuple[JobFinding, ...]:

@@ -8,7 +8,7 @@ from tracegraph.core.base.arrays import Ints, factorize, sum_by, take
 from tracegraph.core.derived.context import outermost_op, source_lines
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.frameworks import WRAPPER_OP
-from tracegraph.core.semantics.host import MODULE_PREFIX, frame_parts, module_class
+from tracegraph.core.semantics.host import frame_parts, is_module_frame, module_class
 from tracegraph.core.semantics.roles import Role
 
 
@@ -49,7 +49,7 @@ def _main_frame(trace: Trace, rows: Ints, row_ns: Ints) -> int:
 
 
 def _module_around(trace: Trace, row: int) -> str | None:
-    while row >= 0 and not trace.name(row).startswith(MODULE_PREFIX):
+    while row >= 0 and not is_module_frame(trace.name(row)):
         row = int(trace.parent[row])
     return module_class(trace.name(row)) if row >= 0 else None
 

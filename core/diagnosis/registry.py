@@ -78,8 +78,7 @@ class Candidate:
 
     @property
     def matters(self) -> bool:
-        cost = self.claim.cost
-        return not self.threshold or cost.total_ns >= max(self.threshold * cost.judged_ns, 1)
+        return self.claim.cost.reaches(self.threshold)
 
     @property
     def fix(self) -> Edit:
@@ -102,7 +101,7 @@ class Candidate:
 def _candidates(rule: Rule, evidence: Evidence, least_share: float) -> Iterator[Candidate]:
     trace = evidence.trace
     for claim in rule.detect(evidence, max(least_share * evidence.judged_ns, 1)):
-        if least_share and claim.cost.total_ns < max(least_share * claim.cost.judged_ns, 1):
+        if not claim.cost.reaches(least_share):
             continue
         rows = claim.rows
         row_ns = trace.duration_ns[rows] if claim.row_ns is None else claim.row_ns

@@ -1,7 +1,7 @@
 """Which of a job's ranks are there."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
 
@@ -25,3 +25,7 @@ def ranges_text(numbers: Iterable[int], most: int = 8) -> str:
             runs.append([number, number])
     texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
     return ", ".join([*texts[:most], "..."] if len(texts) > most else texts)
+
+
+def ranks_text(ranks: Collection[int]) -> str:
+    return f"rank{'' if len(ranks) == 1 else 's'} {ranges_text(sorted(ranks))}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracegraph.core.base.arrays import Floats, Ints, distinct, lookup, take
-from tracegraph.core.base.errors import UsageError, compile_pattern, flag_of
+from tracegraph.core.base.errors import UsageError, compile_pattern, flag_of, repeated
 from tracegraph.core.job.presence import ranges_text
 from tracegraph.core.model.trace import Trace
 from tracegraph.core.semantics.host import NAMES_A_FRAME
@@ -133,7 +133,7 @@ class Edit:
 
     def options(self) -> list[str]:
         """The options of `what-if` for the fixes, patterns and switches."""
-        words = [word for name in self.fixes for word in ("--fix", name)]
+        words = repeated("--fix", self.fixes)
         for pattern, factor, _ in self.speedups:
             is_removed = math.isinf(factor)
             words += ["--remove", pattern] if is_removed else ["--speedup", f"{pattern}={factor:g}"]

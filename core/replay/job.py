@@ -118,10 +118,8 @@ class JobReplay(Replay):
         closes = gain[graph.closing]
         opens = np.roll(closes, 1)
         opens[graph.first_window] = gain[graph.opening]
-        wall_ns, steps = (
-            np.maximum(graph.recorded_wall_ns - closes + opens, 0),
-            self._judged_steps(edit),
-        )
+        wall_ns = np.maximum(graph.recorded_wall_ns - closes + opens, 0)
+        steps = self._judged_steps(edit)
         return Outcome(
             recorded_ns=self.recorded_ns[steps],
             predicted_ns=graph.step_ns(wall_ns)[steps],

@@ -26,7 +26,8 @@ class InputKind:
     # Whether a file in a directory is tried all the same, so that a damaged one is reported.
     # From its start, its name, and the recognised files' names without their numbers.
     should_try: Callable[[bytes, str, Container[str]], bool] = lambda *_: False
-    reader: str | None = None  # of a `Source` and `Diagnostics`. Traces have a registry of theirs.
+    # Of a `Source` and `Diagnostics`. Traces have a registry, and comparisons read their baselines.
+    reader: str | None = None
     is_pickled: bool = False  # then the reader takes a `pickles.Input`, in a worker with caps
     review: str | None = None  # gives the entries to keep, once all files are read
     mixes_with_traces: bool = False
@@ -96,7 +97,6 @@ DUMP = InputKind(
 BASELINE = InputKind(
     noun="baseline file",
     recognises=_if_named("sidecars.baselines:is_baseline"),
-    reader="sidecars.baselines:read_baseline",
     unused_options=("capture", "backend", "scheduler"),
 )
 ADVISOR_SURVEY = InputKind(

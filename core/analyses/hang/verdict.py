@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracegraph.core.analyses.hang.chain import in_cycles
 from tracegraph.core.analyses.hang.results import Link, Mismatch, Wait
 from tracegraph.core.analyses.hang.table import Table
-from tracegraph.core.job.presence import ranges_text
+from tracegraph.core.job.presence import ranks_text
 
 HEALTHY, NEVER_ARRIVED, NO_DUMP, DEADLOCK = "healthy", "never_arrived", "no_dump", "deadlock"
 WRAPPED, ALL_ARRIVED, UNKNOWN = "wrapped", "all_arrived", "unknown"
@@ -46,10 +46,6 @@ class HangCause(NamedTuple):
     wait: int | None = None
     culprits: Collection[int] = ()
     suspects: Collection[int] = ()
-
-
-def ranks_text(ranks: Collection[int]) -> str:
-    return f"rank{'' if len(ranks) == 1 else 's'} {ranges_text(sorted(ranks))}"
 
 
 def group_text(place: Wait | Mismatch) -> str:

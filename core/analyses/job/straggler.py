@@ -12,6 +12,7 @@ from tracegraph.core.base.arrays import (
     factorize,
     groups,
     join,
+    lower_median,
     median,
     percent,
 )
@@ -180,8 +181,8 @@ def _heavy_stage(peers: Peers, path_ns: Floats) -> _Suspect | None:
     if len(stages) < 2:
         return None
     compute = peers.per_step(peers.figures)[:, Part.COMPUTE]
-    per_stage = np.array([np.sort(compute[traces])[(len(traces) - 1) // 2] for traces in stages])
-    usual = np.sort(per_stage)[(len(stages) - 1) // 2]
+    per_stage = np.array([lower_median(compute[traces]) for traces in stages])
+    usual = lower_median(per_stage)
     excess = per_stage - usual
     if excess.max() <= LEAST_STAGE_EXCESS * usual:
         return None

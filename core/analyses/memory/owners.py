@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracegraph.core.base.arrays import Ints, take
+from tracegraph.core.base.arrays import Ints, mask_of, take
 from tracegraph.core.base.nesting import nearest
 from tracegraph.core.base.symbols import intern
 from tracegraph.core.derived import context
@@ -21,8 +21,7 @@ def node_rows(trace: Trace) -> Ints:
     That is the outermost operator around it: aten::linear, not the aten::empty deep inside.
     Where there is none, it is the innermost op.
     """
-    is_operator = np.zeros(len(trace), bool)
-    is_operator[trace.select(DISPATCHER_OP, Role.OP)] = True
+    is_operator = mask_of(trace.select(DISPATCHER_OP, Role.OP), len(trace))
     parent = context.op_parent(trace)
     nested = take(nearest(parent, is_operator), parent) >= 0
     outer = take(nearest(parent, is_operator & ~nested), trace.op)

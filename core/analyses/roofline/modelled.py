@@ -29,6 +29,7 @@ from tracegraph.core.base.arrays import (
     factorize,
     is_any,
     lookup,
+    mask_of,
     run_starts,
     sum_by,
     take,
@@ -311,8 +312,7 @@ def _on_device(trace: Trace, work: Ints, stated: Around) -> Samples:
     work = work[(trace.op[work] >= 0) & ~trace.is_opaque(work)]
     op = trace.op[work]
 
-    launching = np.zeros(len(trace), bool)
-    launching[ancestors(context.op_parent(trace), op)[1]] = True
+    launching = mask_of(ancestors(context.op_parent(trace), op)[1], len(trace))
     form, forms = _forms(trace, np.flatnonzero(launching), stated)
     owner = _without_side_work(trace, work, _owners(trace, form, forms)[op], form, forms)
     calls = _device_calls(trace, work, owner)
